@@ -1,0 +1,1 @@
+"""Timings beside peers. Run one module with `python -m benchmarks.NAME`."""

@@ -1,0 +1,1 @@
+"""Comparing, sweeping and fitting, built on the solvers."""

@@ -1,0 +1,1 @@
+"""Expressions become straight-line programs, then tables or kernel source."""

@@ -1,0 +1,31 @@
+"""Output files that are written whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Give a scratch path to write to; it replaces `path` only if the block finishes."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        # Renaming over a device or a pipe would destroy it.
+        yield Path(path)
+        return
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
+    try:
+        scratch.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, scratch)
+        yield scratch
+        scratch.replace(target)
+    except OSError as error:
+        if error.filename == str(scratch):
+            error.filename = os.fspath(path)
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The intermediate form that every reader produces and every solver takes."""

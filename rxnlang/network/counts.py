@@ -1,0 +1,128 @@
+"""The rules for counts, and the errors that every discrete solver gives when they are broken."""
+
+from collections.abc import Iterator, Mapping
+
+from rxnlang.network.draws import draws_in, law_of
+from rxnlang.network.errors import ModelError, Problem, SimulationError, Span
+from rxnlang.network.expressions import Expr, fold, names_in
+from rxnlang.network.features import Feature, features_of
+from rxnlang.network.kinetics import is_constant
+from rxnlang.network.network import Network, per_structure
+from rxnlang.network.operations import LARGEST_COUNT, evaluate, is_whole
+from rxnlang.network.parts import Reaction
+
+_SHOWN_SPECIES = 8
+
+
+def require_whole_counts(network: Network) -> None:
+    """Refuse start values and steps that are not whole numbers, as far as they are known now."""
+    problems = [*_start_problems(network), *_step_problems(network)]
+    if problems:
+        raise ModelError(problems[:10])
+
+
+def _start_problems(network: Network) -> Iterator[Problem]:
+    values = network.values()
+    random = {Feature.RANDOM_STARTS, Feature.RANDOM_PARAMETERS} & features_of(network).keys()
+    for species in network.species:
+        value = values[species.name]
+        if (random and not species.is_input) or (value.is_integer() and 0 <= value < LARGEST_COUNT):
+            continue
+        if not (is_whole(value) and -0.5 < value < LARGEST_COUNT):
+            yield Problem(
+                f"'{species.name}' starts at {value:.15g}, which is not a count of molecules",
+                "Give a whole number from 0 to 2^53, as with round(); ode() takes real values.",
+                species.span,
+            )
+
+
+def _step_problems(network: Network) -> Iterator[Problem]:
+    values = network.values()
+    random = Feature.RANDOM_PARAMETERS in features_of(network)
+    for step, span in _doubtful_steps(network).items():
+        if draws_in(step):
+            if fold(step, _is_surely_real):
+                remedy = "Use geometric, poisson, negative_binomial or binomial, or round() it."
+                yield Problem("this step is drawn from real numbers, not counts", remedy, span)
+        elif is_constant(network, step) and not (random and names_in(step)):
+            size = evaluate(step, values)
+            if not is_whole(size):
+                cause = f"this reaction changes a count by {size:.15g}, which is not a whole number"
+                yield Problem(cause, "Give a whole step; ode() takes real ones.", span)
+
+
+def _is_surely_real(node: Expr, args: list[bool]) -> bool:
+    if node.op == "draw":
+        return not law_of(node).whole
+    return node.op in ("add", "neg") and any(args)
+
+
+@per_structure
+def _doubtful_steps(network: Network) -> dict[Expr, Span | None]:
+    steps: dict[Expr, Span | None] = {}
+    for reaction in network.reactions:
+        counts = (*reaction.reactants, *reaction.products)
+        if reaction.updates or any(count != int(count) for _, count in counts):
+            for step in reaction.change.values():
+                if step.op != "number" or not step.value.is_integer():
+                    steps.setdefault(network.inline(step), reaction.span)
+    return steps
+
+
+def describe_reaction(network: Network, reaction: Reaction) -> str:
+    if reaction.label:
+        return f"reaction '{reaction.label}'"
+    position = next(i for i, other in enumerate(network.reactions, 1) if other is reaction)
+    return f"reaction {position}"
+
+
+def describe_moment(state: Mapping[str, float], time: float | None, first: set[str]) -> str:
+    """ "at t = 1.5 with m = 3, p = 40". Of a long state, the names in `first` are shown."""
+    shown = [key for key in state if len(state) <= _SHOWN_SPECIES or key in first]
+    counts = ", ".join(f"{key} = {state[key]:.15g}" for key in shown[:_SHOWN_SPECIES])
+    parts = ["" if time is None else f"at t = {time:.6g}", counts and f"with {counts}"]
+    return " ".join(filter(None, parts))
+
+
+def _where(
+    network: Network, reaction: Reaction, state: Mapping[str, float], time: float | None
+) -> str:
+    involved = names_in(network.inline(reaction.rate)) | set(reaction.change)
+    return describe_moment(state, time, involved | dict(reaction.reactants).keys())
+
+
+def bad_propensity(
+    network: Network,
+    reaction: Reaction,
+    value: float,
+    state: Mapping[str, float],
+    time: float | None = None,
+) -> SimulationError:
+    """The error for a propensity that is negative, NaN or infinite in a state that is reached."""
+    if -float("inf") < value < 0:
+        remedy = "A propensity is never negative. If it should stop at zero, write max(0, ...)."
+    else:
+        remedy = "Look for a division by zero, an overflow, or a log or root of a negative number."
+    return SimulationError(
+        f"the propensity of {describe_reaction(network, reaction)} is {value:.6g} "
+        + _where(network, reaction, state, time),
+        remedy,
+        reaction.span,
+    )
+
+
+def negative_count(
+    network: Network,
+    reaction: Reaction,
+    species: str,
+    state: Mapping[str, float],
+    time: float | None = None,
+) -> SimulationError:
+    """The error for a reaction that would fire, in `state`, without enough of `species`."""
+    return SimulationError(
+        f"{describe_reaction(network, reaction)} would make '{species}' negative "
+        + _where(network, reaction, state, time),
+        f"Its propensity must be 0 when there is too little '{species}', "
+        f"as in k*{species} or if({species} >= 1, k, 0).",
+        reaction.span,
+    )

@@ -1,0 +1,177 @@
+"""Expression trees, kept as the user wrote them.
+
+sympy rewrites what it is given (`x/x` becomes 1, `9^9^9` never returns) and is slow to import, so
+the network holds these trees, and `symbolic` converts them when a formula is wanted.
+
+A node's `op` is one of:
+
+- "number" and "name", whose `value` is the float or the string;
+- a key of `operations.OPERATIONS` or `operations.MACROS`; `a - b` is add(a, neg(b)), "add", "min"
+  and "max" take any number of operands, and conditions are 1 or 0;
+- "call", the user's function that `value` names;
+- "mass_action", with the constant and optionally the size;
+- "draw", whose `value` is (law, serial). The serial counts the draws of one expression from 0, to
+  keep them apart. Draws in separate expressions are always independent.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+T = TypeVar("T")
+
+_nodes: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+_nodes_lock = threading.Lock()
+
+
+class Expr:
+    """An immutable node. Equal trees are one object, so comparing and hashing cost nothing.
+
+    The arithmetic operators are for derived expressions: they drop zeros and ones. Readers use
+    `apply`, which keeps what was written.
+    """
+
+    __slots__ = ("__weakref__", "args", "op", "value")
+    op: str
+    args: tuple[Expr, ...]
+    value: Any
+
+    def __new__(cls, op: str, args: tuple[Expr, ...] = (), value: Any = None) -> Expr:
+        key = (op, args, value)
+        node = _nodes.get(key)
+        if node is None:
+            node = object.__new__(cls)
+            node.op, node.args, node.value = key
+            with _nodes_lock:
+                node = _nodes.setdefault(key, node)
+        return node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.op == "number":
+            return number, (self.value,)
+        return Expr, (self.op, self.args, self.value)
+
+    def __repr__(self) -> str:
+        if self.op in ("number", "name"):
+            return str(self.value)
+        return f"{self.value or self.op}({', '.join(map(repr, self.args))})"
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        if not args:
+            return self
+        return apply("neg", *args) if self.op == "neg" else Expr(self.op, tuple(args), self.value)
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return total((self, as_expr(other)))
+
+    def __radd__(self, other: float) -> Expr:
+        return number(other) + self
+
+    def __neg__(self) -> Expr:
+        return self.args[0] if self.op == "neg" else apply("neg", self)
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return self + -as_expr(other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return number(other) - self
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        other = as_expr(other)
+        if ZERO in (self, other):
+            return ZERO
+        if ONE in (self, other):
+            return other if self is ONE else self
+        if self.op == other.op == "number":
+            return number(self.value * other.value)
+        return Expr("mul", (self, other))
+
+    def __rmul__(self, other: float) -> Expr:
+        return number(other) * self
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        other = as_expr(other)
+        return self if self is ZERO or other is ONE else Expr("div", (self, other))
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return number(other) / self
+
+    def __pow__(self, other: Expr | float) -> Expr:
+        other = as_expr(other)
+        if other is ZERO:
+            return ONE
+        return self if other is ONE else Expr("pow", (self, other))
+
+
+def number(value: float) -> Expr:
+    # One NaN and one zero, or equal trees would not be one object.
+    return Expr("number", (), math.nan if value != value else float(value) + 0.0)
+
+
+def name(identifier: str) -> Expr:
+    return Expr("name", (), identifier)
+
+
+def as_expr(value: Expr | float) -> Expr:
+    return value if isinstance(value, Expr) else number(value)
+
+
+def apply(op: str, *args: Expr | float) -> Expr:
+    """The node as written, except that a negated number is a number."""
+    operands = tuple(map(as_expr, args))
+    if op == "neg" and operands[0].op == "number":
+        return number(-operands[0].value)
+    return Expr(op, operands)
+
+
+def total(terms: Iterable[Expr]) -> Expr:
+    """The sum of the terms that are not zero."""
+    kept = tuple(term for term in terms if term is not ZERO)
+    if all(term.op == "number" for term in kept):
+        return number(sum(term.value for term in kept))
+    return kept[0] if len(kept) == 1 else Expr("add", kept)
+
+
+def choose(condition: Expr, then: Expr | float, otherwise: Expr | float) -> Expr:
+    then, otherwise = as_expr(then), as_expr(otherwise)
+    return then if then is otherwise else Expr("if", (condition, then, otherwise))
+
+
+ZERO, ONE = number(0), number(1)
+TIME = name("t")
+
+
+def walk(roots: Iterable[Expr], known: Mapping[Expr, Any] | None = None) -> Iterator[Expr]:
+    """Each distinct node once, operands first, passing over the subtrees in `known`."""
+    known = {} if known is None else known
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            yield node
+        elif node not in seen and node not in known:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend([(arg, False) for arg in reversed(node.args)])
+
+
+def fold(root: Expr, visit: Callable[[Expr, list[T]], T], done: dict[Expr, T] | None = None) -> T:
+    """Compute `visit(node, results of its operands)` upwards. Share `done` to share the work."""
+    done = {} if done is None else done
+    if root not in done:
+        for node in walk((root,), done):
+            done[node] = visit(node, [done[arg] for arg in node.args])
+    return done[root]
+
+
+def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    return fold(root, lambda node, args: replacements.get(node) or node.with_args(args))
+
+
+def names_in(*roots: Expr) -> set[str]:
+    return {node.value for node in walk(roots) if node.op == "name"}

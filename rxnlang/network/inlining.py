@@ -1,0 +1,58 @@
+"""Expansion of `let`, `observe` and `fn`."""
+
+from collections.abc import Iterable
+from graphlib import TopologicalSorter
+
+from rxnlang.network.errors import ModelError
+from rxnlang.network.expressions import Expr, fold, name, substitute, walk
+from rxnlang.network.parts import Definition, Function
+
+# Functions that call each other twice double in size at each level.
+MAX_EXPANDED_NODES = 300_000
+
+
+class Inliner:
+    """Expands each definition once, in dependency order, so long chains need no recursion."""
+
+    def __init__(self, definitions: Iterable[Definition], functions: Iterable[Function]) -> None:
+        self._done: dict[Expr, Expr] = {}
+        self._bodies: dict[str, tuple[Expr, int, Function]] = {}
+        self._expanded_nodes = 0
+        written: dict[tuple[str, str], Expr] = {("name", d.name): d.value for d in definitions}
+        by_name = {function.name: function for function in functions}
+        for function in by_name.values():
+            # Placeholders keep an argument from capturing the same name inside a `let`.
+            own = {name(key): _placeholder(i) for i, key in enumerate(function.arguments)}
+            written["call", function.name] = substitute(function.body, own)
+        needs = {
+            key: [
+                (node.op, node.value) for node in walk((body,)) if (node.op, node.value) in written
+            ]
+            for key, body in written.items()
+        }
+        for kind, key in TopologicalSorter(needs).static_order():
+            body = self.inline(written[kind, key])
+            if kind == "name":
+                self._done[name(key)] = body
+            else:
+                self._bodies[key] = body, sum(1 for _ in walk((body,))), by_name[key]
+
+    def inline(self, expr: Expr) -> Expr:
+        return fold(expr, self._visit, self._done)
+
+    def _visit(self, node: Expr, args: list[Expr]) -> Expr:
+        if node.op != "call":
+            return node.with_args(args)
+        body, size, function = self._bodies[node.value]
+        self._expanded_nodes += size
+        if self._expanded_nodes > MAX_EXPANDED_NODES:
+            raise ModelError(
+                f"the model's functions expand to more than {MAX_EXPANDED_NODES:,} operations",
+                "Nest fewer calls, or name a shared value with `let`.",
+                function.span,
+            )
+        return substitute(body, {_placeholder(i): arg for i, arg in enumerate(args)})
+
+
+def _placeholder(position: int) -> Expr:
+    return Expr("argument", (), position)

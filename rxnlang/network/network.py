@@ -1,0 +1,222 @@
+"""The immutable network, its values, and the expansion of its names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, wraps
+from graphlib import TopologicalSorter
+from numbers import Real
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from rxnlang.network.draws import draws_in, with_mean_draws
+from rxnlang.network.errors import ModelError, Problem, UnknownNameError, suggest
+from rxnlang.network.expressions import (
+    TIME,
+    ZERO,
+    Expr,
+    fold,
+    name,
+    names_in,
+    number,
+    substitute,
+)
+from rxnlang.network.inlining import Inliner
+from rxnlang.network.operations import evaluate
+from rxnlang.network.parts import Definition, Event, Function, Quantity, Reaction
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def per_structure(
+    function: Callable[Concatenate[Network, P], T],
+) -> Callable[Concatenate[Network, P], T]:
+    """Remember a result for all networks that differ only in their input values.
+
+    The function must not read those values, and its other arguments must be hashable.
+    """
+
+    @wraps(function)
+    def remembered(network: Network, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        key = (function, args, *kwargs.items())
+        memory = network._memory
+        if key not in memory:
+            memory[key] = function(network, *args, **kwargs)
+        return memory[key]
+
+    return remembered
+
+
+@dataclass(frozen=True)
+class Network:
+    """A checked model: every name is defined once, and never in terms of itself.
+
+    A parameter given by a formula follows its inputs, unless it holds a draw or an event assigns
+    to it: then the formula gives only its start value. `not_stochastic` holds the reasons, if any,
+    why an imported model has a meaning only as an ODE.
+    """
+
+    species: tuple[Quantity, ...] = ()
+    parameters: tuple[Quantity, ...] = ()
+    reactions: tuple[Reaction, ...] = ()
+    definitions: tuple[Definition, ...] = ()
+    functions: tuple[Function, ...] = ()
+    variables: tuple[Quantity, ...] = ()
+    events: tuple[Event, ...] = ()
+    not_stochastic: tuple[Problem, ...] = field(default=(), compare=False)
+    _memory: dict[Hashable, Any] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Network, tuple(getattr(self, part.name) for part in fields(self) if part.init)
+
+    @cached_property
+    def quantities(self) -> dict[str, Quantity]:
+        """Species, then variables, then parameters."""
+        return {item.name: item for item in (*self.species, *self.variables, *self.parameters)}
+
+    @property
+    @per_structure
+    def species_index(self) -> dict[str, int]:
+        return {species.name: index for index, species in enumerate(self.species)}
+
+    @property
+    @per_structure
+    def observables(self) -> dict[str, Expr]:
+        """The inlined expression of each `observe`."""
+        return {item.name: self.inline(item.value) for item in self.definitions if item.observed}
+
+    @property
+    @per_structure
+    def assigned(self) -> frozenset[str]:
+        """The quantities that some event assigns to."""
+        steps = (step for event in self.events for step in event.assignments)
+        return frozenset(step.target for step in steps if not step.local)
+
+    @property
+    @per_structure
+    def formulas(self) -> dict[str, Expr]:
+        """The inlined start value of each quantity that is not an input, in computable order."""
+        written = {
+            item.name: self.inline(item.value)
+            for item in self.quantities.values()
+            if item.value and not item.is_input
+        }
+        needs = {key: sorted(names_in(value) & written.keys()) for key, value in written.items()}
+        return {key: written[key] for key in TopologicalSorter(needs).static_order()}
+
+    @property
+    @per_structure
+    def derived(self) -> dict[str, Expr]:
+        """The parameters that follow their inputs, with their formulas, in computable order."""
+        following = {parameter.name for parameter in self.parameters} - self.assigned
+        return {
+            key: value
+            for key, value in self.formulas.items()
+            if key in following and not draws_in(value)
+        }
+
+    @cached_property
+    def known_values(self) -> dict[str, float | None]:
+        """Each quantity's value at t = 0, with draws at their means; None where it has none."""
+        values: dict[str, float | None] = {
+            key: item.value.value if item.value and item.is_input else None
+            for key, item in self.quantities.items()
+        }
+        given = {**values, "t": 0.0}
+        for key, formula in self.formulas.items():
+            if all(given[needed] is not None for needed in names_in(formula)):
+                values[key] = given[key] = float(evaluate(with_mean_draws(formula), given))
+        return values
+
+    def values(self) -> dict[str, float]:
+        """`known_values`, for a numeric solver: a parameter without a value is an error."""
+        missing = [parameter for parameter in self.parameters if parameter.value is None]
+        if missing:
+            names = ", ".join(parameter.name for parameter in missing)
+            raise ModelError(
+                f"no value has been given for {names}",
+                f"Write `param {missing[0].name} = 1` in the file, or use set() or --set.",
+                missing[0].span,
+            )
+        return self.known_values  # type: ignore[return-value]
+
+    def with_values(self, values: Mapping[str, float]) -> Network:
+        """The network with these parameter or start values. A formula is replaced."""
+        for key, value in values.items():
+            if key not in self.quantities:
+                remedy = suggest(str(key), self.quantities)
+                raise UnknownNameError(f"'{key}' is not a parameter or species", remedy)
+            if not isinstance(value, Real):
+                raise TypeError(f"the value of '{key}' must be a number, not {value!r}")
+            if math.isnan(value):
+                raise ValueError(f"the value of '{key}' must be a number, not NaN")
+            if key in self.species_index and not 0 <= value < math.inf:
+                raise ValueError(f"species '{key}' cannot start at {value}: give 0 or more")
+
+        def updated(items: tuple[Quantity, ...]) -> tuple[Quantity, ...]:
+            return tuple(
+                Quantity(item.name, number(values[item.name]), item.rate, item.span)
+                if item.name in values
+                else item
+                for item in items
+            )
+
+        network = replace(
+            self,
+            species=updated(self.species),
+            parameters=updated(self.parameters),
+            variables=updated(self.variables),
+        )
+        if all(self.quantities[key].is_input for key in values):
+            object.__setattr__(network, "_memory", self._memory)
+        return network
+
+    def inline(self, expr: Expr, *, derived: bool = False) -> Expr:
+        """Expand `let`, `observe` and `fn`, and with `derived` the derived parameters too."""
+        expanded = self._inliner()(expr)
+        return fold(expanded, Expr.with_args, self._derived_formulas()) if derived else expanded
+
+    @per_structure
+    def _inliner(self) -> Callable[[Expr], Expr]:
+        return Inliner(self.definitions, self.functions).inline
+
+    @per_structure
+    def _derived_formulas(self) -> dict[Expr, Expr]:
+        done: dict[Expr, Expr] = {}
+        for key, formula in self.derived.items():
+            done[name(key)] = fold(formula, Expr.with_args, done)
+        return done
+
+    def frozen(self) -> Network:
+        """The network held at t = 0, before any event: its variables become parameters."""
+
+        def at_zero(expr: Expr) -> Expr:
+            inlined = self.inline(expr)
+            return substitute(inlined, {TIME: ZERO}) if "t" in names_in(inlined) else expr
+
+        values = self.values()
+        held = tuple(
+            replace(item, rate=None)
+            if item.value and draws_in(item.value)
+            else Quantity(item.name, number(values[item.name]), span=item.span)
+            for item in self.variables
+        )
+        return replace(
+            self,
+            parameters=self.parameters + held,
+            reactions=tuple(
+                replace(
+                    reaction,
+                    rate=at_zero(reaction.rate),
+                    updates=tuple((key, at_zero(step)) for key, step in reaction.updates),
+                )
+                for reaction in self.reactions
+            ),
+            definitions=tuple(replace(d, value=at_zero(d.value)) for d in self.definitions),
+            variables=(),
+            events=(),
+        )

@@ -1,0 +1,1 @@
+"""What solvers return, and how it is drawn."""

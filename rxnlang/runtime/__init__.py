@@ -1,0 +1,1 @@
+"""What compiled kernels share: scalar numba functions that never allocate."""

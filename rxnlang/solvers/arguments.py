@@ -1,0 +1,59 @@
+"""Checks of the arguments that solvers share."""
+
+import math
+import secrets
+from collections.abc import Sequence
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Times = float | Sequence[float] | ArrayLike
+
+DEFAULT_POINTS = 101
+
+
+def as_times(times: Times) -> NDArray[np.float64]:
+    """An increasing array of times from 0 on; one number T gives 101 from 0 to T."""
+    given = np.asarray(times)
+    if given.dtype.kind not in "iuf" or given.ndim > 1:
+        raise TypeError(f"times must be one number or a sequence of numbers, not {times!r}")
+    if given.ndim == 0:
+        return np.linspace(0.0, as_positive("the end time", given.item()), DEFAULT_POINTS)
+    grid = given.astype(np.float64)
+    if grid.size == 0:
+        raise ValueError("times is empty: give at least one time")
+    if not np.isfinite(grid).all() or grid[0] < 0:
+        raise ValueError("times must be finite and not negative: the model starts at t = 0")
+    if (np.diff(grid) <= 0).any():
+        raise ValueError("times must increase, with no repeats")
+    return grid
+
+
+def as_positive(what: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{what} must be a number, not {value!r}")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{what} must be positive and finite, not {value}")
+    return float(value)
+
+
+def as_count(what: str, value: object, most: float = 2**53) -> int:
+    """A whole number from 1 on. `1e6` is one."""
+    count = as_positive(what, value)
+    if not count.is_integer():
+        raise ValueError(f"{what} must be a whole number, not {value}")
+    if count > most:
+        raise ValueError(f"{what} can be at most {most:,.0f}, not {count:,.0f}")
+    return int(count)
+
+
+def as_seed(seed: object) -> int:
+    """The given seed, or a fresh one."""
+    if seed is None:
+        return secrets.randbits(63)
+    if isinstance(seed, bool) or not isinstance(seed, Integral):
+        raise TypeError(f"seed must be a whole number, not {seed!r}")
+    if not 0 <= int(seed) < 2**63:
+        raise ValueError(f"seed must be from 0 to 2**63 - 1, not {seed}")
+    return int(seed)

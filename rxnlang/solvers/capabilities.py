@@ -1,0 +1,52 @@
+"""Which solver honours which feature, and the one place that refuses the rest."""
+
+from rxnlang.network.errors import Problem, UnsupportedError
+from rxnlang.network.features import CHANGING, Feature, features_of
+from rxnlang.network.network import Network
+
+_ALL = frozenset(Feature)
+_ONE_CELL_TYPE = _ALL - {Feature.RANDOM_PARAMETERS}
+_SCHEDULED = _ONE_CELL_TYPE - {Feature.CONDITIONAL_EVENTS, Feature.VARIABLES}
+_STEADY = _ONE_CELL_TYPE.difference(CHANGING)
+
+HONOURED: dict[str, frozenset[Feature]] = {
+    "direct": _ALL,
+    "first_reaction": _ALL,
+    "rejection": _ALL,
+    "fixed_step": _ALL,
+    "tau_leap": _ALL,
+    "langevin": _ALL,
+    "ode": _ONE_CELL_TYPE,
+    "steady_states": _STEADY,
+    "lna": _SCHEDULED,
+    "moments": _SCHEDULED,
+    "spectrum": _STEADY,
+    "cme": _SCHEDULED,
+    "generator": _STEADY,
+    "first_passage": _SCHEDULED,
+    "fokker_planck": _STEADY,
+}
+_DETERMINISTIC = ("ode", "steady_states")
+_SAMPLERS = ("direct", "first_reaction", "rejection", "fixed_step", "tau_leap", "langevin")
+
+
+def require(network: Network, solver: str, *, steady: bool = False) -> None:
+    """Refuse, by name and place, whatever the solver cannot honour, or a missing steady state."""
+    if network.not_stochastic and solver not in _DETERMINISTIC:
+        raise UnsupportedError(network.not_stochastic)
+    problems = []
+    for feature, span in features_of(network).items():
+        if feature not in HONOURED[solver]:
+            cause = f"{solver} does not take a model with {feature.value}"
+            problems.append(Problem(cause, f"Use {_takers(feature)}.", span))
+        elif steady and feature in CHANGING:
+            cause = f"a model with {feature.value} has no steady state"
+            problems.append(Problem(cause, "Give the times to solve for (--until).", span))
+    if problems:
+        raise UnsupportedError(problems)
+
+
+def _takers(feature: Feature) -> str:
+    solvers = [solver for solver, honoured in HONOURED.items() if feature in honoured]
+    named = dict.fromkeys("simulate" if solver in _SAMPLERS else solver for solver in solvers)
+    return " or ".join(named)

@@ -1,0 +1,1 @@
+"""Formulas derived from a network, with sympy."""
