@@ -159,7 +159,7 @@ class Network:
 
         def updated(items: tuple[Quantity, ...]) -> tuple[Quantity, ...]:
             return tuple(
-                Quantity(item.name, number(values[item.name]), item.rate, item.span)
+                Quantity(item.name, number(values[item.name]), item.rate, item.span, item.note)
                 if item.name in values
                 else item
                 for item in items

@@ -17,13 +17,14 @@ class Quantity:
     """A species, parameter or `var` with its start value, which may be a formula or hold draws.
 
     Only a parameter may lack a value, and only a `var` has a `rate` of change. A species or `var`
-    named in a formula stands for its start value.
+    named in a formula stands for its start value. `note` is what an imported file says that it is.
     """
 
     name: str
     value: Expr | None
     rate: Expr | None = None
     span: Span | None = field(default=None, compare=False)
+    note: str = field(default="", compare=False)
 
     @property
     def is_input(self) -> bool:
