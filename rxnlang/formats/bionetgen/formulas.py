@@ -1,0 +1,118 @@
+"""BioNetGen's formulas."""
+
+import math
+from collections.abc import Mapping
+from functools import cache, reduce
+
+from lark import Lark, Token, Tree, UnexpectedInput
+
+from rxnlang.formats.importing import require_shallow
+from rxnlang.network.errors import ModelError, Span, UnsupportedError, suggest
+from rxnlang.network.expressions import TIME, Expr, apply, number
+from rxnlang.network.operations import OPERATIONS
+
+_GRAMMAR = r"""
+?either: both | either "||" both -> or
+?both: test | both "&&" test -> and
+?test: sum | sum COMPARISON sum -> compare
+?sum: term (SIGN term)*
+?term: unary | term "*" unary -> mul | term "/" unary -> div
+?unary: power | SIGN unary -> signed | "!" unary -> not
+?power: atom | atom ("^" | "**") unary -> pow
+?atom: NUMBER -> number | NAME -> name | "(" either ")"
+     | NAME "(" (either ("," either)*)? ")" -> call
+COMPARISON: /[<>=!~]=|[<>]/
+SIGN: /[-+]/
+NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
+NAME: /[A-Za-z_][A-Za-z0-9_]*/
+%ignore /\s+/
+"""
+_COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne", "~=": "ne"}
+_CONSTANTS = {"_pi": apply("pi"), "_e": number(math.e)}
+_FUNCTIONS = {
+    "ln": "log",
+    **{
+        key: key
+        for key in (
+            *("if", "min", "max", "exp", "log10", "log2", "sqrt", "abs", "floor", "ceil"),
+            *("sin", "cos", "tan", "asin", "acos", "atan"),
+            *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+        )
+    },
+}
+MAX_FORMULA_LENGTH = 100_000
+
+
+@cache
+def _parser() -> Lark:
+    return Lark(_GRAMMAR, start="either", parser="lalr")
+
+
+def read_formula(text: str, known: Mapping[str, Expr], span: Span) -> Expr:
+    """`known` holds the names that the formula may use; with "time()", it may use the time."""
+    if len(text) > MAX_FORMULA_LENGTH:
+        cause = f"this formula is longer than {MAX_FORMULA_LENGTH:,} characters"
+        raise ModelError(cause, "Give its parts names.", span)
+    if "tfun" in text.lower().replace(" ", "").partition("(")[0]:
+        raise UnsupportedError("table functions (tfun) are not supported", "Use if().", span)
+    try:
+        tree = _parser().parse(text)
+    except UnexpectedInput:
+        remedy = "Write a number, as in 1.5e-3, or a formula, as in 2*k."
+        raise ModelError(f"'{text[:60]}' is not a number or a formula", remedy, span) from None
+    done: dict[int, Expr] = {}
+    for node in tree.iter_subtrees():
+        args = [done[id(child)] for child in node.children if isinstance(child, Tree)]
+        words = [str(child) for child in node.children if isinstance(child, Token)]
+        done[id(node)] = _convert(str(node.data), words, args, known, span)
+    require_shallow(done[id(tree)], span)
+    return done[id(tree)]
+
+
+def _convert(
+    rule: str, words: list[str], args: list[Expr], known: Mapping[str, Expr], span: Span
+) -> Expr:
+    match rule:
+        case "number":
+            return number(float(words[0]))
+        case "name":
+            return _named(words[0], known, span)
+        case "call":
+            return _call(words[0], args, known, span)
+        case "compare":
+            return apply(_COMPARISONS[words[0]], *args)
+        case "signed":
+            return _signed(words[0], args[0])
+        case "sum":
+            return apply("add", args[0], *map(_signed, words, args[1:]))
+    return apply(rule, *args)
+
+
+def _signed(sign: str, term: Expr) -> Expr:
+    return apply("neg", term) if sign == "-" else term
+
+
+def _named(key: str, known: Mapping[str, Expr], span: Span) -> Expr:
+    found = known.get(key) or _CONSTANTS.get(key)
+    if found is None:
+        raise ModelError(f"'{key}' is not defined, or has no value here", suggest(key, known), span)
+    return found
+
+
+def _call(function: str, args: list[Expr], known: Mapping[str, Expr], span: Span) -> Expr:
+    if not args:
+        timed = function == "time" and "time()" in known
+        return TIME if timed else _named(function, known, span)
+    if function in ("sum", "avg"):
+        added = reduce(Expr.__add__, args)
+        return added if function == "sum" else added / len(args)
+    if function == "rint" and len(args) == 1:
+        return apply("floor", args[0] + 0.5)
+    if function not in _FUNCTIONS:
+        remedy = "Write ln or log10." if function == "log" else suggest(function, _FUNCTIONS)
+        raise UnsupportedError(f"the function '{function}' is not supported", remedy, span)
+    op = _FUNCTIONS[function]
+    arity = OPERATIONS[op].arity
+    if arity not in (None, len(args)):
+        raise ModelError(f"{function} takes {arity} argument(s), not {len(args)}", span=span)
+    return args[0] if arity is None and len(args) == 1 else apply(op, *args)

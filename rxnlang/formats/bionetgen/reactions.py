@@ -1,0 +1,95 @@
+"""The reactions of a .net file. Sides and rates repeat, so each is read once."""
+
+import math
+import re
+from collections.abc import Mapping, Set
+
+from rxnlang.formats.bionetgen.formulas import read_formula
+from rxnlang.network.errors import ModelError, Span, UnsupportedError
+from rxnlang.network.expressions import ONE, Expr, apply, name, total
+from rxnlang.network.parts import Reaction, Side
+
+MAX_SIDE = 100
+
+_NAMED_LAW = re.compile(r"(?:([^\s*]+)\*)?([A-Za-z]+)((?:\s+[\w.][^\s]*)+)")
+_SHAPE = "Write its number, reactants, products and rate, as in `1 1,2 3 2*k`; 0 is no species."
+
+
+class ReactionReader:
+    def __init__(
+        self, species: Mapping[str, str], fixed: Set[str], known: Mapping[str, Expr]
+    ) -> None:
+        """`species` gives the name of each species number, and `fixed` names those marked $."""
+        self._species, self._fixed, self._known = species, fixed, known
+        self._sides: dict[str, Side] = {"0": ()}
+        self._rates: dict[str, Expr] = {}
+
+    def read(self, lines: list[tuple[str, Span]]) -> tuple[Reaction, ...]:
+        reactions = []
+        sides, rates = self._sides, self._rates
+        for code, span in lines:
+            fields = code.split(None, 3)
+            if len(fields) < 4 or not fields[0].isdigit():
+                raise ModelError("this is not a whole reaction", _SHAPE, span)
+            _, left, right, law = fields
+            reactants = sides.get(left) or self._side(left, span)
+            products = sides.get(right) or self._side(right, span)
+            rate = rates.get(law) or self._rate(law, left, span)
+            if self._fixed:
+                products = self._keeping_fixed(reactants, products)
+            if len(reactants) != len(products) or set(reactants) != set(products):
+                reactions.append(Reaction(rate, reactants, products, (), None, span))
+        return tuple(reactions)
+
+    def _keeping_fixed(self, reactants: Side, products: Side) -> Side:
+        returned = (item for item in reactants if item[0] in self._fixed)
+        return (*returned, *(item for item in products if item[0] not in self._fixed))
+
+    def _side(self, text: str, span: Span) -> Side:
+        counts: dict[str, float] = {}
+        for key in self._listed(text, span):
+            counts[key] = counts.get(key, 0.0) + 1.0
+        side = self._sides[text] = tuple(counts.items())
+        return side
+
+    def _listed(self, text: str, span: Span) -> list[str]:
+        numbers = text.split(",", MAX_SIDE)
+        if len(numbers) > MAX_SIDE:
+            raise ModelError(f"a side of a reaction lists over {MAX_SIDE} molecules", span=span)
+        try:
+            return [self._species[key] for key in numbers if key != "0"]
+        except KeyError as error:
+            raise ModelError(f"there is no species {error.args[0][:20]!r}", _SHAPE, span) from None
+
+    def _rate(self, text: str, left: str, span: Span) -> Expr:
+        law = _NAMED_LAW.fullmatch(text)
+        if law is None:
+            self._rates[text] = apply("mass_action", read_formula(text, self._known, span))
+            return self._rates[text]
+        factor = read_formula(law[1] or "1", self._known, span)
+        constants = [read_formula(word, self._known, span) for word in law[3].split()[:MAX_SIDE]]
+        if law[2] == "Ele" and len(constants) == 1:
+            return apply("mass_action", factor * constants[0])
+        amounts = [name(key) for key in self._listed(left, span)]
+        return _saturating(law[2], factor * constants[0], constants[1:], amounts, span)
+
+
+def _saturating(law: str, rate: Expr, constants: list[Expr], amounts: list[Expr], at: Span) -> Expr:
+    """BioNetGen's older rate laws, whose reactants count in the order listed."""
+    if law == "Sat" and 0 < len(constants) <= len(amounts):
+        saturated = (apply("mm", *pair) for pair in zip(amounts, constants, strict=False))
+        return math.prod((rate, *saturated, *amounts[len(constants) :]), start=ONE)
+    if law == "Hill" and len(constants) == 2 and amounts:
+        return math.prod((rate, apply("hill", amounts[0], *constants), *amounts[1:]), start=ONE)
+    if law == "MM" and len(constants) == 1 and len(amounts) == 2:
+        # The free substrate solves a quadratic, as the enzyme binds part of the total.
+        (substrate, enzyme), half = amounts, constants[0]
+        excess = total((substrate, -half, -enzyme))
+        free = (excess + apply("sqrt", excess**2 + 4 * substrate * half)) / 2
+        return rate * enzyme * apply("if", apply("gt", substrate, 0), apply("mm", free, half), 0)
+    raise UnsupportedError(
+        f"the rate law '{law[:40]}' with {len(constants) + 1} constant(s) and "
+        f"{len(amounts)} reactant(s) is not supported",
+        "Write a rate constant, a function, `Sat k K`, `MM kcat Km` or `Hill V K n`.",
+        at,
+    )
