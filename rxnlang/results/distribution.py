@@ -1,0 +1,222 @@
+"""Probabilities of states: of the master equation, or a density on a continuous grid."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from rxnlang.network.errors import UnknownNameError, UnsupportedError, suggest
+from rxnlang.network.expressions import Expr, name, names_in
+from rxnlang.network.operations import evaluate
+from rxnlang.results.axes import Axis, axis_of
+from rxnlang.results.summary import Summary
+
+MAX_TABLE_CELLS = 200_000_000
+
+
+class Snapshot(NamedTuple):
+    """The states (a row each, a column for each species) and their probabilities at one time.
+
+    Snapshots may share one array of states. `values` holds the parameters and `t`, for observables.
+    """
+
+    states: NDArray[Any]
+    probabilities: NDArray[np.float64]
+    values: Mapping[str, float]
+    error: float = math.nan
+    boundary_mass: float = 0.0
+
+
+class Distribution(Summary):
+    """The joint distribution of all species at each of `times`, or at steady state (None).
+
+    With `continuous`, the states are the centres of a grid's cells, each with its cell's mass.
+    """
+
+    def __init__(
+        self,
+        species: Sequence[str],
+        times: NDArray[np.float64] | None,
+        snapshots: Sequence[Snapshot],
+        attrs: dict[str, Any],
+        *,
+        observables: Mapping[str, Expr] = MappingProxyType({}),
+        error_is_bound: bool = False,
+        continuous: bool = False,
+        potential: xr.DataArray | None = None,
+    ) -> None:
+        self.species, self.times, self.attrs = tuple(species), times, attrs
+        self.error_is_bound, self.continuous = error_is_bound, continuous
+        self._snapshots, self._potential = list(snapshots), potential
+        self._exprs = {**{key: name(key) for key in species}, **observables}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._exprs)
+
+    @property
+    def error(self) -> xr.DataArray:
+        """The L1 distance from the true distribution. `attrs["kind"]` is "bound" or "estimate"."""
+        errors = self._over_time([snapshot.error for snapshot in self._snapshots], "error")
+        return errors.assign_attrs(kind="bound" if self.error_is_bound else "estimate")
+
+    @property
+    def boundary_mass(self) -> xr.DataArray:
+        """The probability of the states from which a reaction leads out of the truncation."""
+        return self._over_time([item.boundary_mass for item in self._snapshots], "boundary_mass")
+
+    @property
+    def potential(self) -> xr.DataArray:
+        if self._potential is None:
+            raise AttributeError("only fokker_planck() in one dimension gives a potential")
+        return self._potential
+
+    def mean(self, name: str) -> xr.DataArray:
+        return self._over_time([_average(x, p) for (x,), p in self._columns(name)], name)
+
+    def cov(self, first: str, second: str) -> xr.DataArray:
+        spreads = [
+            _average((x - _average(x, p)) * (y - _average(y, p)), p)
+            for (x, y), p in self._columns(first, second)
+        ]
+        return self._over_time(spreads, "covariance")
+
+    def marginal(self, *names: str) -> xr.DataArray:
+        """The joint probability of these species or observables, indexed by their values.
+
+        On a continuous grid it is a density.
+        """
+        if not names or len(set(names)) < len(names):
+            raise ValueError("name each species or observable once, as in marginal('m', 'p')")
+        axes = [self._axis(key) for key in names]
+        shape = tuple(axis.labels.size for axis in axes)
+        if math.prod(shape) * len(self._snapshots) > MAX_TABLE_CELLS:
+            raise UnsupportedError(
+                f"a table of {' x '.join(map(str, shape))} at {len(self._snapshots)} times would "
+                f"have more than {MAX_TABLE_CELLS:,} cells",
+                "Name fewer species, choose one time with at(), or list the states with support().",
+            )
+        table = np.empty((len(self._snapshots), *shape))
+        seen = None
+        for row, (columns, p) in zip(table, self._columns(*names), strict=True):
+            if columns is not seen:
+                places = [axis.places(column) for axis, column in zip(axes, columns, strict=True)]
+                seen, cells = columns, np.ravel_multi_index(places, shape)
+            row[...] = np.bincount(cells, p, row.size).reshape(shape)
+        for widths in np.ix_(*(axis.widths for axis in axes)) if self.continuous else ():
+            table /= widths
+        coords = {key: axis.labels for key, axis in zip(names, axes, strict=True)}
+        return self._over_time(table, "density" if self.continuous else "probability", coords)
+
+    def at(self, time: float) -> "Distribution":
+        """The distribution at one of the times, with no time dimension."""
+        if self.times is None:
+            raise ValueError("this distribution has no times to choose from")
+        nearest = int(np.abs(self.times - time).argmin())
+        if not math.isclose(self.times[nearest], time, rel_tol=1e-9):
+            raise ValueError(f"t = {time} is not an output; the nearest is {self.times[nearest]:g}")
+        return Distribution(
+            self.species,
+            None,
+            [self._snapshots[nearest]],
+            {**self.attrs, "time": float(self.times[nearest])},
+            observables=self._exprs,
+            error_is_bound=self.error_is_bound,
+            continuous=self.continuous,
+            potential=self._potential,
+        )
+
+    def support(self) -> tuple[tuple[str, ...], NDArray[Any], NDArray[np.float64]]:
+        """The species, the possible states (a row each) and their probabilities, at the last time."""
+        last = self._snapshots[-1]
+        possible = last.probabilities > 0
+        states = last.states[possible].astype(np.float64 if self.continuous else np.int64)
+        return self.species, states, last.probabilities[possible]
+
+    def sample(self, n: int, *, seed: int | None = None) -> xr.Dataset:
+        """`n` cells at each time, along `run`. Each time has its own cells: these are not paths."""
+        if isinstance(n, bool) or not n >= 1 or n != int(n):
+            raise ValueError(f"the number of samples must be a whole number from 1 on, not {n!r}")
+        random = np.random.default_rng(seed)
+        drawn = []
+        for columns, p in self._columns(*self.names):
+            if not p.sum() > 0:
+                raise UnsupportedError("all the probability has left the bounds", "Widen them.")
+            chosen = random.choice(p.size, int(n), p=p / p.sum())
+            drawn.append([column[chosen] for column in columns])
+        data = xr.Dataset(attrs=self.attrs)
+        for position, key in enumerate(self.names):
+            values = np.array([row[position] for row in drawn])
+            if key in self.species and not self.continuous:
+                values = values.astype(np.int64)
+            data[key] = self._over_time(values, key, {"run": np.arange(int(n))}).T
+        return data
+
+    def to_xarray(self) -> xr.Dataset:
+        """Each name's marginal as `P_name`, with `mean`, `variance`, `error` and `boundary_mass`."""
+        data: dict[str, Any] = {f"P_{key}": self.marginal(key) for key in self.names}
+        along = "species_" if "species" in self.names else "species"
+        for label, statistic in (("mean", self.mean), ("variance", self.var)):
+            table = np.array([statistic(key).values for key in self.names])
+            table = table.reshape(-1, len(self._snapshots)).T
+            data[label] = self._over_time(table, label, {along: list(self.names)})
+        data |= {"error": self.error, "boundary_mass": self.boundary_mass}
+        # A species may itself be called `mean` or `error`.
+        apart = {key + "_" * (key in self.names): value for key, value in data.items()}
+        return xr.Dataset(apart, attrs=self.attrs)
+
+    def __repr__(self) -> str:
+        import pandas as pd
+
+        last = self if self.times is None else self.at(self.times[-1])
+        when = f"t = {last.attrs['time']:g}" if "time" in last.attrs else "steady state"
+        rows = {key: (float(last.mean(key)), float(last.var(key))) for key in self.names}
+        table = pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "variance"])
+        size = f"{len(self._snapshots[-1].states):,} {'cells' if self.continuous else 'states'}"
+        error = float(last.error)
+        if not math.isnan(error):
+            size += f", L1 error {'at most' if self.error_is_bound else 'about'} {error:.2g}"
+        return f"Distribution ({self.attrs['method']}) at {when}: {size}\n{table}"
+
+    def _axis(self, key: str) -> Axis:
+        distinct = {id(columns): columns[0] for columns, _ in self._columns(key)}
+        return axis_of(list(distinct.values()), self.continuous)
+
+    def _columns(self, *names: str) -> Iterator[tuple[list[NDArray[Any]], NDArray[np.float64]]]:
+        """At each time, these names' values in each state, and the states' probabilities."""
+        for key in names:
+            if key not in self._exprs:
+                raise UnknownNameError(f"the result has no '{key}'", suggest(str(key), self.names))
+        exprs = [self._exprs[key] for key in names]
+        used = names_in(*exprs)
+        seen: tuple[Any, ...] = ()
+        for states, probabilities, values, *_ in self._snapshots:
+            given: dict[str, Any] = {key: values[key] for key in used.difference(self.species)}
+            if seen != (id(states), given):
+                seen = id(states), dict(given)
+                for column, key in enumerate(self.species):
+                    if key in used:
+                        given[key] = states[:, column].astype(np.float64)
+                columns = [np.broadcast_to(evaluate(expr, given), len(states)) for expr in exprs]
+            yield columns, probabilities
+
+    def _over_time(
+        self, rows: Any, label: str, coords: Mapping[str, Any] = MappingProxyType({})
+    ) -> xr.DataArray:
+        if self.times is None:
+            return xr.DataArray(rows[0], dict(coords), tuple(coords), label)
+        return xr.DataArray(rows, {"time": self.times, **coords}, ("time", *coords), label)
+
+
+def _average(values: NDArray[np.float64], probabilities: NDArray[np.float64]) -> float:
+    """The mean over the states that were kept, so that lost mass does not count as a count of 0."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        weighted = values @ probabilities
+        if not np.isfinite(weighted):
+            # An observable may be undefined in a state that has no probability yet.
+            weighted = values[probabilities > 0] @ probabilities[probabilities > 0]
+        return float(weighted / probabilities.sum())
