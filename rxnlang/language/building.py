@@ -1,0 +1,248 @@
+"""Statements to the parts of a network: first what each name is, then what is said of it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from rxnlang.language.families import Families
+from rxnlang.language.lowering import INVALID, Lowering
+from rxnlang.language.names import BUILT_IN, ODE_ONLY, family_of
+from rxnlang.language.reactions import Form, Reactions, form_of
+from rxnlang.language.scope import KINDS, Scope
+from rxnlang.language.source import Mistake, Node, Source
+from rxnlang.network.draws import LAWS
+from rxnlang.network.errors import Problem
+from rxnlang.network.expressions import ZERO, Expr
+from rxnlang.network.network import Network
+from rxnlang.network.parts import Assignment, Definition, Event, Function, Quantity, Reaction
+
+# A name, or a function, as the `op` and `value` of the nodes that refer to it.
+Key = tuple[str, str]
+
+
+@dataclass
+class Draft:
+    """The parts of a model with their text, before the checks that need the whole of it."""
+
+    scope: Scope
+    lower: Lowering
+    values: dict[Key, tuple[Expr, Node]] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)
+    rates: dict[str, tuple[Expr, Node]] = field(default_factory=dict)
+    reactions: list[tuple[Reaction, Node]] = field(default_factory=list)
+    events: list[tuple[Event, Node]] = field(default_factory=list)
+
+    def network(self, source: Source) -> Network:
+        quantities: dict[str, list[Quantity]] = {"species": [], "param": [], "var": []}
+        definitions = []
+        for key, kind in self.scope.kinds.items():
+            span = source.span(self.scope.places[key])
+            value = self.values["name", key][0] if ("name", key) in self.values else None
+            if kind in quantities:
+                rate = self.rates[key][0] if key in self.rates else None
+                value = value or (None if kind == "param" else ZERO)
+                quantities[kind].append(Quantity(key, value, rate, span))
+            else:
+                definitions.append(Definition(key, value or INVALID, kind == "observe", span))
+        return Network(
+            tuple(quantities["species"]),
+            tuple(quantities["param"]),
+            tuple(reaction for reaction, _ in self.reactions),
+            tuple(definitions),
+            tuple(replace(f, body=self.values["call", key][0]) for key, f in self.functions.items()),
+            tuple(quantities["var"]),
+            tuple(event for event, _ in self.events),
+            tuple(_reasons_not_stochastic(source)),
+        )
+
+
+def _reasons_not_stochastic(source: Source) -> Iterator[Problem]:
+    remedy = (
+        "Once the amounts are counts of molecules and every rate is a propensity, "
+        "delete this line; ode() needs no change."
+    )
+    for match in re.finditer(f"^{ODE_ONLY}(.*)", source.text, re.MULTILINE):
+        yield Problem(match[1].strip(), remedy, source.span(Node("", "", *match.span())))
+
+
+class Builder:
+    def __init__(self, source: Source, unread: Sequence[Node]) -> None:
+        self._source = source
+        self._scope = Scope(source)
+        self._scope.excused = {token.value for token in unread}
+        self._lower = Lowering(source, self._scope)
+        self._reactions = Reactions(source, self._scope, self._lower)
+        self._draft = Draft(self._scope, self._lower)
+        self._function_places: dict[str, Node] = {}
+        self._forms: dict[Node, Form] = {}
+        self._labels: dict[str, Node] = {}
+        self._locals: list[Node] = []
+
+    def build(self, written: Sequence[Node]) -> Draft:
+        families = Families(self._source, written)
+        statements: list[Node] = []
+        for statement in written:
+            with self._recovering(statement):
+                statements += families.expand(statement)
+        declared = {node.value for node in statements if node.type == "declaration"}
+        self._scope.inferred_kinds = {"param", "species"} - declared - self._scope.excused
+        for stage in self._declare, self._find_species, self._define:
+            for statement in statements:
+                with self._recovering(statement):
+                    stage(statement)
+        for node in (*self._labels.values(), *self._locals, *families.counters.values()):
+            self._scope.is_free(node)
+        self._require_rates()
+        return self._draft
+
+    @contextmanager
+    def _recovering(self, statement: Node) -> Iterator[None]:
+        try:
+            yield
+        except Mistake as mistake:
+            if not self._source.has_problem(mistake.args[0]):
+                self._source.report(*mistake.args)
+                self._scope.excused.update(family_of(node.value) for node in statement.walk())
+
+    def _declare(self, statement: Node) -> None:
+        if statement.type == "declaration":
+            for binding in statement.args:
+                self._scope.declare(binding.args[0], statement.value)
+        elif statement.type == "function":
+            target = statement.args[0]
+            if target.value in BUILT_IN:
+                cause = f"'{target.value}' is a built-in function"
+                self._source.report(target, cause, "Use it as it is, or give yours another name.")
+            elif earlier := self._function_places.get(target.value):
+                cause = f"the function '{target.value}' is defined twice"
+                self._source.report(target, cause, "Remove or rename one of them.", earlier)
+            elif self._scope.is_unreserved(target):
+                self._function_places[target.value] = target
+                self._scope.functions[target.value] = len(statement.args) - 2
+
+    def _find_species(self, statement: Node) -> None:
+        if statement.type in ("reaction", "labelled"):
+            reaction = statement if statement.type == "reaction" else statement.args[1]
+            form = self._forms[statement] = form_of(self._source, reaction)
+            if "species" in self._scope.inferred_kinds:
+                for node in form.certain_species():
+                    self._scope.find(node, "species")
+
+    def _define(self, statement: Node) -> None:
+        if statement in self._forms:
+            self._reaction(statement)
+        elif statement.type == "declaration":
+            for binding in statement.args:
+                self._value(binding, statement.value)
+        elif statement.type == "derivative":
+            for binding in statement.args:
+                self._rate(*binding.args)
+        elif statement.type == "function":
+            self._function(statement)
+        elif statement.type == "event":
+            self._event(statement)
+
+    def _reaction(self, statement: Node) -> None:
+        label, node = statement.args if statement.type == "labelled" else (None, statement)
+        built = self._reactions.build(node, self._forms[statement], label.value if label else None)
+        self._draft.reactions += built
+        for reaction, _ in built:
+            if label and reaction.label:
+                if earlier := self._labels.get(reaction.label):
+                    cause = f"the label '{reaction.label}' is used twice"
+                    self._source.report(label, cause, "Rename one of them.", earlier)
+                self._labels[reaction.label] = label.rebuilt("NAME", reaction.label)
+
+    def _value(self, binding: Node, kind: str) -> None:
+        target, written = binding.args[0], binding.args[-1]
+        key = target.value
+        if not binding.value:
+            if kind == "var":
+                self._source.report(target, f"'{key}' has no start value", f"Write `{key} = 1`.")
+            return
+        is_quantity = kind not in ("let", "observe")
+        value = self._lower(written, "draw" if is_quantity else "")
+        is_random = any(node.type == "call" and node.value in LAWS for node in written.walk())
+        if is_quantity and is_random and binding.value == "=":
+            remedy = f"Write `{key} ~ {self._source.quote(written)}` to draw it once in each run."
+            self._source.report(written, "a random value follows '~', not '='", remedy)
+        elif binding.value == "~" and not is_random and value is not INVALID:
+            remedy = f"Write `{key} = ...`, or draw it, as in `{key} ~ poisson(10)`."
+            self._source.report(written, "there is no random draw after this '~'", remedy)
+        if self._scope.places.get(key) is target:
+            self._draft.values["name", key] = value, written
+
+    def _rate(self, target: Node, written: Node) -> None:
+        key, rate = target.value, self._lower(written)
+        kind = self._scope.kinds.get(key)
+        if key in self._draft.rates:
+            cause = f"the rate of change of '{key}' is defined twice"
+            self._source.report(target, cause, "Add the two together.", self._draft.rates[key][1])
+        elif kind == "var":
+            self._draft.rates[key] = rate, target
+        elif family_of(key) not in self._scope.excused:
+            what = KINDS[kind] if key in self._scope.places and kind else "not declared"
+            cause = f"only a `var` has a rate of change, and '{key}' is {what}"
+            self._source.report(target, cause, f"Declare it with `var {key} = 1`.")
+
+    def _require_rates(self) -> None:
+        for key, kind in self._scope.kinds.items():
+            if kind == "var" and key not in self._draft.rates:
+                if family_of(key) not in self._scope.excused:
+                    remedy = f"Add `{key}' = ...`, or make it a `param` if only events change it."
+                    cause = f"'{key}' has no rate of change"
+                    self._source.report(self._scope.places[key], cause, remedy)
+
+    def _function(self, statement: Node) -> None:
+        target, *arguments, body = statement.args
+        names: dict[str, Node] = {}
+        for argument in arguments:
+            if argument.value in names:
+                cause = f"the argument '{argument.value}' is named twice"
+                self._source.report(argument, cause, "Rename one.", names[argument.value])
+            # `fn pulse(t)` is natural, and plain enough in its meaning.
+            elif argument.value != "t":
+                self._scope.is_unreserved(argument)
+            names[argument.value] = argument
+        value = self._lower(body, local=names)
+        if self._function_places.get(target.value) is target:
+            span = self._source.span(target)
+            self._draft.functions[target.value] = Function(target.value, tuple(names), value, span)
+            self._draft.values["call", target.value] = value, body
+
+    def _event(self, statement: Node) -> None:
+        trigger, *bindings = statement.args
+        lower = self._lower if statement.value in ("at", "every") else self._lower.condition
+        when, *first = map(lower, trigger.args)
+        assignments = []
+        local: dict[str, Node] = {}
+        for binding in bindings:
+            target, written = binding.args
+            value = self._lower(written, "draw", local)
+            if target.value in local:
+                cause = f"'{target.value}' is defined twice in this event"
+                self._source.report(target, cause, "Use a new name.", local[target.value])
+            elif binding.value == "let":
+                local[target.value] = target
+                self._locals.append(target)
+            elif not self._is_assignable(target):
+                continue
+            assignments.append(Assignment(target.value, value, binding.value == "let"))
+        span = self._source.span(statement)
+        event = Event(statement.value, when, tuple(assignments), *first or [None], span)  # type: ignore
+        self._draft.events.append((event, statement))
+
+    def _is_assignable(self, target: Node) -> bool:
+        if target.value == "pi" and "pi" not in self._scope.kinds:
+            self._source.report(target, "'pi' is a constant", "Declare it with `param pi = ...`.")
+            return False
+        kind = self._scope.find(target, "param") if self._scope.is_unreserved(target) else None
+        if kind in ("let", "observe"):
+            self._source.report(
+                target,
+                f"'{target.value}' is {KINDS[kind]}, which always follows its formula",
+                "An event can assign to a species, a parameter or a variable.",
+                self._scope.places[target.value],
+            )
+        return kind in ("species", "param", "var")

@@ -1,0 +1,180 @@
+"""The checks that need the whole model: what may depend on what, and the limits of expansion."""
+
+import math
+from collections.abc import Callable, Collection, Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from rxnlang.language.building import Draft, Key
+from rxnlang.language.limits import MAX_EXPANDED_NESTING, MAX_EXPONENT
+from rxnlang.language.lowering import INVALID, Lowering
+from rxnlang.language.scope import KINDS
+from rxnlang.language.source import Node, Source
+from rxnlang.network.draws import draws_in
+from rxnlang.network.expressions import ONE, ZERO, Expr, fold, name, names_in, walk
+from rxnlang.network.network import Network, per_structure
+from rxnlang.network.operations import CONDITIONS, evaluate
+
+
+def break_cycles(source: Source, draft: Draft) -> None:
+    """Report each definition in terms of itself, and cut it so that other checks can run."""
+    needs: dict[Key, list[Key]] = {}
+    for key, (value, _) in draft.values.items():
+        if value.op != "number":
+            own = draft.functions[key[1]].arguments if key[0] == "call" else ()
+            used = [(node.op, node.value) for node in walk((value,))]
+            hidden = {("name", argument) for argument in own}
+            needs[key] = [other for other in used if other in draft.values and other not in hidden]
+    while True:
+        try:
+            return TopologicalSorter(needs).prepare()
+        except CycleError as error:
+            cycle: list[Key] = error.args[1][::-1]
+        names = [key for _, key in cycle]
+        first, last = draft.values[cycle[0]][1], draft.values[cycle[-2]][1]
+        path = " needs ".join(names if len(names) <= 6 else [*names[:3], "...", *names[-2:]])
+        cause = f"'{names[0]}' is defined in terms of itself: {path}"
+        related = None if last is first else _mention(last, names[0])
+        source.report(_mention(first, names[1]), cause, "Give one of them a value.", related)
+        # A family can hold as many cycles as it has members, all in the same words.
+        for key, (_, written) in draft.values.items():
+            if written.start == first.start:
+                draft.values[key], needs[key] = (INVALID, written), []
+
+
+def _mention(node: Node, key: str) -> Node:
+    """The place of a name in an expression, or the whole if it enters through another name."""
+    return next((part for part in node.walk() if part.value == key), node)
+
+
+@per_structure
+def _number_check(network: Network) -> dict[Expr, bool]:
+    return {INVALID: False}
+
+
+def fixed_value(network: Network, expr: Expr) -> float | None:
+    """The value of an expression that holds only numbers, so that no `set` can change it."""
+    if expr.op == "number":
+        return expr.value
+    inlined = network.inline(expr)
+    is_fixed = fold(
+        inlined,
+        lambda node, args: all(args) and node.op not in ("name", "draw", "mass_action"),
+        _number_check(network),
+    )
+    return float(evaluate(inlined, {})) if is_fixed else None
+
+
+def check_expressions(source: Source, lower: Lowering, network: Network) -> None:
+    known = {INVALID: True, ZERO: True, ONE: True}
+
+    def is_condition(node: Expr, args: list[bool]) -> bool:
+        return node.op in CONDITIONS or (node.op == "if" and args[1] and args[2])
+
+    for expr, node in lower.conditions:
+        if not fold(network.inline(expr), is_condition, known):
+            text = source.quote(node)
+            remedy = f"Compare it with something, as in `{text} > 0`."
+            source.report(node, f"'{text}' is a number, where a condition is needed", remedy)
+    for expr, node in lower.exponents:
+        if abs(fixed_value(network, expr) or 0) > MAX_EXPONENT:
+            cause = f"this exponent is larger than {MAX_EXPONENT:,}"
+            source.report(node, cause, "For a sharp threshold, write if(x > K, 1, 0).")
+
+
+def check_depth(source: Source, draft: Draft, network: Network) -> None:
+    if not (network.definitions or network.functions):
+        return
+    written = [item for (op, _), item in draft.values.items() if op == "name"]
+    written += draft.rates.values()
+    for reaction, node in draft.reactions:
+        written += [(reaction.rate, node), *((step, node) for _, step in reaction.updates)]
+    for event, node in draft.events:
+        parts = (event.trigger, event.first or ZERO, *(step.value for step in event.assignments))
+        written += [(part, node) for part in parts]
+    depths: dict[Expr, int] = {}
+    for expr, node in written:
+        depth = fold(network.inline(expr), lambda _, args: 1 + max(args, default=0), depths)
+        if depth > MAX_EXPANDED_NESTING:
+            cause = f"with its names expanded, this is nested more than {MAX_EXPANDED_NESTING} deep"
+            return source.report(node, cause, "Shorten the chain of `let` and `fn`; use sum().")
+
+
+def _finder(network: Network, keys: Iterable[str], within_draws: bool = True) -> Callable:
+    """A function giving one of `keys` that an expression uses, or None."""
+    found: dict[Expr, str | None] = {name(key): key for key in keys}
+
+    def visit(node: Expr, args: list[str | None]) -> str | None:
+        return next(filter(None, args), None) if within_draws or node.op != "draw" else None
+
+    return lambda expr: fold(network.inline(expr), visit, found)
+
+
+def check_dependencies(source: Source, draft: Draft, network: Network) -> None:
+    kinds = draft.scope.kinds
+    moving = _finder(network, ["t", *(k for k in kinds if kinds[k] in ("species", "var"))])
+    timed = _finder(network, ["t"])
+    for key, kind in kinds.items():
+        if kind in ("let", "observe") or ("name", key) not in draft.values:
+            continue
+        value, node = draft.values["name", key]
+        if kind == "param" and (used := moving(value)):
+            what = KINDS[kinds[used]] if used in kinds else "the time"
+            cause = f"a parameter cannot depend on '{used}', which is {what}"
+            remedy = f"Write `let {key} = ...` to follow it, or use a parameter for its start value."
+            source.report(_mention(node, used), cause, remedy)
+        elif kind != "param" and timed(value):
+            remedy = "Write 0 for t, or use `let` for a value that follows the time."
+            source.report(_mention(node, "t"), "a start value cannot depend on t", remedy)
+        elif kind == "species" and (start := fixed_value(network, value)) is not None:
+            if not 0 <= start < math.inf:
+                source.report(node, f"'{key}' cannot start at {start:g}", "Give 0 or more.")
+    if draft.events:
+        changed = _changed_by_events(network)
+        _check_changed_parameters(source, draft, network, changed)
+        _check_times(source, draft, network, moving, _finder(network, changed))
+
+
+def _changed_by_events(network: Network) -> set[str]:
+    changed = {item.name for item in network.parameters} & network.assigned
+    for key, formula in network.derived.items():
+        if names_in(formula) & changed:
+            changed.add(key)
+    return changed
+
+
+def _check_changed_parameters(
+    source: Source, draft: Draft, network: Network, changed: Collection[str]
+) -> None:
+    # A law's arguments are plainly read when it is drawn; a factor outside it might be followed.
+    follows = _finder(network, changed, within_draws=False)
+    for item in network.parameters:
+        if item.value and item.name not in network.derived and (used := follows(item.value)):
+            key, node = item.name, draft.values["name", item.name][1]
+            if draws_in(item.value):
+                cause = f"'{key}' is drawn once, but uses '{used}', which an event changes"
+                remedy = f"To follow it, draw a factor `f ~ ...` and write `{key} = f*{used}`."
+            else:
+                cause = f"an event assigns to '{key}', and its formula follows '{used}' too"
+                remedy = f"To follow '{used}', assign to a factor f and write `{key} = f*...`."
+            remedy += f" To use only its first value, start both from a parameter {used}0."
+            source.report(_mention(node, used), cause, remedy)
+
+
+def _check_times(
+    source: Source, draft: Draft, network: Network, moving: Callable, changed: Callable
+) -> None:
+    for event, statement in draft.events:
+        times = (event.trigger, event.first) if event.is_timed else ()
+        for position, (time, node) in enumerate(zip(times, statement.args[0].args, strict=False)):
+            assert time
+            value = fixed_value(network, time)
+            if time.op in CONDITIONS:
+                remedy = "Give just the time, as in `at 10:`, or write `when` for a condition."
+                source.report(node, f"'{event.kind}' takes a time, not a condition", remedy)
+            elif used := moving(time) or changed(time):
+                cause = f"the time of an event cannot depend on '{used}', which changes in a run"
+                source.report(_mention(node, used), cause, "Write `when t >= ...` instead.")
+            elif value is not None and event.kind == "every" and position == 0 and not value > 0:
+                source.report(node, f"the period is {value:g}", "Give a period above 0.")
+            elif value is not None and not value >= 0:
+                source.report(node, f"the time is {value:g}", "A model starts at t = 0.")

@@ -1,0 +1,223 @@
+"""Syntax trees to the network's expressions."""
+
+import math
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+
+from rxnlang.language.hints import decimal_comma
+from rxnlang.language.names import BUILT_IN, FUNCTIONS
+from rxnlang.language.scope import Scope, near_miss
+from rxnlang.language.source import Node, Source
+from rxnlang.network.draws import LAWS, draw
+from rxnlang.network.expressions import ONE, TIME, Expr, apply, name, number, substitute
+from rxnlang.network.operations import COMPARISONS
+
+# Stands for whatever has been reported as wrong. Later checks let it pass.
+INVALID = Expr("invalid")
+
+_OTHER_SPELLINGS = {
+    "ln": "log(x)",
+    "pow": "x^n",
+    "power": "x^n",
+    "ceiling": "ceil(x)",
+    "piecewise": "if(condition, a, b)",
+    "ifelse": "if(condition, a, b)",
+    "heaviside": "(x > 0)",
+    "arcsin": "asin(x)",
+    "arccos": "acos(x)",
+    "arctan": "atan(x)",
+}
+_SIGNATURES = {
+    "hill": ("x", "K", "n"),
+    "hillr": ("x", "K", "n"),
+    "mm": ("x", "K"),
+    "if": ("condition", "a", "b"),
+    "mass_action": ("k", "size"),
+    **{key: law.arguments for key, law in LAWS.items()},
+}
+
+
+class Lowering:
+    """Gathers the `conditions` and `exponents`, which can be checked only once names expand."""
+
+    def __init__(self, source: Source, scope: Scope) -> None:
+        self._source = source
+        self._scope = scope
+        self._allowed = ""
+        self._local: Collection[str] = ()
+        self._draws = 0
+        self.conditions: list[tuple[Expr, Node]] = []
+        self.exponents: list[tuple[Expr, Node]] = []
+
+    def __call__(self, node: Node, allowed: str = "", local: Collection[str] = ()) -> Expr:
+        """One whole expression. `allowed` is "draw" or "mass_action" where those may appear."""
+        self._allowed, self._local, self._draws = allowed, local, 0
+        return self._lower(node)
+
+    def condition(self, node: Node) -> Expr:
+        expr = self(node)
+        self.conditions.append((expr, node))
+        return expr
+
+    def _refuse(self, node: Node, cause: str, remedy: str) -> Expr:
+        self._source.report(node, cause, remedy)
+        return INVALID
+
+    def _lower(self, node: Node) -> Expr:
+        kind = node.type
+        if kind == "NAME":
+            return self._name(node)
+        if kind == "NUMBER":
+            return self.number(node)
+        if kind == "call":
+            return self._call(node)
+        if kind == "counted":
+            count, factor = map(self._source.quote, node.args)
+            remedy = f"Write {count}*{factor}. Units go in a comment."
+            return self._refuse(node, "a product needs a '*'", remedy)
+        if self._is_ambiguous(node):
+            return INVALID
+        args = [self._lower(arg) for arg in node.args]
+        if kind in ("and", "or", "not"):
+            for arg, written in zip(args, node.args, strict=True):
+                self._note(self.conditions, arg, written)
+        elif kind == "pow":
+            self._note(self.exponents, args[1], node.args[1])
+        elif kind == "add" and len(args) == 1:
+            return args[0]
+        return apply(kind, *args)
+
+    def _note(self, checks: list[tuple[Expr, Node]], expr: Expr, node: Node) -> None:
+        if self._local:
+            # An argument could be anything, and 1 passes both as a condition and as an exponent.
+            expr = substitute(expr, {name(key): ONE for key in self._local})
+        checks.append((expr, node))
+
+    def _is_ambiguous(self, node: Node) -> bool:
+        left, right = node.args[0], node.args[-1]
+        quote = self._source.quote
+        if node.type in ("div", "pow") and right.type == "counted" and not right.grouped:
+            first, (count, factor) = quote(left) + node.value, map(quote, right.args)
+            remedy = f"Write {first}({count}*{factor}) or ({first}{count})*{factor}."
+            self._refuse(node, f"'{quote(node)}' could mean two things", remedy)
+            return True
+        if node.type in COMPARISONS and left.type in COMPARISONS and not left.grouped:
+            second = f"{quote(left.args[1])} {node.value} {quote(right)}"
+            self._refuse(node, "comparisons cannot be chained", f"Write {quote(left)} and {second}.")
+            return True
+        return False
+
+    def number(self, node: Node) -> Expr:
+        value = float(node.value)
+        if value == math.inf or (value == 0 and node.value.lower().partition("e")[0].strip("0.")):
+            cause = f"this number is too {'large' if value else 'small'} for floating point"
+            return self._refuse(node, cause, "Rescale it to lie between 1e-308 and 1e308.")
+        return number(value)
+
+    def _name(self, node: Node) -> Expr:
+        key = node.value
+        if key in self._scope.kinds or key in self._local:
+            return name(key)
+        if key in ("t", "pi"):
+            return TIME if key == "t" else Expr("pi")
+        return name(key) if self._scope.find(node, "param") else INVALID
+
+    def _call(self, node: Node) -> Expr:
+        function = node.value
+        if function not in BUILT_IN and function not in self._scope.functions:
+            return self._unknown_function(node)
+        if function == "mass_action":
+            return self._mass_action(node)
+        if function in LAWS:
+            return self._draw(node)
+        arity = self._scope.functions.get(function, FUNCTIONS.get(function))
+        args = self._arguments(node, arity)
+        if args is None:
+            return INVALID
+        if function not in BUILT_IN:
+            return Expr("call", args, function)
+        if function in ("inf", "nan"):
+            return number(float(function))
+        if function == "sum":
+            return args[0] if len(args) == 1 else Expr("add", args)
+        if function == "if":
+            self._note(self.conditions, args[0], node.args[0])
+        return Expr(function, args)
+
+    def _unknown_function(self, node: Node) -> Expr:
+        function = node.value
+        if function in self._scope.excused or self._source.has_problem(node):
+            return INVALID
+        if function in self._scope.kinds or function in self._local:
+            remedy = f"For a product, write {function}*(...)."
+        elif function.lower() in _OTHER_SPELLINGS:
+            remedy = f"Write {_OTHER_SPELLINGS[function.lower()]}."
+        else:
+            remedy = f"Define it with `fn {function}(x) = ...`, or write {function}*(...)."
+            remedy += near_miss(function, [*sorted(BUILT_IN), *self._scope.functions])
+        return self._refuse(node, f"'{function}' is not a function", remedy)
+
+    def _draw(self, node: Node) -> Expr:
+        if self._allowed != "draw":
+            return self._refuse(
+                node,
+                f"{node.value}() is a random draw, which cannot stand here",
+                "A draw can be the step of an update, follow `~`, or be assigned in an event.",
+            )
+        args = self._arguments(node, len(LAWS[node.value].arguments))
+        self._draws += 1
+        return INVALID if args is None else draw(node.value, args, self._draws - 1)
+
+    def _mass_action(self, node: Node) -> Expr:
+        if self._allowed != "mass_action":
+            return self._refuse(
+                node,
+                "mass_action() belongs after the @ of a chemical form",
+                "Write `A + B -> C @ mass_action(k)`, or spell out the product, as in k*A*B.",
+            )
+        self._allowed = ""
+        sized = len(node.args) == 2 and node.args[1].type == "named"
+        args = self._arguments(node, 1 + sized)
+        self._allowed = "mass_action"
+        return INVALID if args is None else Expr("mass_action", args)
+
+    def _arguments(self, call: Node, arity: int | None) -> tuple[Expr, ...] | None:
+        signature = _SIGNATURES.get(call.value, ())
+        form = f"{call.value}({', '.join(signature)})".replace("k, size", "k, size=Omega")
+        given = len(call.args)
+        if given != arity and self._has_decimal_comma(call, surely=arity is not None):
+            return None
+        if given != arity and (arity is not None or not given):
+            wanted = "at least 1" if arity is None else arity
+            cause = f"{call.value}() takes {wanted} argument{'s' * ((arity or 1) > 1 or arity == 0)}"
+            remedy = f"The form is {form}." if signature else "Check the commas and parentheses."
+            if call.value == "log":
+                remedy = "log is natural. For another base, write log10(x) or log(x)/log(base)."
+            self._refuse(call, f"{cause}, not {given}", remedy)
+            return None
+        args: list[Expr] = []
+        for position, arg in enumerate(call.args):
+            if arg.type == "named":
+                if signature[position : position + 1] != (arg.value,):
+                    remedy = f"The form is {form}." if signature else "Give the values in order."
+                    self._refuse(arg, f"'{arg.value}' is not this argument's name", remedy)
+                    return None
+                arg = arg.args[0]
+            args += self._members(arg) if arity is None else [self._lower(arg)]
+        return tuple(args)
+
+    def _members(self, node: Node) -> Sequence[Expr]:
+        if node.type == "NAME" and node.value not in self._local:
+            if node.value in self._scope.families:
+                return [name(member) for member in self._scope.families[node.value]]
+        return [self._lower(node)]
+
+    def _has_decimal_comma(self, call: Node, surely: bool) -> bool:
+        """`max(0,5)` is innocent, but not `max(x, 0,5)`, whose other comma has a space."""
+        pairs = list(pairwise(call.args))
+        if surely or any(right.start > left.end + 1 for left, right in pairs):
+            for left, right in pairs:
+                if left.end < right.start and (mistake := decimal_comma(self._source, left, right)):
+                    self._source.report(*mistake.args)
+                    return True
+        return False

@@ -1,0 +1,55 @@
+"""Which names are the language's, and which the user's."""
+
+import unicodedata
+
+from rxnlang.network.draws import LAWS
+from rxnlang.network.operations import CONDITIONS, MACROS, OPERATIONS
+
+DECLARATIONS = ("param", "species", "var", "let", "observe")
+EVENTS = ("at", "every", "when", "once")
+STATEMENT_KEYWORDS = (*DECLARATIONS, "fn", *EVENTS)
+KEYWORDS = frozenset((*STATEMENT_KEYWORDS, "from", "for", "in", "and", "or", "not", "if"))
+# Starts a comment that marks an imported model as having no stochastic meaning.
+ODE_ONLY = "# ODE only:"
+RESERVED = frozenset(("t", "time", "run", "reaction"))
+
+# The number of arguments of each function, or None for any number.
+FUNCTIONS: dict[str, int | None] = {
+    **{
+        key: operation.arity
+        for key, operation in (OPERATIONS | MACROS).items()
+        if key not in ("add", "neg", "mul", "div", "pow", *CONDITIONS)
+    },
+    "sum": None,
+    "inf": 0,
+    "nan": 0,
+}
+BUILT_IN = frozenset((*FUNCTIONS, *LAWS, "mass_action"))
+
+
+def is_valid_name(text: str) -> bool:
+    """Whether a species, parameter, label or argument can be called this."""
+    return (
+        text not in KEYWORDS
+        and text not in RESERVED
+        and text.isidentifier()
+        and all(letter.isalnum() or letter == "_" for letter in text)
+        and unicodedata.is_normalized("NFKC", text)
+    )
+
+
+def is_valid_function_name(text: str) -> bool:
+    """Whether a `fn` can be called this."""
+    return is_valid_name(text) and text not in BUILT_IN
+
+
+def family_of(name: str) -> str:
+    """The x of x[3]. A plain name is returned as it is."""
+    return name.partition("[")[0]
+
+
+def directed_labels(label: str) -> tuple[str, str]:
+    """The labels of the two directions of `<->`."""
+    family = family_of(label)
+    index = label[len(family) :]
+    return f"{family}_forward{index}", f"{family}_backward{index}"

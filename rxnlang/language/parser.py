@@ -1,0 +1,180 @@
+"""Text to syntax trees, one statement at a time, so that one mistake does not hide the next."""
+
+from functools import cache
+
+from lark import Lark, UnexpectedToken
+
+from rxnlang.language import hints
+from rxnlang.language.limits import MAX_NESTING
+from rxnlang.language.scanner import Scanner
+from rxnlang.language.source import Mistake, Node, Source
+from rxnlang.resources import data_folder
+
+_OPERATORS = {
+    **{"*": "mul", "/": "div", "^": "pow", "**": "pow", "and": "and", "or": "or"},
+    **{"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},
+}
+
+
+def _tree(type: str, parts: list[Node], args: list[Node], value: str = "") -> Node:
+    return Node(type, value, parts[0].start, parts[-1].end, args)
+
+
+class _Trees:
+    """One method for each rule of the grammar, given all its parts, punctuation included."""
+
+    def repeated(self, parts: list[Node]) -> Node:
+        return _tree("repeated", parts, parts)
+
+    def declaration(self, parts: list[Node]) -> Node:
+        return _tree("declaration", parts, parts[1::2], parts[0].value)
+
+    def function(self, parts: list[Node]) -> Node:
+        return _tree("function", parts, [parts[1], *parts[3:-3:2], parts[-1]])
+
+    def derivative(self, parts: list[Node]) -> Node:
+        return _tree("derivative", parts, [_tree("binding", parts, [parts[0], parts[-1]], "=")])
+
+    def event(self, parts: list[Node]) -> Node:
+        return _tree("event", parts, parts[::2], parts[0].value)
+
+    def labelled(self, parts: list[Node]) -> Node:
+        return _tree("labelled", parts, parts[::2])
+
+    def bare(self, parts: list[Node]) -> Node:
+        return _tree("binding", parts, parts)
+
+    def binding(self, parts: list[Node]) -> Node:
+        return _tree("binding", parts, parts[::2], parts[1].value)
+
+    def local(self, parts: list[Node]) -> Node:
+        return _tree("binding", parts, parts[1::2], "let")
+
+    def trigger(self, parts: list[Node]) -> Node:
+        return _tree("trigger", parts, parts[1::2], parts[0].value)
+
+    def reaction(self, parts: list[Node]) -> Node:
+        arrow = parts[1]
+        for side in parts[0], parts[2]:
+            if side.end == 0:
+                side.start, side.end = arrow.start, arrow.end
+        return _tree("reaction", parts, parts[::2], arrow.value)
+
+    def side(self, parts: list[Node]) -> Node:
+        return _tree("side", parts, parts[::2]) if parts else Node("side", "", 0, 0)
+
+    def enclosed_side(self, parts: list[Node]) -> Node:
+        return _tree("side", parts, parts[1::2])
+
+    def empty_side(self, parts: list[Node]) -> Node:
+        return _tree("side", parts, [])
+
+    def loops(self, parts: list[Node]) -> Node:
+        return _tree("loops", parts, parts[1::2])
+
+    def loop(self, parts: list[Node]) -> Node:
+        return _tree("loop", parts, parts[::2])
+
+    def range(self, parts: list[Node]) -> Node:
+        return _tree("range", parts, parts[::2])
+
+    def binary(self, parts: list[Node]) -> Node:
+        left, operator, right = parts
+        return Node(_OPERATORS[operator.value], operator.value, left.start, right.end, (left, right))
+
+    def unary(self, parts: list[Node]) -> Node:
+        return _tree({"-": "neg", "+": "add", "not": "not"}[parts[0].value], parts, parts[1:])
+
+    def addition(self, parts: list[Node]) -> Node:
+        left, sign, right = parts
+        term = right if sign.value == "+" else _tree("neg", parts[1:], [right])
+        if left.type != "add" or left.grouped:
+            return Node("add", "", left.start, right.end, [left, term])
+        left.args += [term]  # type: ignore[operator]
+        left.end = right.end
+        return left
+
+    def counted(self, parts: list[Node]) -> Node:
+        return _tree("counted", parts, parts)
+
+    def group(self, parts: list[Node]) -> Node:
+        inner = parts[1]
+        inner.start, inner.end, inner.grouped = parts[0].start, parts[2].end, True
+        return inner
+
+    def call(self, parts: list[Node]) -> Node:
+        return _tree("call", parts, parts[2:-1:2], parts[0].value)
+
+    def comprehension(self, parts: list[Node]) -> Node:
+        return _tree("comprehension", parts, parts[2:4], parts[0].value)
+
+    def named(self, parts: list[Node]) -> Node:
+        return _tree("named", parts, parts[2:], parts[0].value)
+
+    def member(self, parts: list[Node]) -> Node:
+        return _tree("member", parts, parts[2:-1:2], parts[0].value)
+
+
+@cache
+def _grammar() -> tuple[Lark, Scanner]:
+    lark = Lark(
+        (data_folder("grammar") / "rxn.lark").read_text(encoding="utf-8"),
+        parser="lalr",
+        lexer="basic",
+        start=["statement", "expression"],
+        transformer=_Trees(),
+        keep_all_tokens=True,
+    )
+    return lark, Scanner(lark.terminals)
+
+
+def read_statements(source: Source, start: str = "statement") -> tuple[list[Node], list[Node]]:
+    """The tree of each statement that can be read, and the tokens of those that cannot."""
+    scanner = _grammar()[1]
+    trees: list[Node] = []
+    unread: list[Node] = []
+    position, failed_line = 0, -1
+    while position < len(source.text):
+        tokens, unclosed = scanner.statement(source.text, position)
+        first, last = tokens[0], tokens[-1]
+        position = last.end
+        if first is last:
+            continue
+        try:
+            trees.append(_parse(source, tokens, unclosed, start))
+        except Mistake as mistake:
+            unread += tokens
+            # What follows a mistake on its line is often a part of it, as in `A -> B; k*A`.
+            if source.line_start(first.start) != failed_line or first.type != "NAME":
+                source.report(*mistake.args)
+            failed_line = source.line_start(last.start)
+            if unclosed and last.value not in ";\n":
+                on_later_line = failed_line > unclosed.start
+                position = failed_line if on_later_line else source.line_end(last.start)
+                failed_line = -1
+    return trees, unread
+
+
+def _parse(source: Source, tokens: list[Node], unclosed: Node | None, start: str) -> Node:
+    state = _grammar()[0].parse_interactive(start=start).parser_state
+    try:
+        for token in tokens:
+            tree = state.feed_token(token, token.type == "$END")  # type: ignore[arg-type]
+    except UnexpectedToken:
+        raise hints.explain(source, tokens, tokens.index(token), unclosed) from None
+    if len(tokens) > MAX_NESTING:
+        _limit_nesting(tree)
+    return tree
+
+
+def _limit_nesting(tree: Node) -> None:
+    level = [tree]
+    # The statement itself takes a few levels above its expressions.
+    for _ in range(MAX_NESTING + 4):
+        level = [arg for node in level for arg in node.args]
+    if level:
+        raise Mistake(
+            level[0],
+            f"this expression is nested more than {MAX_NESTING} deep",
+            "Name a part of it with `let`.",
+        )

@@ -1,0 +1,218 @@
+"""A network as .rxn text that reads back to an equal network."""
+
+import math
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnlang.language.names import ODE_ONLY, directed_labels, family_of, is_valid_name
+from rxnlang.network.draws import draws_in
+from rxnlang.network.expressions import ZERO, Expr, fold, names_in
+from rxnlang.network.network import Network, per_structure
+from rxnlang.network.parts import Event, Quantity, Reaction, Side
+
+_OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGNED, _POWER, _ATOM = range(9)
+# The symbol, how tightly it binds, and how tightly its left and right operands must.
+_BINARY = {
+    "or": (" or ", _OR, _OR, _AND),
+    "and": (" and ", _AND, _AND, _NOT),
+    "mul": ("*", _PRODUCT, _PRODUCT, _POWER),
+    "div": ("/", _PRODUCT, _PRODUCT, _POWER),
+    "pow": ("^", _POWER, _ATOM, _ATOM),
+    **{
+        op: (f" {symbol} ", _COMPARISON, _SUM, _SUM)
+        for op, symbol in dict(lt="<", le="<=", gt=">", ge=">=", eq="==", ne="!=").items()
+    },
+}
+_MAX_ALIGNED_WIDTH = 48
+
+
+class _Text(NamedTuple):
+    text: str
+    binding: int = _ATOM
+
+    def within(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+def _number(value: float) -> str:
+    text = repr(value)
+    if not math.isfinite(value):
+        return f"{text}()"
+    return text.removesuffix(".0").replace("e+", "e").replace("e-0", "e-")
+
+
+class _Printer:
+    """Prints each distinct subexpression once. `pi()` is the constant where `pi` is taken."""
+
+    def __init__(self, pi_is_taken: bool, species: Container[str] | None = None) -> None:
+        self._pi = _Text("pi()" if pi_is_taken else "pi")
+        self._species = species
+        self._done: dict[Expr, _Text] = {}
+
+    def __call__(self, expr: Expr, binding: int = _OR) -> str:
+        return fold(expr, self._visit, self._done).within(binding)
+
+    def _visit(self, node: Expr, args: list[_Text]) -> _Text:
+        op = node.op
+        if op == "name":
+            return _Text(node.value)
+        if op == "number":
+            return _Text(_number(node.value), _SIGNED if node.value < 0 else _ATOM)
+        if op in _BINARY:
+            symbol, binding, left, right = _BINARY[op]
+            return _Text(args[0].within(left) + symbol + args[1].within(right), binding)
+        if op == "add":
+            terms = map(self._signed, node.args[1:])
+            return _Text(" ".join([args[0].within(_PRODUCT), *terms]), _SUM)
+        if op == "neg":
+            return _Text("-" + args[0].within(_POWER), _SIGNED)
+        if op == "not":
+            return _Text("not " + args[0].within(_SUM), _NOT)
+        if op == "pi":
+            return self._pi
+        function = node.value if op == "call" else node.value[0] if op == "draw" else op
+        separator = ", size=" if op == "mass_action" else ", "
+        return _Text(f"{function}({separator.join(arg.text for arg in args)})")
+
+    def _signed(self, term: Expr) -> str:
+        if term.op == "neg":
+            return "- " + self(term.args[0], _PRODUCT)
+        if term.op == "number" and term.value < 0:
+            return "- " + _number(-term.value)
+        return "+ " + self(term, _PRODUCT)
+
+    def equation(self, reaction: Reaction, arrow: str = "->") -> str:
+        if not reaction.updates:
+            return f"{_side(reaction.reactants)} {arrow} {_side(reaction.products)}"
+        names = ", ".join(key for key, _ in reaction.updates)
+        is_alone = len(reaction.updates) == 1
+        items = ", ".join(key + self._step(step, is_alone) for key, step in reaction.updates)
+        return f"{names} -> {items}"
+
+    def _step(self, step: Expr, is_alone: bool) -> str:
+        if step is ZERO and not is_alone:
+            return ""
+        if step.op == "number":
+            needs_parentheses = step.value > 0 and "e" in _number(step.value)
+        else:
+            last = step.args[1] if step.op == "mul" and step.args[0].op == "number" else step
+            could_be_species = self._species is None or last.value in self._species
+            needs_parentheses = is_alone and last.op == "name" and could_be_species
+        return f" + ({self(step)})" if needs_parentheses else f" {self._signed(step)}"
+
+    def event(self, event: Event) -> str:
+        first = f" from {self(event.first)}" if event.first else ""
+        steps = (f"{'let ' * s.local}{s.target} = {self(s.value)}" for s in event.assignments)
+        return f"{event.kind} {self(event.trigger)}{first}: {', '.join(steps)}"
+
+
+def _side(side: Side) -> str:
+    terms = (
+        key if count == 1 else f"{np.format_float_positional(float(count), trim='-')} {key}"
+        for key, count in side
+    )
+    return " + ".join(terms) or "0"
+
+
+def expr_to_text(expr: Expr) -> str:
+    return _Printer("pi" in names_in(expr))(expr)
+
+
+def reaction_to_text(reaction: Reaction) -> str:
+    """One reaction, with its label if it has one."""
+    printer = _Printer("pi" in names_in(reaction.rate, *(step for _, step in reaction.updates)))
+    label = f"{reaction.label}: " if reaction.label else ""
+    return f"{label}{printer.equation(reaction)} @ {printer(reaction.rate)}"
+
+
+def to_text(network: Network) -> str:
+    """The whole model. Only its input values are printed afresh after `with_values`."""
+    formulas, rest = _structure(network)
+
+    def declarations(keyword: str, items: Sequence[Quantity]) -> str:
+        lines = [
+            f"{keyword} {item.name}{formulas.get(item.name) or _input(item.value)}"
+            + (f"  # {_one_line(item.note)}\n" if item.note else "\n")
+            for item in items
+        ]
+        return "".join(lines)
+
+    blocks = (
+        "".join(f"{ODE_ONLY} {_one_line(item.cause)}\n" for item in network.not_stochastic),
+        declarations("param", network.parameters),
+        declarations("species", network.species),
+        declarations("var", network.variables),
+        rest,
+    )
+    return "\n".join(filter(None, blocks))
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _input(value: Expr | None) -> str:
+    return f" = {_number(value.value)}" if value else ""
+
+
+@per_structure
+def _structure(network: Network) -> tuple[dict[str, str], str]:
+    """The text after the name of each quantity with a formula, and all that follows those."""
+    names = {*network.quantities, *(item.name for item in network.definitions)}
+    names.update(key for function in network.functions for key in function.arguments)
+    names.update(step.target for event in network.events for step in event.assignments)
+    printer = _Printer("pi" in names, network.species_index)
+    formulas = {
+        key: f" {'~' if draws_in(item.value) else '='} {printer(item.value)}"
+        for key, item in network.quantities.items()
+        if item.value and not item.is_input
+    }
+    blocks = (
+        [f"fn {f.name}({', '.join(f.arguments)}) = {printer(f.body)}" for f in network.functions],
+        [
+            f"{'observe' if item.observed else 'let'} {item.name} = {printer(item.value)}"
+            for item in network.definitions
+        ],
+        [f"{item.name}' = {printer(item.rate or ZERO)}" for item in network.variables],
+        _aligned(list(_reaction_rows(printer, network.reactions))),
+        [printer.event(event) for event in network.events],
+    )
+    return formulas, "\n".join("\n".join(lines) + "\n" for lines in blocks if lines)
+
+
+def _reaction_rows(
+    printer: _Printer, reactions: Sequence[Reaction]
+) -> Iterator[tuple[str, str, str]]:
+    position = 0
+    while position < len(reactions):
+        reaction, *following = reactions[position : position + 2]
+        label, arrow, rates = reaction.label, "->", printer(reaction.rate)
+        position += 1
+        if following and _are_reverses(reaction, following[0]):
+            label, arrow = label and _undirected(label), "<->"
+            rates += f", {printer(following[0].rate)}"
+            position += 1
+        yield f"{label}: " if label else "", printer.equation(reaction, arrow), rates
+
+
+def _undirected(label: str) -> str:
+    family = family_of(label)
+    return family.removesuffix("_forward") + label[len(family) :]
+
+
+def _are_reverses(first: Reaction, second: Reaction) -> bool:
+    if (first.reactants, first.products) != (second.products, second.reactants):
+        return False
+    stem = _undirected(first.label or "")
+    labels = directed_labels(stem) if is_valid_name(family_of(stem)) else (None, None)
+    return (first.label, second.label) == labels and not (first.updates or second.updates)
+
+
+def _aligned(rows: list[tuple[str, str, str]]) -> list[str]:
+    label_width, width = (
+        max((len(row[i]) for row in rows if len(row[i]) <= _MAX_ALIGNED_WIDTH), default=0)
+        for i in (0, 1)
+    )
+    return [f"{label:{label_width}}{sides:{width}} @ {rates}" for label, sides, rates in rows]

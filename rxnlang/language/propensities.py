@@ -1,0 +1,128 @@
+"""What can be proved wrong with a propensity, whatever values the model is given later."""
+
+import math
+
+from rxnlang.language.checks import fixed_value
+from rxnlang.language.limits import MAX_MASS_ACTION_ORDER
+from rxnlang.language.lowering import INVALID
+from rxnlang.language.printing import expr_to_text
+from rxnlang.language.source import Node, Source
+from rxnlang.network.expressions import Expr, fold, name, names_in, walk
+from rxnlang.network.network import Network
+from rxnlang.network.operations import COMPARISONS, OPERATIONS, expand_macros
+from rxnlang.network.parts import Reaction
+
+# -1, 0 or 1 for an expression whose other names are all positive, or None if that does not tell.
+Sign = int | None
+
+_KEEP_SIGN = ("sinh", "tanh", "asinh", "atan")
+_ZERO_AT_ZERO = ("sin", "tan", "asin", "atanh", "floor", "ceil", "mod")
+
+
+def check_propensity(source: Source, network: Network, reaction: Reaction, node: Node) -> None:
+    order = sum(count for _, count in reaction.reactants)
+    if order > MAX_MASS_ACTION_ORDER and any(n.op == "mass_action" for n in walk([reaction.rate])):
+        cause = f"mass_action() takes at most {MAX_MASS_ACTION_ORDER} molecules, not {order:g}"
+        return source.report(node, cause, "Write the propensity out.")
+    if _is_plain_product(reaction):
+        return
+    value = fixed_value(network, reaction.rate)
+    if value is not None and not 0 <= value < math.inf:
+        remedy = "A propensity is never negative: reverse the reaction, or write max(0, ...)."
+        remedy = remedy if value < 0 else "Look for a division by zero, or a log or root below 0."
+        source.report(node, f"this propensity is always {value:g}", remedy)
+    elif absent := unguarded_reactant(network, reaction):
+        written = expr_to_text(reaction.rate) if node.end - node.start < 60 else "k"
+        factor = f"({written})" if reaction.rate.op in ("add", *COMPARISONS) else written
+        used = names_in(network.inline(reaction.rate))
+        missing = [(key, n) for key, n in reaction.reactants if key == absent or key not in used]
+        product = "*".join([factor, *(_falling(key, count) for key, count in missing)])
+        law = written if len(missing) == len(reaction.reactants) else "k"
+        source.report(
+            node,
+            f"this propensity is not 0 when there is no '{absent}'",
+            f"What follows @ is the whole propensity: write `{product}` or `mass_action({law})`. "
+            "If it is meant, write the reaction as an update, as in `x -> x - 1`.",
+        )
+
+
+def _falling(species: str, count: float) -> str:
+    if count not in (1, 2, 3):
+        return f"{species}^{count:g}"
+    return "*".join([species, *(f"({species} - {taken})" for taken in range(1, int(count)))])
+
+
+def _is_plain_product(reaction: Reaction) -> bool:
+    """Whether each reactant is a factor, as in nearly all reactions of a large network."""
+    factors = []
+    rate = reaction.rate
+    while rate.op == "mul":
+        rate, factor = rate.args
+        factors.append(factor.value)
+    factors.append(rate.value)
+    if rate.op == "mass_action":
+        return True
+    return bool(reaction.reactants) and all(key in factors for key, _ in reaction.reactants)
+
+
+def unguarded_reactant(network: Network, reaction: Reaction) -> str | None:
+    """A reactant without which the reaction would surely still fire, if there is one.
+
+    The language refuses such a chemical form, so importers give the reaction as `updates`.
+    """
+    reactants = [key for key, count in reaction.reactants if count]
+    if not reactants or _is_plain_product(reaction):
+        return None
+    rate = expand_macros(network.inline(reaction.rate))
+    nodes = list(walk((rate,)))
+    if any(node is INVALID for node in nodes):
+        return None
+    used = {node.value for node in nodes if node.op == "name"}
+    ignores_species = not any(key in network.species_index for key in used)
+    otherwise = fold(rate, _sign)
+    for key in reactants:
+        sign = fold(rate, _sign, {name(key): 0}) if key in used else otherwise
+        # An unknown sign may be 0 in every state that is reached, as `1 - on` is without `off`.
+        if sign or (sign is None and ignores_species and not _has_mass_action(nodes)):
+            return key
+    return None
+
+
+def _has_mass_action(nodes: list[Expr]) -> bool:
+    return any(node.op == "mass_action" for node in nodes)
+
+
+def _sign(node: Expr, args: list[Sign]) -> Sign:
+    op = node.op
+    if op == "number":
+        return None if math.isnan(node.value) else (node.value > 0) - (node.value < 0)
+    if op in ("name", "exp", "cosh"):
+        return 1
+    if op == "mass_action" or (op in ("mul", "and") and 0 in args):
+        return 0
+    if op == "if":
+        if args[0] is None:
+            return args[1] if args[1] == args[2] else None
+        return args[1] if args[0] else args[2]
+    if op in ("div", *_ZERO_AT_ZERO) and args[0] == 0:
+        return 0
+    if op == "pow" and args[0] == 1:
+        return 1
+    signs = [sign for sign in args if sign is not None]
+    return _sign_from_known(op, signs) if len(signs) == len(args) else None
+
+
+def _sign_from_known(op: str, signs: list[int]) -> Sign:
+    if op == "add":
+        return None if {1, -1} <= set(signs) else max(signs) or min(signs)
+    if op in ("mul", "div"):
+        return signs[0] * signs[1] or None
+    if op in ("min", "max"):
+        return min(signs) if op == "min" else max(signs)
+    if op == "pow":
+        return 0 if signs == [0, 1] else None
+    if op in COMPARISONS and signs[0] == signs[1] != 0:
+        return None
+    if op in ("neg", "abs", "and", "or", "not", *COMPARISONS):
+        return int(OPERATIONS[op].function(*signs))
+    return signs[0] if op in _KEEP_SIGN or (op == "sqrt" and signs[0] >= 0) else None

@@ -1,0 +1,90 @@
+"""Cuts text into statements, and those into the grammar's tokens.
+
+Lark's own lexers stop at the first bad character, and take longer than all the rest of reading.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from lark.lexer import TerminalDef
+
+from rxnlang.language.names import STATEMENT_KEYWORDS
+from rxnlang.language.source import Node
+
+PASTED = {
+    symbol: spelling
+    for spelling, symbols in {
+        "->": "→⟶",
+        "<->": "⇌⇋⇄⇆↔⟷",
+        "-": "−–‐‑",
+        "*": "×·⋅∙∗",
+        "/": "÷∕",
+        "<=": "≤⩽",
+        ">=": "≥⩾",
+        "!=": "≠",
+        "~": "∼",
+        "'": "′’",
+        "∅": "Ø⌀",
+    }.items()
+    for symbol in symbols
+}
+_CONTINUING = frozenset(
+    ("+", "-", "*", "/", "^", "**", "<", "<=", ">", ">=", "==", "!=", "and", "or", "not")
+) | {"->", "<->", "@", ",", "=", "~", ":"}
+_NEVER_IN_BRACKETS = frozenset(("->", "<->", "@", ";", ":", "~", *STATEMENT_KEYWORDS))
+_LAYOUT = _NEVER_IN_BRACKETS | set("()[]\n")
+
+
+class Scanner:
+    def __init__(self, terminals: Iterable[TerminalDef]) -> None:
+        patterns = {terminal.name: terminal.pattern for terminal in terminals}
+        self._types = {p.value: key for key, p in patterns.items() if p.type == "str"}
+        long_symbols = [key for key in self._types if len(key) > 1 and not key.isalpha()]
+        symbols = "|".join(map(re.escape, sorted(long_symbols, key=len, reverse=True)))
+        self._token = re.compile(
+            r"(?:[^\S\n]|[\u200b\u2060\ufeff]|#.*)*+"
+            # `1·5` is one and a half in some journals, but `2·10^3` is a product.
+            r"(?:(?P<BAD>(?<=[0-9])·(?!10\^)(?=[0-9]))"
+            rf"|(?P<NAME>{patterns['NAME'].value})|(?P<NUMBER>{patterns['NUMBER'].value})"
+            rf"|(?P<SYMBOL>{symbols}|.|\n))"
+        )
+
+    def statement(self, text: str, position: int) -> tuple[list[Node], Node | None]:
+        """The tokens from `position` to the end of a statement, and any bracket left open.
+
+        The last token, of type "$END", is whatever ended the statement.
+        """
+        tokens: list[Node] = []
+        brackets: list[Node] = []
+        types = self._types
+        for match in self._token.finditer(text, position):
+            kind: str = match.lastgroup  # type: ignore[assignment]
+            value = match[kind]
+            start, end = match.span(kind)
+            if kind != "BAD":
+                if not value.isascii():
+                    value = _plain(value, kind)
+                kind = types.get(value, kind)
+            token = Node(kind, value, start, end)
+            if value in _LAYOUT:
+                if value == "\n" and end < len(text):
+                    if brackets or not tokens or tokens[-1].value in _CONTINUING:
+                        continue
+                if value in ";\n" or (brackets and value in _NEVER_IN_BRACKETS):
+                    break
+                if value in ("(", "["):
+                    brackets.append(token)
+                elif value in (")", "]") and brackets:
+                    brackets.pop()
+            tokens.append(token)
+        token.type = "$END"
+        return [*tokens, token], brackets[-1] if brackets else None
+
+
+def _plain(value: str, kind: str) -> str:
+    if value in PASTED or kind != "NAME":
+        return PASTED.get(value, value)
+    # As Python does with `set(µ=1)`, so that names that look alike are alike.
+    normal = unicodedata.normalize("NFKC", value)
+    return normal if normal.isidentifier() else value

@@ -1,0 +1,106 @@
+"""What each name in a model stands for."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from rxnlang.language.names import BUILT_IN, RESERVED, family_of
+from rxnlang.language.source import Node, Source
+from rxnlang.network.errors import suggest
+
+KINDS = {
+    "param": "a parameter",
+    "species": "a species",
+    "var": "a variable",
+    "let": "a `let`",
+    "observe": "an observable",
+}
+# Looking for the nearest name is slow, and a message may be one of many.
+_MAX_SUGGESTED_FROM = 2000
+
+
+class Scope:
+    """`excused` holds the words of statements that could not be read, which may declare names."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.kinds: dict[str, str] = {}
+        self.places: dict[str, Node] = {}
+        self.families: dict[str, list[str]] = {}
+        self.functions: dict[str, int] = {}
+        self.excused: set[str] = set()
+        self.inferred_kinds: set[str] = set()
+
+    def add(self, name: str, kind: str) -> None:
+        self.kinds[name] = kind
+        # A family of parameters that is still being inferred has no known extent.
+        if "[" in name and not (kind == "param" and kind in self.inferred_kinds):
+            self.families.setdefault(family_of(name), []).append(name)
+
+    def declare(self, target: Node, kind: str) -> bool:
+        if not self.is_free(target):
+            return False
+        self.add(target.value, kind)
+        self.places[target.value] = target
+        return True
+
+    def is_free(self, target: Node) -> bool:
+        """Whether this can name something new. If not, the reason is reported."""
+        name, family = target.value, family_of(target.value)
+        if not self.is_unreserved(target):
+            return False
+        other = name if name in self.kinds else family if family in self.kinds else None
+        other = other or self.families.get(name, [""])[0]
+        if other:
+            cause = f"'{other if other == name else family}' is defined twice"
+            remedy = f"It is already {KINDS[self.kinds[other]]}. Remove or rename one of them."
+            self._source.report(target, cause, remedy, self.places[other])
+        return not other
+
+    def is_unreserved(self, target: Node) -> bool:
+        family = family_of(target.value)
+        if family in RESERVED:
+            reason = "is the time" if family == "t" else "labels results"
+            cause = f"'{family}' is reserved: it {reason}"
+            self._source.report(target, cause, f"Choose another name, such as {family}_.")
+            self.excused.add(family)
+        elif not family.isidentifier():
+            self._source.report(target, f"'{family}' is not a name", "Use letters, digits and _.")
+        return family not in RESERVED and family.isidentifier()
+
+    def find(self, node: Node, wanted: str) -> str | None:
+        """The kind of a name. A new one becomes `wanted`, if the file declares none of those."""
+        name, family = node.value, family_of(node.value)
+        if name in self.kinds:
+            return self.kinds[name]
+        if family in self.excused or self._source.has_problem(node):
+            return None
+        # Species are inferred first, so their families can still grow.
+        members = self.families.get(family)
+        growing = members and name != family and wanted == self.kinds[members[0]] == "species"
+        if name == "time" and wanted == "param":
+            self._source.report(node, "'time' is reserved: it labels results", "Write t.")
+        elif wanted in self.inferred_kinds and (growing or not members):
+            return wanted if self.declare(node, wanted) else None
+        elif members and name == family:
+            remedy = f"Name one member, as in {members[0]}, or write sum({name})."
+            self._source.report(node, f"'{name}' is a whole family", remedy)
+        elif members:
+            remedy = f"The family runs from {members[0]} to {members[-1]}."
+            self._source.report(node, f"there is no {name}", remedy, self.places.get(members[0]))
+        else:
+            self._source.report(node, f"'{name}' is not defined", self._remedy(name, wanted))
+        return None
+
+    def _remedy(self, name: str, wanted: str) -> str:
+        if name in self.functions or name in BUILT_IN - {"beta", "gamma", "pi"}:
+            return f"To call the function, write {name}(...)."
+        return f"Declare it with `{wanted} {name} = ...`.{self.nearest(name)}"
+
+    def nearest(self, name: str) -> str:
+        """A sentence to add to a remedy, if the name looks like a slip for another."""
+        return near_miss(name, self.kinds)
+
+
+def near_miss(name: str, known: Iterable[str]) -> str:
+    sentence = suggest(name[:100], islice(known, _MAX_SUGGESTED_FROM))
+    return f" {sentence}" if sentence.startswith("Did you mean") else ""
