@@ -48,7 +48,7 @@ def _expand_mass_action(network: Network, reaction: Reaction, discrete: bool) ->
     def visit(node: Expr, args: list[Expr]) -> Expr:
         if node.op != "mass_action":
             return node.with_args(args)
-        product = _scaled_constant(args, reaction)
+        product = scaled_constant(args, reaction)
         for species, count in reaction.reactants:
             if discrete and count == int(count):
                 for offset in range(int(count)):
@@ -60,7 +60,8 @@ def _expand_mass_action(network: Network, reaction: Reaction, discrete: bool) ->
     return fold(network.inline(reaction.rate), visit)
 
 
-def _scaled_constant(args: list[Expr] | tuple[Expr, ...], reaction: Reaction) -> Expr:
+def scaled_constant(args: list[Expr] | tuple[Expr, ...], reaction: Reaction) -> Expr:
+    """The constant of `mass_action` with these operands, for counts."""
     if len(args) == 1:
         return args[0]
     return args[0] * args[1] ** (1 - sum(count for _, count in reaction.reactants))
