@@ -1,6 +1,9 @@
 """Reading and writing a model in the format that its suffix names."""
 
+import math
 import os
+from importlib.util import find_spec
+from numbers import Real
 from pathlib import Path
 
 from rxnlang.formats.files import whole_file
@@ -12,12 +15,20 @@ from rxnlang.network.network import Network
 _SBML = (".xml", ".sbml")
 
 
-def load(path: str | os.PathLike[str]) -> Network:
-    """Read a .rxn, SBML (.xml, .sbml) or BioNetGen .net file."""
+def load(path: str | os.PathLike[str], *, scale: float | None = None) -> Network:
+    """Read a .rxn, SBML (.xml, .sbml) or BioNetGen .net file.
+
+    `scale` is the number of molecules in an SBML file's unit of amount. With it, amounts become
+    whole molecules, which the stochastic solvers need.
+    """
     file = Path(path)
     suffix = file.suffix.lower()
+    if scale is not None:
+        _require_scale(scale, suffix)
     try:
         _require_model_file(file)
+        if suffix in _SBML:
+            return _read_sbml(file, scale)
         if suffix == ".net":
             from rxnlang.formats.bionetgen import read_net
 
@@ -25,6 +36,31 @@ def load(path: str | os.PathLike[str]) -> Network:
         return read_file(file)
     except OSError as error:
         raise ModelError(f"cannot read {file}: {error.strerror}", "Check the path.") from None
+
+
+def save(network: Network, path: str | os.PathLike[str]) -> None:
+    """Write a .rxn or SBML (.xml, .sbml) file, whole or not at all."""
+    suffix = Path(path).suffix.lower()
+    if suffix in _SBML:
+        from rxnlang.formats.sbml.writer import to_sbml
+
+        text = to_sbml(network)
+    elif suffix == ".rxn":
+        text = to_text(network)
+    else:
+        cause = f"cannot write a model as {os.fspath(path)}"
+        raise UnsupportedError(cause, "End the name with .rxn, or with .xml or .sbml for SBML.")
+    with whole_file(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def _require_scale(scale: float, suffix: str) -> None:
+    if not isinstance(scale, Real) or isinstance(scale, bool):
+        raise TypeError(f"scale must be a number, not {scale!r}")
+    if not 0 < scale < math.inf:
+        raise ValueError(f"scale is a number of molecules, so it must be above 0, not {scale}")
+    if suffix not in _SBML:
+        raise ValueError("scale is for SBML files; give it when loading or converting the SBML")
 
 
 def _require_model_file(file: Path) -> None:
@@ -40,6 +76,12 @@ def _require_model_file(file: Path) -> None:
         raise ModelError(f"{file} is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
 
 
-def save(network: Network, path: str | os.PathLike[str]) -> None:
-    with whole_file(path) as scratch:
-        scratch.write_text(to_text(network), encoding="utf-8")
+def _read_sbml(file: Path, scale: float | None) -> Network:
+    if find_spec("libsbml") is None:
+        raise UnsupportedError(
+            "reading SBML needs python-libsbml, which is not installed",
+            "Install rxnlang's `sbml` extra, or run: pip install python-libsbml",
+        )
+    from rxnlang.formats.sbml.reader import read_sbml
+
+    return read_sbml(file, scale)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from functools import cache, reduce
+from functools import cache
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from rxnlang.formats.importing import require_shallow
+from rxnlang.formats.importing import operation, require_shallow
 from rxnlang.network.errors import ModelError, Span, UnsupportedError, suggest
-from rxnlang.network.expressions import TIME, Expr, apply, number
+from rxnlang.network.expressions import TIME, Expr, apply, number, total
 from rxnlang.network.operations import OPERATIONS
 
 _GRAMMAR = r"""
@@ -85,7 +85,7 @@ def _convert(
             return _signed(words[0], args[0])
         case "sum":
             return apply("add", args[0], *map(_signed, words, args[1:]))
-    return apply(rule, *args)
+    return operation(rule, *args)
 
 
 def _signed(sign: str, term: Expr) -> Expr:
@@ -104,7 +104,7 @@ def _call(function: str, args: list[Expr], known: Mapping[str, Expr], span: Span
         timed = function == "time" and "time()" in known
         return TIME if timed else _named(function, known, span)
     if function in ("sum", "avg"):
-        added = reduce(Expr.__add__, args)
+        added = total(args)
         return added if function == "sum" else added / len(args)
     if function == "rint" and len(args) == 1:
         return apply("floor", args[0] + 0.5)
@@ -115,4 +115,4 @@ def _call(function: str, args: list[Expr], known: Mapping[str, Expr], span: Span
     arity = OPERATIONS[op].arity
     if arity not in (None, len(args)):
         raise ModelError(f"{function} takes {arity} argument(s), not {len(args)}", span=span)
-    return args[0] if arity is None and len(args) == 1 else apply(op, *args)
+    return args[0] if arity is None and len(args) == 1 else operation(op, *args)

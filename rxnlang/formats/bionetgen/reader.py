@@ -36,7 +36,7 @@ def read_net(path: Path) -> Network:
     parameters, functions, listed, groups = (_entries(key, blocks.lines[key]) for key in _SHAPES)
     named = (*parameters, *groups, *functions)
     _require_distinct((*named, *listed))
-    names = Names((entry.key for entry in named), str(path))
+    names = Names(entry.key for entry in named)
     constants = {entry.key: name(names[entry.key]) for entry in parameters}
     known = {entry.key: name(names[entry.key]) for entry in named} | {"time()": TIME}
     species = {entry.key: names.fresh(f"S{entry.key}") for entry in listed}
@@ -61,6 +61,7 @@ def read_net(path: Path) -> Network:
         not_stochastic=blocks.not_stochastic,
     )
     require_no_cycle(network)
+    names.warn_of_renaming(str(path))
     return network
 
 

@@ -1,0 +1,127 @@
+"""Reading the structure of a kinetic law: its factors, its zeros and its two directions."""
+
+import math
+from collections import Counter
+from collections.abc import Set
+
+from rxnlang.network.expressions import ONE, ZERO, Expr, apply, choose, fold, names_in, total
+from rxnlang.network.kinetics import is_constant
+from rxnlang.network.network import Network
+from rxnlang.network.operations import CONDITIONS, evaluate
+
+# What is added and what is taken away, neither of them negative; None if that is not clear.
+Parts = tuple[Expr, Expr] | None
+
+_MAX_FACTORS = 50
+_NEVER_NEGATIVE = ("exp", "abs", "sqrt", "cosh", "factorial", *CONDITIONS)
+_KEEP_SIGN = ("floor", "ceil", "tanh", "atan", "sinh", "asinh")
+
+
+def _factors(expr: Expr) -> tuple[list[Expr], list[Expr]]:
+    """The factors above and below the line, in the order written."""
+    sides: tuple[list[Expr], list[Expr]] = ([], [])
+    pending = [(expr, 0)]
+    while pending:
+        node, side = pending.pop()
+        if node.op in ("mul", "div") and len(pending) + sum(map(len, sides)) < _MAX_FACTORS:
+            pending += [(node.args[1], side ^ (node.op == "div")), (node.args[0], side)]
+        else:
+            sides[side].append(node)
+    return sides
+
+
+def cancel(expr: Expr, sizes: Set[Expr]) -> Expr:
+    """`cell*k*(A/cell)` as `k*A`. Only `sizes` cancel, as they are never zero."""
+    above, below = _factors(expr)
+    shared = Counter(above) & Counter(factor for factor in below if factor in sizes)
+    if not shared:
+        return expr
+    for factor in shared.elements():
+        above.remove(factor)
+        below.remove(factor)
+    return math.prod(above, start=ONE) / math.prod(below, start=ONE)
+
+
+class Laws:
+    """Answers for inlined laws. A parameter has the sign of its value; amounts are positive.
+
+    If that proves untrue in a run, the propensity is negative there, which is an error.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._zeros: dict[Expr, frozenset[str]] = {}
+        self._parts: dict[Expr, Parts] = {}
+        self._values: dict[Expr, float] = {}
+
+    def needs(self, law: Expr) -> frozenset[str]:
+        """The names of which any one, when it is zero, makes the law zero."""
+        return fold(law, _needed, self._zeros)
+
+    def parts(self, law: Expr) -> Parts:
+        return fold(law, self._visit, self._parts)
+
+    def _visit(self, node: Expr, args: list[Parts]) -> Parts:
+        if is_constant(self._network, node):
+            return (ZERO, -node) if self._is_negative(node) else (node, ZERO)
+        positive = [arg is not None and arg[1] is ZERO for arg in args]
+        if (
+            node.op in ("name", *_NEVER_NEGATIVE)
+            or (node.op in ("add", "mul", "div", "min", *_KEEP_SIGN) and all(positive))
+            or (node.op == "max" and any(positive))
+            or (node.op == "pow" and (positive[0] or node.args[1].value == 2))
+            or (node.op == "mul" and self._is_falling_factorial(node))
+        ):
+            return node, ZERO
+        known = [arg for arg in args if arg is not None]
+        if node.op == "if" and args[1] and args[2]:
+            added, taken = (choose(node.args[0], *pair) for pair in zip(*known[-2:], strict=True))
+            return added, taken
+        if len(known) < len(args):
+            return None
+        if node.op == "add":
+            return total(arg[0] for arg in known), total(arg[1] for arg in known)
+        if node.op == "neg":
+            return known[0][1], known[0][0]
+        if node.op == "div" and positive[1]:
+            return known[0][0] / node.args[1], known[0][1] / node.args[1]
+        if node.op == "mul" and ZERO in (*known[0], *known[1]):
+            (a, b), (c, d) = known
+            return a * c + b * d, a * d + b * c
+        return None
+
+    def _is_negative(self, constant: Expr) -> bool:
+        values = self._network.known_values
+        if any(values[key] is None for key in names_in(constant)):
+            return False
+        return bool(evaluate(constant, values, self._values) < 0)
+
+    def _is_falling_factorial(self, product: Expr) -> bool:
+        """Whether the only differences are those of A*(A - 1)*..., never negative for counts."""
+        above, below = _factors(product)
+
+        def is_safe(factor: Expr) -> bool:
+            if [factor.op, *(arg.op for arg in factor.args)] == ["add", "name", "number"]:
+                count, offset = factor.args
+                if count.value in self._network.species_index and offset.value < 0:
+                    before = count if offset.value == -1 else apply("add", count, offset.value + 1)
+                    return factor in above and before in above
+            return self._parts.get(factor) == (factor, ZERO)
+
+        return all(map(is_safe, (*above, *below)))
+
+
+def _needed(node: Expr, args: list[frozenset[str]]) -> frozenset[str]:
+    if node.op == "name":
+        return frozenset((node.value,))
+    if node.op in ("mul", "and"):
+        return args[0] | args[1]
+    if node.op in ("add", "min", "max"):
+        return frozenset.intersection(*args)
+    if node.op == "if":
+        return (args[1] & args[2]) if node.args[2] is not ZERO else args[1]
+    if node.op in ("neg", "div", "sqrt", "abs", *_KEEP_SIGN):
+        return args[0]
+    if node.op == "pow" and not (node.args[1].op == "number" and node.args[1].value <= 0):
+        return args[0]
+    return frozenset()

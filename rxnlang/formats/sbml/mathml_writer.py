@@ -1,0 +1,109 @@
+"""Expressions as MathML, in which a condition and a number are different things."""
+
+import math
+from collections.abc import Mapping
+from xml.etree.ElementTree import Element
+
+from rxnlang.network.errors import Span, UnsupportedError
+from rxnlang.network.expressions import ONE, TIME, ZERO, Expr, apply, fold, number
+from rxnlang.network.operations import CONDITIONS, MACROS
+
+# Functions and assignments in sequence are written out in full, and may double at each step.
+MAX_WRITTEN_NODES = 1_000_000
+MAX_WRITTEN_DEPTH = 250
+
+_NAMESPACE = "http://www.w3.org/1998/Math/MathML"
+_CLOCK = {"encoding": "text", "definitionURL": "http://www.sbml.org/sbml/symbols/time"}
+_TAGS = {
+    **{"add": "plus", "neg": "minus", "mul": "times", "div": "divide", "pow": "power"},
+    **{"le": "leq", "ge": "geq", "ne": "neq", "log": "ln", "log10": "log", "sqrt": "root"},
+    **{f"a{op}": f"arc{op}" for op in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "ceil": "ceiling",
+}
+
+
+def element(tag: str, *children: Element, text: str | None = None, **attributes: str) -> Element:
+    made = Element(tag, attributes)
+    made.extend(children)
+    made.text = text
+    return made
+
+
+def number_text(value: float) -> str:
+    """Every digit, in XML's spelling. (libsbml would write only 15.)"""
+    return repr(value).removesuffix(".0").replace("inf", "INF").replace("nan", "NaN")
+
+
+class MathWriter:
+    """Takes expressions without draws or `mass_action`; a call is to a function of the file."""
+
+    def __init__(self, ids: Mapping[str, str]) -> None:
+        self._ids = ids
+        self._plain: dict[Expr, Expr] = {}
+        self._extents: dict[Expr, tuple[int, int]] = {}
+
+    def math(self, expr: Expr, span: Span | None, *, condition: bool = False) -> Element:
+        plain = fold(expr, _without_extras, self._plain)
+        size, depth = fold(plain, _extent, self._extents)
+        if size > MAX_WRITTEN_NODES or depth > MAX_WRITTEN_DEPTH:
+            cause = "with its functions written out, this formula is too large for SBML"
+            raise UnsupportedError(cause, "Name its parts with `let`.", span)
+        body = self._condition(plain) if condition else self._number(plain)
+        return element("math", body, xmlns=_NAMESPACE)
+
+    def function(self, arguments: list[str], body: Expr) -> Element:
+        bound = (element("bvar", element("ci", text=self._ids[key])) for key in arguments)
+        return element("math", element("lambda", *bound, self._number(body)), xmlns=_NAMESPACE)
+
+    def _condition(self, node: Expr) -> Element:
+        if node.op not in CONDITIONS:
+            node = apply("ne", node, 0)
+        operand = self._condition if node.op in ("and", "or", "not") else self._number
+        return element("apply", element(_TAGS.get(node.op, node.op)), *map(operand, node.args))
+
+    def _number(self, node: Expr) -> Element:
+        if node is TIME:
+            return element("csymbol", text="time", **_CLOCK)
+        if node.op in CONDITIONS:
+            node = apply("if", node, ONE, ZERO)
+        match node.op:
+            case "name":
+                return element("ci", text=self._ids[node.value])
+            case "number":
+                return _literal(node.value)
+            case "pi":
+                return element("pi")
+            case "if":
+                condition, then, otherwise = node.args
+                piece = element("piece", self._number(then), self._condition(condition))
+                return element("piecewise", piece, element("otherwise", self._number(otherwise)))
+            case "call":
+                head = element("ci", text=node.value)
+            case op:
+                head = element(_TAGS.get(op, op))
+        return element("apply", head, *map(self._number, node.args))
+
+
+def _literal(value: float) -> Element:
+    if math.isfinite(value):
+        return element("cn", text=number_text(value))
+    if math.isnan(value):
+        return element("notanumber")
+    return (
+        element("infinity") if value > 0 else element("apply", element("minus"), _literal(-value))
+    )
+
+
+def _without_extras(node: Expr, args: list[Expr]) -> Expr:
+    if node.op == "mod":
+        # MathML's `rem` takes the sign of the dividend, and ours that of the divisor.
+        return args[0] - args[1] * apply("floor", args[0] / args[1])
+    if node.op == "log2":
+        return apply("log", args[0]) / apply("log", number(2))
+    if node.op in MACROS and args:
+        return MACROS[node.op].function(*args)
+    return node.with_args(args)
+
+
+def _extent(_: Expr, args: list[tuple[int, int]]) -> tuple[int, int]:
+    return 1 + sum(size for size, _ in args), 1 + max((depth for _, depth in args), default=0)

@@ -1,0 +1,102 @@
+"""Species, compartments and parameters, with the rules and initial assignments that set them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from rxnlang.formats.importing import as_note
+from rxnlang.formats.sbml.document import has_math
+from rxnlang.formats.sbml.symbols import Symbols
+from rxnlang.network.errors import ModelError, Span
+from rxnlang.network.expressions import Expr, name, number
+from rxnlang.network.network import Network
+from rxnlang.network.parts import Definition, Quantity
+
+
+class Quantities:
+    """A rate rule makes a `var`, and an assignment rule an `observe`."""
+
+    def __init__(self, model: Any, symbols: Symbols) -> None:
+        self._symbols = symbols
+        rules = list(filter(has_math, model.getListOfRules()))
+        starts = list(filter(has_math, model.getListOfInitialAssignments()))
+        assigned = [(rule.getVariable(), rule) for rule in rules if rule.isAssignment()]
+        rates = [(rule.getVariable(), rule) for rule in rules if rule.isRate()]
+        started = [(start.getSymbol(), start) for start in starts]
+        self._require_one_each((*assigned, *rates))
+        self._require_one_each((*assigned, *started))
+        self.assigned, self.rates, self._starts = map(self._read, (assigned, rates, started))
+
+    def _require_one_each(self, setters: Iterable[tuple[str, Any]]) -> None:
+        seen: set[str] = set()
+        for key, element in setters:
+            if key in seen:
+                cause = f"'{key}' is set by more than one rule or initial assignment"
+                raise ModelError(cause, "Keep one.", self._symbols.span(element))
+            seen.add(key)
+
+    def _read(self, setters: Iterable[tuple[str, Any]]) -> dict[str, tuple[Expr, Span]]:
+        symbols = self._symbols
+        return {
+            symbols.target(key, element): (symbols.stored(key, element), symbols.span(element))
+            for key, element in setters
+        }
+
+    def network(self) -> Network:
+        """Call once every formula has been read: a stoichiometry that none uses needs no name."""
+        symbols = self._symbols
+        species, parameters, variables, definitions = [], [], [], []
+        for key, element in symbols.valued.items():
+            own, span = symbols.names[key], symbols.span(element)
+            if key in self.assigned:
+                definitions.append(
+                    Definition(own, self.assigned[key][0], True, self.assigned[key][1])
+                )
+                continue
+            if key in symbols.references and key not in symbols.mentioned:
+                continue
+            start = self._starts[key][0] if key in self._starts else self._declared(key, element)
+            if start is None and (key in symbols.species or key in self.rates):
+                parameters.append(Quantity(symbols.names.fresh(f"{own}_start"), None, span=span))
+                start = name(parameters[-1].name)
+            note = _note(key, own, element)
+            if key in self.rates:
+                variables.append(Quantity(own, start, self._rate(key), self.rates[key][1], note))
+            elif key in symbols.species:
+                species.append(Quantity(own, start and symbols.counted(start), None, span, note))
+            else:
+                parameters.append(Quantity(own, start, None, span, note))
+        return Network(
+            tuple(species), tuple(parameters), (), tuple(definitions), (), tuple(variables)
+        )
+
+    def _declared(self, key: str, element: Any) -> Expr | None:
+        symbols = self._symbols
+        if key in symbols.compartments:
+            return number(element.getSize()) if element.isSetSize() else None
+        if key in symbols.references:
+            return number(element.getStoichiometry()) if element.isSetStoichiometry() else None
+        if key not in symbols.species:
+            return number(element.getValue()) if element.isSetValue() else None
+        if element.isSetInitialAmount():
+            return number(element.getInitialAmount()) * symbols.scale
+        if element.isSetInitialConcentration():
+            return number(element.getInitialConcentration()) * symbols.scale * symbols.volume(key)
+        return None
+
+    def _rate(self, key: str) -> Expr:
+        symbols = self._symbols
+        rate, span = self.rates[key]
+        if symbols.unit(key) is symbols.scale or key not in symbols.species:
+            return rate
+        place = symbols.species[key].getCompartment()
+        if place not in self.rates and place not in self.assigned:
+            return rate
+        # The rule is for the concentration, so the amount also grows with the compartment.
+        volume = symbols.volume(key)
+        return rate + name(symbols.names[key]) / volume * symbols.change(volume, span)
+
+
+def _note(key: str, own: str, element: Any) -> str:
+    called = as_note(element.getName())
+    said = (f"'{key}' in the SBML file" if own != key else "", called if called != key else "")
+    return ": ".join(filter(None, said))

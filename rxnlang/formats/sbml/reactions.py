@@ -1,0 +1,206 @@
+"""Kinetic laws and stoichiometries as reactions that each run one way."""
+
+import math
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rxnlang.formats.sbml.algebra import Laws, cancel
+from rxnlang.formats.sbml.document import has_math
+from rxnlang.formats.sbml.marks import MASS_ACTION
+from rxnlang.formats.sbml.symbols import Symbols
+from rxnlang.language import unguarded_reactant
+from rxnlang.language.limits import MAX_MASS_ACTION_ORDER
+from rxnlang.language.names import directed_labels
+from rxnlang.network.errors import ModelError, Problem, Span
+from rxnlang.network.expressions import ONE, ZERO, Expr, apply, fold, name, number, total
+from rxnlang.network.kinetics import flux, product_law
+from rxnlang.network.network import Network
+from rxnlang.network.parts import Quantity, Reaction, Side
+
+
+@dataclass(frozen=True)
+class Process:
+    """An SBML reaction, without its boundary species. `rate` is in our unit of amount."""
+
+    label: str
+    rate: Expr
+    reactants: dict[str, Expr]
+    products: dict[str, Expr]
+    reversible: bool
+    span: Span
+
+    @property
+    def steps(self) -> dict[str, Expr]:
+        steps = {key: -count for key, count in self.reactants.items()}
+        for key, count in self.products.items():
+            steps[key] = count if key not in steps else count + steps[key]
+        return {key: step for key, step in steps.items() if step is not ZERO}
+
+    def backwards(self, rate: Expr) -> "Process":
+        return replace(self, rate=rate, reactants=self.products, products=self.reactants)
+
+
+def read_laws(symbols: Symbols) -> tuple[dict[str, Expr], list[Quantity]]:
+    """Each reaction's law, and the local parameters, which keep their ids if no other has it."""
+    laws = {key: reaction.getKineticLaw() for key, reaction in symbols.reactions.items()}
+    for key, law in laws.items():
+        if not has_math(law):
+            span = symbols.span(symbols.reactions[key])
+            raise ModelError(f"reaction '{key}' has no kinetic law", "Give it a rate.", span)
+    local = {
+        key: [law.getParameter(i) for i in range(law.getNumParameters())]
+        for key, law in laws.items()
+    }
+    uses = Counter(item.getId() for items in local.values() for item in items)
+    formulas, parameters = {}, []
+    for key, law in laws.items():
+        own = {}
+        for wanted, item in symbols.by_id(local[key]).items():
+            is_free = uses[wanted] == 1 and symbols.names.is_free(wanted)
+            given = symbols.names.fresh(wanted if is_free else f"{key}_{wanted}")
+            value = number(item.getValue()) if item.isSetValue() else None
+            parameters.append(Quantity(given, value, span=symbols.span(item)))
+            own[wanted] = name(given)
+        formulas[key] = symbols.math(law, own)
+    return formulas, parameters
+
+
+def read_process(
+    model: Any, key: str, law: Expr, symbols: Symbols, ruled: Container[str]
+) -> Process:
+    """Call after all other formulas are read. `ruled` holds the ids that rules set."""
+    reaction = symbols.reactions[key]
+
+    def side(references: Iterable[Any]) -> dict[str, Expr]:
+        counts: dict[str, Expr] = {}
+        for reference in references:
+            which, span = reference.getSpecies(), symbols.span(reference)
+            symbols.require(which, symbols.species, "species", span)
+            species = symbols.species[which]
+            if species.getBoundaryCondition():
+                continue
+            if which in ruled or species.getConstant():
+                cause = f"'{which}' is constant or set by a rule, so no reaction may change it"
+                raise ModelError(cause, 'Give it boundaryCondition="true".', span)
+            factor = species.getConversionFactor() or model.getConversionFactor()
+            count = _stoichiometry(reference, symbols) * (
+                symbols.value(factor, span) if factor else 1
+            )
+            counts[symbols.names[which]] = counts.get(symbols.names[which], ZERO) + count
+        return {key: count for key, count in counts.items() if count is not ZERO}
+
+    return Process(
+        symbols.names[key],
+        symbols.scale * law,
+        side(reaction.getListOfReactants()),
+        side(reaction.getListOfProducts()),
+        reaction.getReversible(),
+        symbols.span(reaction),
+    )
+
+
+def _stoichiometry(reference: Any, symbols: Symbols) -> Expr:
+    if reference.isSetStoichiometryMath() and has_math(reference.getStoichiometryMath()):
+        return symbols.math(reference.getStoichiometryMath())
+    if reference.getId() in symbols.references and reference.getId() in symbols.mentioned:
+        return name(symbols.names[reference.getId()])
+    if not math.isfinite(reference.getStoichiometry()):
+        cause = f"the stoichiometry of '{reference.getSpecies()}' has no value"
+        raise ModelError(cause, 'Give it one, as in stoichiometry="1".', symbols.span(reference))
+    return number(reference.getStoichiometry()) / reference.getDenominator()
+
+
+class ReactionBuilder:
+    """`network` holds everything that the laws name."""
+
+    def __init__(self, network: Network, symbols: Symbols) -> None:
+        self._network, self._symbols, self._laws = network, symbols, Laws(network)
+        self._unsplit: list[Process] = []
+
+    def build(self, processes: Iterable[Process]) -> tuple[Reaction, ...]:
+        directions = (
+            part for process in processes if process.steps for part in self._split(process)
+        )
+        return tuple(map(self._reaction, directions))
+
+    def problems(self) -> tuple[Problem, ...]:
+        """Why the reactions that were built have no stochastic meaning, if they have none."""
+        if not self._unsplit:
+            return ()
+        labels = [process.label for process in self._unsplit]
+        listed = ", ".join(labels[:8]) + (f" and {len(labels) - 8} more" if labels[8:] else "")
+        cause = f"a reversible law is not a clear difference of two non-negative rates: {listed}"
+        remedy = 'Write each direction as a reaction of its own, with reversible="false".'
+        return (Problem(cause, remedy, self._unsplit[0].span),)
+
+    def _split(self, process: Process) -> list[Process]:
+        if process.rate.op == "number" and process.rate.value < 0:
+            return [process.backwards(-process.rate)]
+        if not process.reversible:
+            return [process]
+        parts = self._laws.parts(self._network.inline(process.rate))
+        if parts and parts[1] is ZERO:
+            return [process]
+        if parts:
+            forward = replace(process, rate=parts[0])
+            backward = process.backwards(parts[1])
+            if self._is_own_rate(forward) and self._is_own_rate(backward):
+                labels = map(self._symbols.names.fresh, directed_labels(process.label))
+                return [replace(part, label=next(labels)) for part in (forward, backward)]
+        self._unsplit.append(process)
+        return [process]
+
+    def _is_own_rate(self, direction: Process) -> bool:
+        """A true direction needs what it consumes, and not what it makes: k*A*(1 - f) has none."""
+        needed = self._laws.needs(direction.rate)
+        made = direction.products.keys() - direction.reactants.keys()
+        return direction.reactants.keys() <= needed and not made & needed
+
+    def _reaction(self, process: Process) -> Reaction:
+        rate = cancel(process.rate, self._symbols.sizes)
+        reactants, products = _as_side(process.reactants), _as_side(process.products)
+        if reactants is not None and products is not None:
+            reaction = Reaction(rate, reactants, products, (), process.label, process.span)
+            reaction = replace(reaction, rate=self._with_mass_action(reaction))
+            if not unguarded_reactant(self._network, reaction):
+                return reaction
+        steps = tuple(process.steps.items())
+        return Reaction(rate, updates=steps, label=process.label, span=process.span)
+
+    def _with_mass_action(self, reaction: Reaction) -> Expr:
+        """k*A^2 counts pairs if rxnlang wrote it so, or if it is a law for concentrations."""
+        counts = [count for _, count in reaction.reactants]
+        if set(counts) <= {1} or sum(counts) > MAX_MASS_ACTION_ORDER:
+            return reaction.rate
+        network = self._network
+
+        def restored(node: Expr, args: list[Expr]) -> Expr:
+            if node.op == "call" and node.value.startswith(MASS_ACTION) and args:
+                meant = apply("mass_action", args[0])
+                if network.inline(node) is flux(network, replace(reaction, rate=meant)):
+                    return meant
+            return node.with_args(args)
+
+        if self._symbols.scale is ONE:
+            return fold(reaction.rate, restored)
+        law = product_law(network, network.inline(reaction.rate))
+        if law is None or any(offset for _, offset in law.factors):
+            return reaction.rate
+        others = Counter(key for key, _ in law.factors)
+        if any(others[key] != count for key, count in reaction.reactants):
+            return reaction.rate
+        kept = (name(key) for key in others.elements() if key not in dict(reaction.reactants))
+        constant = math.prod(kept, start=law.constant)
+        return apply("mass_action", cancel(constant, self._symbols.sizes))
+
+
+def _as_side(counts: Mapping[str, Expr]) -> Side | None:
+    if all(count.op == "number" and 0 < count.value < math.inf for count in counts.values()):
+        return tuple((key, count.value) for key, count in counts.items())
+    return None
+
+
+def net_flux(processes: Iterable[Process], species: str) -> Expr:
+    return total(process.steps.get(species, ZERO) * process.rate for process in processes)

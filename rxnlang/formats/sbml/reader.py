@@ -1,0 +1,124 @@
+"""An SBML file as a network whose species are amounts."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from rxnlang.formats.importing import require_no_cycle
+from rxnlang.formats.sbml.algebra import cancel
+from rxnlang.formats.sbml.document import has_math, read_document
+from rxnlang.formats.sbml.events import read_jumps, with_events
+from rxnlang.formats.sbml.quantities import Quantities
+from rxnlang.formats.sbml.reactions import (
+    Process,
+    ReactionBuilder,
+    net_flux,
+    read_laws,
+    read_process,
+)
+from rxnlang.formats.sbml.starts import with_fixed_starts
+from rxnlang.formats.sbml.symbols import Symbols
+from rxnlang.formats.sbml.units import check_scaled, unit_problems
+from rxnlang.network.derivatives import differentiate
+from rxnlang.network.errors import UnsupportedError
+from rxnlang.network.expressions import Expr, name, names_in, number, total, walk
+from rxnlang.network.network import Network
+from rxnlang.network.parts import Definition, Quantity
+
+
+def read_sbml(path: Path, scale: float | None = None) -> Network:
+    """`scale` is the number of molecules in the file's unit of amount."""
+    document = read_document(path)
+    model = document.getModel()
+    symbols = Symbols(model, str(path), scale is not None)
+    quantities = Quantities(model, symbols)
+    jumps = read_jumps(model, symbols, quantities.assigned)
+    laws, parameters = read_laws(symbols)
+    ruled = {*quantities.assigned, *quantities.rates}
+    processes = [read_process(model, key, law, symbols, ruled) for key, law in laws.items()]
+    if scale is not None:
+        note = "molecules in one unit of amount"
+        parameters.append(Quantity(symbols.scale.value, number(scale), note=note))
+
+    network = quantities.network()
+    rates = (
+        Definition(own, cancel(laws[key], symbols.sizes), span=symbols.span(symbols.reactions[key]))
+        for key, own in symbols.rates.items()
+    )
+    network = replace(
+        network,
+        parameters=(*network.parameters, *parameters),
+        definitions=(*network.definitions, *rates),
+        functions=tuple(
+            symbols.read_function(key)
+            for key, function in symbols.functions.items()
+            if has_math(function) and function.getBody() is not None
+        ),
+    )
+    require_no_cycle(network)
+    changes = tuple(_rates_of_change(network, processes, symbols))
+    network = replace(network, definitions=network.definitions + changes)
+    require_no_cycle(network)
+    assigned = {key for jump in jumps for key in jump.values}
+    network = with_fixed_starts(network, assigned, symbols.names)
+
+    builder = ReactionBuilder(network, symbols)
+    network = replace(
+        with_events(network, jumps, symbols.names), reactions=builder.build(processes)
+    )
+    problems = builder.problems()
+    if scale is None:
+        problems = unit_problems(model, symbols, network) + problems
+    else:
+        check_scaled(model, symbols, network)
+    symbols.names.warn_of_renaming(str(path))
+    return replace(_without_unused(network), not_stochastic=problems)
+
+
+def _rates_of_change(
+    network: Network, processes: list[Process], symbols: Symbols
+) -> Iterator[Definition]:
+    """A `let` for each rateOf, and for each changing compartment around a rate rule."""
+    rates = {item.name: item.rate for item in network.variables}
+    done = 0
+    while done < len(symbols.changes):
+        batch = list(symbols.changes.items())[done:]
+        done += len(batch)
+        undefined = {own for own, _ in symbols.changes.values()}
+        for value, (own, span) in batch:
+            formula = network.inline(value)
+            used = names_in(formula)
+            if used & undefined:
+                raise UnsupportedError("the rate of change of a rateOf is not supported", span=span)
+            if formula.op == "name" and formula.value in (*rates, *network.species_index):
+                change = rates.get(formula.value) or net_flux(processes, formula.value)
+            else:
+                moving = sorted(used & (rates.keys() | network.species_index.keys()))
+                terms = (
+                    differentiate(formula, key) * symbols.change(name(key), span) for key in moving
+                )
+                change = total((differentiate(formula, "t"), *terms))
+            yield Definition(own, change, span=span)
+
+
+def _without_unused(network: Network) -> Network:
+    """Drop functions that nothing calls, and sizes or parameters with neither value nor use."""
+    roots: list[Expr | None] = [item.value for item in network.definitions]
+    roots += [part for item in network.quantities.values() for part in (item.value, item.rate)]
+    for reaction in network.reactions:
+        roots += [reaction.rate, *(step for _, step in reaction.updates)]
+    for event in network.events:
+        roots += [event.trigger, *(step.value for step in event.assignments)]
+    bodies = {function.name: function.body for function in network.functions}
+    used, called = set(network.assigned), set[str]()
+    while roots:
+        nodes = list(walk(filter(None, roots)))
+        used |= {node.value for node in nodes if node.op == "name"}
+        fresh = {node.value for node in nodes if node.op == "call"} - called
+        called |= fresh
+        roots = [bodies[key] for key in fresh]
+    return replace(
+        network,
+        parameters=tuple(item for item in network.parameters if item.value or item.name in used),
+        functions=tuple(item for item in network.functions if item.name in called),
+    )

@@ -1,0 +1,167 @@
+"""What each id of an SBML model means in our terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rxnlang.formats.importing import Names
+from rxnlang.formats.sbml.algebra import cancel
+from rxnlang.formats.sbml.document import has_math
+from rxnlang.formats.sbml.mathml_reader import read_math
+from rxnlang.language import is_valid_function_name
+from rxnlang.network.errors import ModelError, Problem, Span, UnsupportedError, suggest
+from rxnlang.network.expressions import ONE, ZERO, Expr, apply, name
+from rxnlang.network.parts import Function
+
+
+class Symbols:
+    """We keep a species as an amount; in a formula, its id may stand for its concentration.
+
+    `scale` is the number of molecules in the file's unit of amount: a parameter, or 1.
+    """
+
+    def __init__(self, model: Any, file: str, scaled: bool) -> None:
+        self.file = file
+        self.species = self.by_id(model.getListOfSpecies())
+        self.compartments = self.by_id(model.getListOfCompartments())
+        self.reactions = self.by_id(model.getListOfReactions())
+        self.references = self.by_id(
+            reference
+            for reaction in self.reactions.values()
+            for reference in (*reaction.getListOfReactants(), *reaction.getListOfProducts())
+            if reference.isSetId() and model.getLevel() > 2
+        )
+        holders = (*self.compartments.values(), *model.getListOfParameters())
+        self.valued = self.by_id((*self.species.values(), *holders, *self.references.values()))
+        self.functions = self.by_id(model.getListOfFunctionDefinitions())
+        self.names = Names(self.by_id((*self.valued.values(), *self.reactions.values())))
+        self.scale = name(self.names.fresh("Omega")) if scaled else ONE
+        self.sizes = {self.scale, *(name(self.names[key]) for key in self.compartments)}
+        self.function_names = {key: self._function_name(key) for key in self.functions}
+        self.mentioned: set[str] = set()
+        # The names given to reactions' rates and to rates of change, once a formula needs them.
+        self.rates: dict[str, str] = {}
+        self.changes: dict[Expr, tuple[str, Span]] = {}
+
+    def _function_name(self, key: str) -> str:
+        return self.names.fresh(key if is_valid_function_name(key) else f"{key}_")
+
+    def span(self, element: Any) -> Span:
+        return Span(self.file, element.getLine())
+
+    def by_id(self, elements: Iterable[Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for element in elements:
+            key, span = element.getId(), self.span(element)
+            if not (key.isascii() and key.isidentifier()):
+                raise ModelError(f"this <{element.getElementName()}> has no valid id", span=span)
+            if found.setdefault(key, element) is not element:
+                cause = f"the id '{key}' is used twice"
+                raise ModelError([Problem(cause, "Rename one.", span, self.span(found[key]))])
+        return found
+
+    def require(self, key: str, among: Mapping[str, Any], kind: str, span: Span) -> None:
+        if key not in among:
+            raise ModelError(f"there is no {kind} '{key}'", suggest(key, among), span)
+
+    def target(self, key: str, element: Any) -> str:
+        """An id that a rule or an assignment sets."""
+        self.require(key, self.valued, "species, compartment or parameter", self.span(element))
+        self.mentioned.add(key)
+        return key
+
+    def volume(self, key: str) -> Expr:
+        """The size of a species' compartment; 1 if that has no dimensions."""
+        species = self.species[key]
+        place = species.getCompartment()
+        self.require(place, self.compartments, "compartment", self.span(species))
+        is_point = self.compartments[place].getSpatialDimensionsAsDouble() == 0
+        return ONE if is_point else name(self.names[place])
+
+    def unit(self, key: str) -> Expr:
+        """What we keep under an id, divided by what the id stands for in a formula."""
+        if key not in self.species:
+            return ONE
+        is_amount = self.species[key].getHasOnlySubstanceUnits()
+        return self.scale * (ONE if is_amount else self.volume(key))
+
+    def math(self, element: Any, local: Mapping[str, Expr] | None = None) -> Expr:
+        scope = _Local(self, local) if local else self
+        return read_math(element.getMath(), scope, self.span(element))
+
+    def stored(self, key: str, element: Any) -> Expr:
+        """The formula of an element that sets an id, in the unit that we keep it in."""
+        return cancel(self.math(element) * self.unit(key), self.sizes)
+
+    def counted(self, amount: Expr) -> Expr:
+        """A scaled amount as whole molecules."""
+        return amount if self.scale is ONE or amount is ZERO else apply("round", amount)
+
+    def value(self, key: str, span: Span) -> Expr:
+        if key in self.reactions:
+            if key not in self.rates:
+                self.rates[key] = self.names.fresh(f"{key}_rate")
+            return name(self.rates[key])
+        self.require(key, self.valued, "species, compartment or parameter", span)
+        self.mentioned.add(key)
+        return name(self.names[key]) / self.unit(key)
+
+    def call(self, key: str, args: list[Expr], span: Span) -> Expr:
+        self.require(key, self.functions, "function", span)
+        function = self.functions[key]
+        if not has_math(function) or function.getBody() is None:
+            raise ModelError(f"the function '{key}' has no formula", span=self.span(function))
+        if len(args) != function.getNumArguments():
+            cause = f"'{key}' takes {function.getNumArguments()} argument(s), not {len(args)}"
+            raise ModelError(cause, span=span)
+        return Expr("call", tuple(args), self.function_names[key])
+
+    def change(self, value: Expr, span: Span) -> Expr:
+        if value not in self.changes:
+            subject = value.args[0] if value.op == "div" else value
+            label = subject.value if subject.op == "name" else "rate_of"
+            self.changes[value] = self.names.fresh(f"{label}_change"), span
+        return name(self.changes[value][0])
+
+    def read_function(self, key: str) -> Function:
+        element = self.functions[key]
+        span = self.span(element)
+        ids = [element.getArgument(i).getName() for i in range(element.getNumArguments())]
+        if not all(key and key.isascii() and key.isidentifier() for key in ids):
+            raise ModelError(f"an argument of '{key}' is not a name", span=span)
+        if len(set(ids)) < len(ids):
+            raise ModelError(f"two arguments of '{key}' have one name", span=span)
+        own = Names(ids)
+        body = read_math(element.getBody(), _Body(self, {i: name(own[i]) for i in ids}), span)
+        return Function(self.function_names[key], tuple(own[i] for i in ids), body, span)
+
+
+@dataclass
+class _Local:
+    """A kinetic law, whose own parameters hide the model's ids."""
+
+    symbols: Symbols
+    own: Mapping[str, Expr]
+
+    def value(self, key: str, span: Span) -> Expr:
+        return self.own.get(key) or self.symbols.value(key, span)
+
+    def call(self, key: str, args: list[Expr], span: Span) -> Expr:
+        return self.symbols.call(key, args, span)
+
+    def change(self, value: Expr, span: Span) -> Expr:
+        return self.symbols.change(value, span)
+
+
+class _Body(_Local):
+    """A function's body, which sees only its arguments."""
+
+    def value(self, key: str, span: Span) -> Expr:
+        self.symbols.require(key, self.own, "argument", span)
+        return self.own[key]
+
+    def change(self, value: Expr, span: Span) -> Expr:
+        remedy = "Pass the rate of change as an argument."
+        raise UnsupportedError("rateOf inside a function is not supported", remedy, span)

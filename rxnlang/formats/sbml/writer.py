@@ -1,0 +1,272 @@
+"""A network as SBML Level 3 Version 2."""
+
+import math
+import re
+import unicodedata
+from collections import defaultdict
+from xml.etree.ElementTree import Element, indent, tostring
+
+from rxnlang.formats.importing import Names
+from rxnlang.formats.sbml.algebra import Laws
+from rxnlang.formats.sbml.marks import FILE_ORDER, MASS_ACTION
+from rxnlang.formats.sbml.mathml_writer import MathWriter, element, number_text
+from rxnlang.network.draws import draws_in
+from rxnlang.network.errors import Problem, Span, UnsupportedError
+from rxnlang.network.expressions import (
+    TIME,
+    ZERO,
+    Expr,
+    apply,
+    fold,
+    name,
+    names_in,
+    substitute,
+)
+from rxnlang.network.features import Feature, features_of
+from rxnlang.network.inlining import Inliner
+from rxnlang.network.kinetics import scaled_constant
+from rxnlang.network.network import Network
+from rxnlang.network.parts import Event, Quantity, Reaction
+
+_NAMESPACE = "http://www.sbml.org/sbml/level3/version2/core"
+_LISTS = (
+    *("FunctionDefinitions", "Compartments", "Species", "Parameters", "InitialAssignments"),
+    *("Rules", "Reactions", "Events"),
+)
+_RANDOM = (Feature.BURSTS, Feature.RANDOM_STARTS, Feature.RANDOM_PARAMETERS)
+
+
+def to_sbml(network: Network) -> str:
+    _require_no_draws(network)
+    root = element("sbml", _Writer(network).model(), xmlns=_NAMESPACE, level="3", version="2")
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
+
+
+def _require_no_draws(network: Network) -> None:
+    found = {key.value: span for key, span in features_of(network).items() if key in _RANDOM}
+    for event in network.events:
+        if draws_in(*(network.inline(step.value) for step in event.assignments)):
+            found.setdefault("random draws in events", event.span)
+    if found:
+        remedy = "Replace each draw by a number, or save as .rxn."
+        raise UnsupportedError(
+            Problem(f"SBML cannot express {what}", remedy, span) for what, span in found.items()
+        )
+
+
+def _ascii_id(text: str) -> str:
+    """`x[1]` as `x_1`, and `δ_m` as `delta_m`."""
+
+    def spelled(match: re.Match[str]) -> str:
+        word = unicodedata.name(match[0], "u").split()[-1].replace("-", "_")
+        return word.capitalize() if match[0].isupper() else word.lower()
+
+    plain = re.sub(r"[^\x00-\x7f]", spelled, unicodedata.normalize("NFKC", text))
+    return re.sub(r"\W", "_", plain.replace("]", "").replace("-", "minus"))
+
+
+def _listed(kind: str, items: list[Element]) -> list[Element]:
+    return [element(f"listOf{kind}", *items)] if items else []
+
+
+class _Writer:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        labels = (reaction.label for reaction in network.reactions if reaction.label)
+        own = [*network.quantities, *(item.name for item in network.definitions), *labels]
+        self._ids = {key: key for key in own if _ascii_id(key) == key}
+        self._names = Names(self._ids)
+        self._ids |= {key: self._names.fresh(_ascii_id(key)) for key in own if key not in self._ids}
+        self._math = MathWriter(self._ids)
+        self._without_calls = Inliner((), network.functions).inline
+        self._laws = Laws(network)
+        self._lists: defaultdict[str, list[Element]] = defaultdict(list)
+        self._pair_counters: dict[tuple[float, ...], str] = {}
+        self._moving = {*network.species_index, *(item.name for item in network.variables), "t"}
+        self._moving |= network.assigned
+        for key, formula in network.derived.items():
+            if names_in(formula) & self._moving:
+                self._moving.add(key)
+
+    def model(self) -> Element:
+        network = self._network
+        cell = self._helper("cell")
+        self._add("Compartments", "compartment", id=cell, size="1", spatialDimensions="3")
+        self._lists["Compartments"][0].set("constant", "true")
+        for species in network.species:
+            self._species(species, cell)
+        for item in (*network.parameters, *network.variables):
+            self._parameter(item)
+        for definition in network.definitions:
+            self._computed(definition.name, definition.value, definition.span)
+        for position, reaction in enumerate(network.reactions, 1):
+            self._reaction(reaction, reaction.label or self._helper(f"R{position}"))
+        for position, event in enumerate(network.events, 1):
+            self._event(event, position)
+        lists = (found for kind in _LISTS for found in _listed(kind, self._lists[kind]))
+        units = {} if network.not_stochastic else {"substanceUnits": "item", "extentUnits": "item"}
+        return element("model", *lists, **units)
+
+    def _helper(self, wanted: str) -> str:
+        key = self._names.fresh(wanted)
+        self._ids[key] = key
+        return key
+
+    def _add(self, kind: str, tag: str, *children: Element, **attributes: str) -> None:
+        self._lists[kind].append(element(tag, *children, **attributes))
+
+    def _formula(self, expr: Expr, span: Span | None) -> Element:
+        return self._math.math(self._without_calls(expr), span)
+
+    def _identity(self, key: str, note: str = "") -> dict[str, str]:
+        called = note or (key if key != self._ids[key] else "")
+        return {"id": self._ids[key]} | ({"name": called} if called else {})
+
+    def _start(self, key: str, value: Expr | None, span: Span | None, to: str) -> dict[str, str]:
+        """The attribute `to` for a number; a formula becomes an initial assignment."""
+        if value and value.op == "number":
+            return {to: number_text(value.value)}
+        if value:
+            formula = self._formula(value, span)
+            self._add("InitialAssignments", "initialAssignment", formula, symbol=self._ids[key])
+        return {}
+
+    def _rule(self, kind: str, key: str, value: Expr, span: Span | None) -> None:
+        self._add("Rules", kind, self._formula(value, span), variable=self._ids[key])
+
+    def _species(self, item: Quantity, cell: str) -> None:
+        self._add(
+            "Species",
+            "species",
+            **self._identity(item.name, item.note),
+            compartment=cell,
+            **self._start(item.name, item.value, item.span, "initialAmount"),
+            # What is not a count goes out as a concentration in a volume of 1, and so stays that.
+            hasOnlySubstanceUnits="false" if self._network.not_stochastic else "true",
+            boundaryCondition="false",
+            constant="false",
+        )
+
+    def _parameter(self, item: Quantity) -> None:
+        key = item.name
+        if item.value and key in self._moving and key in self._network.derived:
+            self._computed(key, item.value, item.span)
+            return
+        start = self._start(key, item.value, item.span, "value")
+        constant = "false" if key in self._moving else "true"
+        identity = self._identity(key, item.note)
+        self._add("Parameters", "parameter", **identity, **start, constant=constant)
+        if item.rate:
+            self._rule("rateRule", key, item.rate, item.span)
+
+    def _computed(self, key: str, value: Expr, span: Span | None) -> None:
+        self._add("Parameters", "parameter", **self._identity(key), constant="false")
+        self._rule("assignmentRule", key, value, span)
+
+    def _reaction(self, reaction: Reaction, key: str) -> None:
+        reactants = [self._reference(*item) for item in reaction.reactants]
+        products = [self._reference(*item) for item in reaction.products]
+        for species, step in reaction.updates:
+            if step.op != "number":
+                products.append(self._computed_reference(species, step, key, reaction.span))
+            elif step is not ZERO:
+                side = products if step.value > 0 else reactants
+                side.append(self._reference(species, abs(step.value)))
+        law = self._law(reaction)
+        taking_part = {item.get("species") for item in (*reactants, *products)}
+        read = (self._ids[k] for k in sorted(names_in(law)) if k in self._network.species_index)
+        modifiers = [
+            element("modifierSpeciesReference", species=k) for k in read if k not in taking_part
+        ]
+        self._add(
+            "Reactions",
+            "reaction",
+            *_listed("Reactants", reactants),
+            *_listed("Products", products),
+            *_listed("Modifiers", modifiers),
+            element("kineticLaw", self._math.math(law, reaction.span)),
+            **self._identity(key),
+            reversible="true" if self._may_run_backwards(reaction) else "false",
+        )
+
+    def _may_run_backwards(self, reaction: Reaction) -> bool:
+        if not self._network.not_stochastic or reaction.rate.op == "mass_action":
+            return False
+        parts = self._laws.parts(self._network.inline(reaction.rate))
+        return parts is None or parts[1] is not ZERO
+
+    def _reference(self, species: str, count: float) -> Element:
+        given = {"stoichiometry": number_text(float(count)), "constant": "true"}
+        return element("speciesReference", species=self._ids[species], **given)
+
+    def _computed_reference(self, species: str, step: Expr, of: str, span: Span | None) -> Element:
+        key = self._helper(f"{self._ids[of]}_{self._ids[species]}_step")
+        varies = bool(names_in(self._network.inline(step)) & self._moving)
+        if varies:
+            self._rule("assignmentRule", key, step, span)
+        else:
+            self._start(key, step, span, "stoichiometry")
+        constant = "false" if varies else "true"
+        return element("speciesReference", id=key, species=self._ids[species], constant=constant)
+
+    def _law(self, reaction: Reaction) -> Expr:
+        counts = tuple(count for _, count in reaction.reactants)
+        amounts = [name(key) for key, _ in reaction.reactants]
+
+        def visit(node: Expr, args: list[Expr]) -> Expr:
+            if node.op != "mass_action":
+                return node.with_args(args)
+            constant = scaled_constant(args, reaction)
+            if all(count == 1 for count in counts):
+                return math.prod(amounts, start=constant)
+            return Expr("call", (constant, *amounts), self._pair_counter(counts))
+
+        return fold(self._without_calls(reaction.rate), visit)
+
+    def _pair_counter(self, counts: tuple[float, ...]) -> str:
+        """SBML has one law for both ODE and runs. It gets the flux, under a name that we know."""
+        if counts not in self._pair_counters:
+            key = self._helper(_ascii_id("_".join((MASS_ACTION, *(f"{n:g}" for n in counts)))))
+            arguments = ["k", *(f"x{i}" for i in range(1, len(counts) + 1))]
+            powers = (name(x) ** count for x, count in zip(arguments[1:], counts, strict=True))
+            body = math.prod(powers, start=name("k"))
+            formula = MathWriter({x: x for x in arguments}).function(arguments, body)
+            self._add("FunctionDefinitions", "functionDefinition", formula, id=key)
+            self._pair_counters[counts] = key
+        return self._pair_counters[counts]
+
+    def _event(self, event: Event, position: int) -> None:
+        key, values = self._helper(f"event{position}"), self._simultaneous(event)
+        trigger = apply("ge", TIME, event.trigger) if event.kind == "at" else event.trigger
+        if event.kind in ("every", "once"):
+            firings = name(self._helper(f"{key}_firings"))
+            self._add("Parameters", "parameter", id=firings.value, value="0", constant="false")
+            values[firings.value] = firings + 1
+            if event.kind == "every":
+                trigger = apply("ge", TIME, (event.first or trigger) + firings * trigger)
+            else:
+                trigger = apply("and", trigger, apply("eq", firings, 0))
+        condition = self._math.math(self._without_calls(trigger), event.span, condition=True)
+        parts = [element("trigger", condition, initialValue="false", persistent="true")]
+        if len(self._network.events) > 1:
+            rank = self._formula(ZERO + (len(self._network.events) + 1 - position), None)
+            parts.append(element("priority", rank, id=self._helper(f"{FILE_ORDER}_{position}")))
+        assignments = [
+            element("eventAssignment", self._formula(value, event.span), variable=self._ids[target])
+            for target, value in values.items()
+        ]
+        parts += _listed("EventAssignments", assignments)
+        self._add("Events", "event", *parts, id=key, useValuesFromTriggerTime="false")
+
+    def _simultaneous(self, event: Event) -> dict[str, Expr]:
+        """What each target ends as, in terms of the state before the event."""
+        so_far: dict[Expr, Expr] = {}
+        values = {}
+        for step in event.assignments:
+            inlined = self._network.inline(step.value, derived=True)
+            is_stale = any(name(key) in so_far for key in names_in(inlined))
+            so_far[name(step.target)] = substitute(inlined, so_far) if is_stale else step.value
+            if not step.local:
+                values[step.target] = so_far[name(step.target)]
+        return values
