@@ -45,20 +45,20 @@ class Program(NamedTuple):
 class Assembler:
     """Builds a program. `tiers` lists its inputs, from those that change least to most often.
 
-    The inputs take the registers after the `reserved` ones, last tier first. Work that needs only
-    the slower tiers is hoisted out of the blocks.
+    The `leading` names take the first registers, then come the other inputs, last tier first. Work
+    that needs only the slower tiers is hoisted out of the blocks.
     """
 
-    def __init__(self, tiers: Sequence[Sequence[str]], reserved: int = 0) -> None:
+    def __init__(self, tiers: Sequence[Sequence[str]], leading: Sequence[str] = ()) -> None:
         self._top = len(tiers) - 1
-        self._template = [0.0] * reserved
+        self._template: list[float] = []
         self._slot: dict[Expr, int] = {}
         self._tier: dict[Expr, int] = {}
         self._rows: list[Row] = []
         self._hoisted: list[dict[Expr, Row]] = [{} for _ in tiers[:-1]]
         self._expanded: dict[Expr, Expr] = {}
         self._lowered: dict[Expr, Expr] = {}
-        self.slots: dict[str, int] = {}
+        self.slots = {key: self._register(name(key)) for key in leading}
         for tier, inputs in reversed(list(enumerate(tiers))):
             for key in inputs:
                 self.slots[key] = self._register(name(key))

@@ -26,12 +26,14 @@ class Moments(Summary):
         mean: NDArray[np.float64],
         spread: NDArray[np.float64],
         attrs: dict[str, Any],
+        leading: tuple[str, ...] = (),
     ) -> "Moments":
         """`mean` is (time, name), and `spread` is (time, name, name), or only the variances.
 
-        At steady state `times` is None, and the arrays have no time axis.
+        At steady state `times` is None, and the arrays have no time axis. `leading` names any axes
+        that come first.
         """
-        dims = ("species",) if times is None else ("time", "species")
+        dims = (*leading, "species") if times is None else (*leading, "time", "species")
         coords: dict[str, Any] = {"species": list(names)}
         if times is not None:
             coords["time"] = times

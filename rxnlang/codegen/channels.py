@@ -1,0 +1,108 @@
+"""Sorts reactions into the channels that engines fire (see `runtime.layout`)."""
+
+import math
+from typing import NamedTuple
+
+from rxnlang.network.draws import draws_in
+from rxnlang.network.expressions import ONE, Expr, apply, choose, name, names_in, substitute
+from rxnlang.network.intervals import Interval, enclose
+from rxnlang.network.kinetics import is_constant, rate_table
+from rxnlang.network.network import Network
+from rxnlang.network.parts import Reaction
+
+Steps = dict[str, Expr]
+
+BURST = name("#burst")
+
+
+class Channel(NamedTuple):
+    """The rate is `coefficient` times the reaction's factors. `chance` thins the candidates."""
+
+    reaction: int
+    coefficient: Expr
+    steps: Steps
+    is_plain: bool
+    moves_slopes: bool
+    chance: Expr | None = None
+
+
+class MovingRate(NamedTuple):
+    """A propensity that changes between firings, and its bounds in the window."""
+
+    exact: Expr
+    low: Expr
+    high: Expr
+
+
+def window_ranges(network: Network) -> dict[str, Interval]:
+    """The names of the registers that bound the time and each variable in a window."""
+    ranges = {"t": (name("#from"), name("#to"))}
+    for variable in network.variables:
+        ranges[variable.name] = name(f"#low {variable.name}"), name(f"#high {variable.name}")
+    return ranges
+
+
+def counter(label: str) -> str:
+    return f"#firings {label}"
+
+
+def is_rate(value: Expr) -> Expr:
+    return apply("and", apply("ge", value, 0), apply("lt", value, math.inf))
+
+
+def sort_channels(
+    network: Network, counted: frozenset[str], burst_in_step: bool
+) -> tuple[list[Channel], list[MovingRate]]:
+    """The channels, plain ones first, and the propensities that need windows.
+
+    Reactions with `counted` labels also add to a counter. With `burst_in_step`, geometric bursts
+    are plain: their size comes from a draw that the engine makes at every step.
+    """
+    table = rate_table(network, True)
+    ranges, enclosed = window_ranges(network), {}  # type: ignore[var-annotated]
+    bounds = [enclose(rate, ranges, enclosed) for rate in table.coefficients]
+    in_slopes = names_in(*(network.inline(item.rate) for item in network.variables if item.rate))
+    channels, moving = [], []
+    for index, position in enumerate(table.coefficient.tolist()):
+        reaction = network.reactions[index]
+        steps = _steps(network, reaction)
+        if reaction.label in counted:
+            steps[counter(reaction.label)] = ONE
+        moves_slopes = not in_slopes.isdisjoint(steps)
+        in_step = _plain_steps(network, steps, burst_in_step) if reaction.updates else steps
+        rate, (low, high) = table.coefficients[position], bounds[position]
+        sure = rate if low is high else apply("max", low, 0)
+        if in_step is None or moves_slopes:
+            channels.append(Channel(index, sure, steps, False, moves_slopes))
+        else:
+            channels.append(Channel(index, sure, in_step, True, False))
+        if low is not high:
+            moving.append(MovingRate(rate, low, high))
+            # Counting the doubt from a bound below 0 sends candidates to where the rate may be
+            # negative. A rate that is surely negative is passed on, for the engine to report.
+            doubt = choose(apply("lt", high, 0), high, apply("max", high - low, 0))
+            chance = choose(is_rate(rate), (rate - sure) / doubt, math.nan)
+            channels.append(Channel(index, doubt, steps, False, moves_slopes, chance))
+    return sorted(channels, key=lambda channel: not channel.is_plain), moving
+
+
+def _steps(network: Network, reaction: Reaction) -> Steps:
+    if not reaction.updates:
+        return reaction.change
+    return {species: network.inline(step) for species, step in reaction.change.items()}
+
+
+def _plain_steps(network: Network, steps: Steps, burst_in_step: bool) -> Steps | None:
+    """The steps in a form that an engine can take by itself, if there is one."""
+    draws = [draw for step in steps.values() for draw in draws_in(step)]
+    if not draws:
+        return steps if all(is_constant(network, step) for step in steps.values()) else None
+    if not burst_in_step or len(draws) > 1 or draws[0].value[0] != "geometric":
+        return None
+    (mean,) = draws[0].args
+    others = (substitute(step, {draws[0]: mean}) for step in steps.values())
+    if not all(is_constant(network, step) for step in others):
+        return None
+    scale = choose(is_rate(mean), 1 / apply("log1p", 1 / apply("abs", mean)), math.nan)
+    size = apply("floor", BURST * scale)
+    return {species: substitute(step, {draws[0]: size}) for species, step in steps.items()}

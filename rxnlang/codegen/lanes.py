@@ -1,0 +1,82 @@
+"""The source of a kernel that takes one step of the direct method in many runs at once."""
+
+from collections.abc import Iterable
+
+from rxnlang.codegen.plan import Compiled
+from rxnlang.codegen.step import Statement, direct_step
+from rxnlang.runtime import layout
+from rxnlang.runtime.vector import LANES
+
+_HEADER = '''\
+"""One step of the direct method in each lane. Register k of a lane is at k*{lanes} + lane."""
+
+from math import inf, nan
+
+from rxnlang.runtime.arithmetic import simple
+from rxnlang.runtime.channels import is_count
+from rxnlang.runtime.compiling import kernel
+from rxnlang.runtime.random import from_bits
+from rxnlang.runtime.vector import only_if, remembered, small_to_float
+
+
+@kernel(no_cfunc_wrapper=False)
+def step(state, memo, lanes):
+    waiting = 0  # one bit for each lane that needs the driver
+'''
+
+
+def lanes_source(compiled: Compiled) -> str:
+    """Loops over the lanes: vectorised ones, and between them scalar ones for library calls."""
+    step = direct_step(compiled)
+    loops = _split_into_loops(step.statements)
+    final_reads = step.proposal_reads | {layout.STOP}
+    lines, sites = [], 0
+    for position, statements in enumerate(loops):
+        is_last = position == len(loops) - 1
+        body = []
+        for target, text, _, op in statements:
+            body.append(
+                f"r{target} = {text if op is None else f'remembered(memo, {sites}, {text})'}"
+            )
+            sites += op is not None
+        made = {statement.target for statement in statements}
+        later = {slot for loop in loops[position + 1 :] for s in loop for slot in s.operands}
+        kept = made & (step.results | later | (set() if is_last else final_reads))
+        loads = _inputs(statements, final_reads if is_last else ())
+        if is_last:
+            kept |= {layout.NEXT, layout.CHOICE}
+            body += step.proposal
+            is_due = f"(not r{layout.NEXT} < r{layout.STOP})"
+            if compiled.plan.plain < compiled.plan.channels.size:
+                is_due += f" | (r{layout.CHOICE} >= {compiled.plan.plain}.0)"
+            body.append(f"waiting |= int({is_due}) << lane")
+        if body:
+            lines.append("    for lane in range(lanes):")
+            lines += [f"        r{slot} = state[{slot * LANES} + lane]" for slot in loads]
+            lines += [f"        {line}" for line in body]
+            lines += [f"        state[{slot * LANES} + lane] = r{slot}" for slot in sorted(kept)]
+    return _HEADER.format(lanes=LANES) + "\n".join([*lines, "    return waiting", ""])
+
+
+def _split_into_loops(statements: list[Statement]) -> list[list[Statement]]:
+    """Put each statement in the first loop that it can run in. Odd loops make library calls."""
+    loop_of: dict[int, int] = {}
+    loops: list[list[Statement]] = [[]]
+    for statement in statements:
+        position = max((loop_of.get(slot, 0) for slot in statement.operands), default=0)
+        position += position % 2 != (statement.op is not None)
+        loop_of[statement.target] = position
+        while len(loops) <= position + position % 2:
+            loops.append([])
+        loops[position].append(statement)
+    return loops
+
+
+def _inputs(statements: list[Statement], read_after: Iterable[int]) -> list[int]:
+    """The registers that are read before these statements have set them."""
+    made: set[int] = set()
+    needed: set[int] = set()
+    for statement in statements:
+        needed |= set(statement.operands) - made
+        made.add(statement.target)
+    return sorted(needed | (set(read_after) - made))

@@ -1,0 +1,36 @@
+"""Small pieces for generated kernels, written so that loops over runs stay vectorised."""
+
+import numpy as np
+
+from rxnlang.runtime.arithmetic import library
+from rxnlang.runtime.compiling import inlined
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.runtime.random import BITS_OF_TWO_TO_52, GOLDEN, Word, bits_of, from_bits
+
+# The runs that step together. Register k of lane i is at k*LANES + i.
+LANES = 32
+_MEMO_BITS = 11
+# Each entry holds two arguments and the result, padded to half a cache line.
+MEMO_SIZE = 4 << _MEMO_BITS
+
+
+@inlined
+def only_if(condition: bool, value: float) -> Word:
+    """The value's bits, or none: several of these combine with `|`, with no branch."""
+    return bits_of(value) & (Word(0) - Word(condition))
+
+
+@inlined
+def small_to_float(count: int) -> float:
+    """Before AVX-512, no vector instruction converts 64-bit integers."""
+    return from_bits(Word(count) | BITS_OF_TWO_TO_52) - 2.0**52
+
+
+@inlined
+def remembered(memo: Floats, site: int, op: int, a: float, b: float) -> float:
+    """A C library call, looked up if it was made before. Functions of counts nearly always were."""
+    mixed = (bits_of(a) ^ (bits_of(b) >> Word(21))) * GOLDEN
+    entry = site * MEMO_SIZE + 4 * np.int64(mixed >> Word(64 - _MEMO_BITS))
+    if memo[entry] != a or memo[entry + 1] != b:
+        memo[entry], memo[entry + 1], memo[entry + 2] = a, b, library(op, a, b)
+    return memo[entry + 2]

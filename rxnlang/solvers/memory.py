@@ -1,0 +1,25 @@
+"""How much memory a result may take."""
+
+# Less than this is never worth asking the system about.
+_TRIFLE = 2**27
+
+
+def fits_in_memory(size: float) -> bool:
+    """Whether this many bytes are free, within any limit set on the process or its container."""
+    return size < _TRIFLE or size < 0.9 * free_memory()
+
+
+def free_memory() -> float:
+    import psutil
+
+    process, free = psutil.Process(), float(psutil.virtual_memory().available)
+    used = process.memory_info()
+    if hasattr(process, "rlimit"):
+        limit = process.rlimit(psutil.RLIMIT_AS)[0]
+        if limit != psutil.RLIM_INFINITY:
+            free = min(free, limit - used.vms)
+    try:
+        with open("/sys/fs/cgroup/memory.max") as file:
+            return min(free, int(file.read()) - used.rss)
+    except (OSError, ValueError):
+        return free

@@ -1,0 +1,7 @@
+"""The samplers: exact and approximate runs of a network."""
+
+from rxnlang.solvers.simulation.runs import simulate
+from rxnlang.solvers.simulation.summaries import statistics
+from rxnlang.solvers.simulation.trajectories import trajectory
+
+__all__ = ["simulate", "statistics", "trajectory"]

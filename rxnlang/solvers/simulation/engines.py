@@ -1,0 +1,123 @@
+"""Gives each method's kernel its working memory, and moves the direct method onto lanes."""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rxnlang.codegen.lanes import lanes_source
+from rxnlang.codegen.plan import Variant, compile_plan
+from rxnlang.network.network import Network, per_structure
+from rxnlang.runtime import layout
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.runtime.layout import Job
+from rxnlang.runtime.vector import LANES, MEMO_SIZE
+from rxnlang.solvers.simulation import stepping
+from rxnlang.solvers.simulation.request import Request
+
+_STEPPING = {
+    "direct": stepping.DIRECT,
+    "first_reaction": stepping.FIRST_REACTION,
+    "fixed_step": stepping.FIXED_STEP,
+}
+_MOST_SOURCE_LINES = 3000
+_SECONDS_TO_LOAD = 0.04
+
+
+class LaneKernel:
+    """A model's generated step. It is compiled once the tables would cost more time than that.
+
+    Both engines give the same bits, so the moment of the switch shows in nothing but the speed.
+    """
+
+    def __init__(self, network: Network, variant: Variant) -> None:
+        self._compiled = compile_plan(network, variant)
+        self._lock = threading.Lock()
+        self.address = 0
+        self.seconds_on_tables = 0.0
+
+    @cached_property
+    def source(self) -> str:
+        return lanes_source(self._compiled)
+
+    def consider(self, seconds_ahead: float) -> None:
+        """Get the kernel ready, if the time on tables, past and to come, would pay for it."""
+        from rxnlang.solvers.simulation import lanes
+
+        seconds = self.seconds_on_tables + seconds_ahead
+        if seconds < _SECONDS_TO_LOAD or not 0 < self._compiled.plan.channels.size < 500:
+            return
+        lines = self.source.count("\n")
+        worthwhile = seconds > 0.4 + 0.01 * lines and lines < _MOST_SOURCE_LINES
+        if worthwhile or lanes.step_is_compiled(self.source):
+            self.compile()
+
+    def compile(self) -> None:
+        from rxnlang.solvers.simulation import lanes
+
+        with self._lock:
+            self.address = self.address or lanes.step_address(self.source)
+
+
+@per_structure
+def lane_kernel(network: Network, variant: Variant) -> LaneKernel:
+    return LaneKernel(network, variant)
+
+
+class Engine:
+    """Advances one job. `state` holds a column of registers for each run under way."""
+
+    def __init__(self, request: Request, job: Job) -> None:
+        self._plan, self._job = request.compiled.plan, job
+        self.state = _idle_state(job.template.size, 1)
+        job.cursor[layout.BUSY_LANES] = 1
+        self._kernel, self._memory = _scalar_kernel(request)
+        on_lanes = request.method == "direct" and not job.log.size
+        self._lanes = lane_kernel(request.network, request.variant) if on_lanes else None
+
+    def advance(self, steps: int) -> int:
+        """Take up to this many steps in each run under way, and give the kernel's status."""
+        if self._lanes and self._lanes.address:
+            self._move_to_lanes(self._lanes)
+        return self._kernel(self._plan, self._job, self.state, steps, *self._memory)
+
+    def note_time(self, spent: float, ahead: float) -> None:
+        if self._lanes:
+            self._lanes.seconds_on_tables += spent
+            self._lanes.consider(ahead)
+
+    def _move_to_lanes(self, lanes: LaneKernel) -> None:
+        from rxnlang.solvers.simulation.lanes import run_lanes
+
+        cursor = self._job.cursor
+        state = _idle_state(self._job.template.size, LANES)
+        state[:, 0] = self.state[:, 0]
+        waiting = cursor[layout.END_RUN] - cursor[layout.NEXT_RUN]
+        cursor[layout.BUSY_LANES] = min(LANES, waiting + (state[layout.RUN, 0] >= 0))
+        memo = np.full(MEMO_SIZE * lanes.source.count("remembered("), np.nan)
+        self._kernel, self._memory = run_lanes, (state.reshape(-1), memo, lanes.address)
+        self.state, self._lanes = state, None
+
+
+def _idle_state(registers: int, lanes: int) -> Floats:
+    # A vector that straddles two cache lines costs twice as much to move.
+    padded = np.zeros(registers * lanes + 8)
+    skipped = -padded.ctypes.data % 64 // 8
+    state = padded[skipped : skipped + registers * lanes].reshape(registers, lanes)
+    state[layout.RUN], state[layout.CHOICE], state[layout.STOP] = -1, layout.NOTHING, -np.inf
+    return state
+
+
+def _scalar_kernel(request: Request) -> tuple[Callable[..., int], tuple[Any, ...]]:
+    if request.method in _STEPPING:
+        rates = np.zeros(request.compiled.plan.channels.size)
+        return stepping.run_stepping, (rates, _STEPPING[request.method], request.dt or 0.0)
+    if request.method == "rejection":
+        from rxnlang.solvers.simulation import rejection
+
+        return rejection.run_rejection, rejection.working_memory(request)
+    from rxnlang.solvers.simulation import leaping
+
+    return leaping.run_leaping, leaping.working_memory(request)

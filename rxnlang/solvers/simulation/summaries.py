@@ -1,0 +1,150 @@
+"""`statistics`: the means and covariances of an ensemble, in memory that does not grow with it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rxnlang.network.errors import SimulationError
+from rxnlang.network.network import Network
+from rxnlang.results.moments import Moments
+from rxnlang.results.runs import POINT
+from rxnlang.runtime.compiling import kernel
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.runtime.vector import LANES
+from rxnlang.solvers.arguments import Times, as_times
+from rxnlang.solvers.memory import fits_in_memory
+from rxnlang.solvers.progress import progress
+from rxnlang.solvers.simulation.ensemble import Ensemble, Range, count_threads, split
+from rxnlang.solvers.simulation.request import Request, make_request
+from rxnlang.solvers.simulation.runs import fill, settings, values_per_run
+
+_CHUNK_VALUES = 2**21
+_WANTED_CHUNKS = 32
+# Past either of these, only variances are kept.
+MOST_NAMES_WITH_COVARIANCE = 200
+MOST_COVARIANCES = 3 * 10**7
+
+
+class Sums(NamedTuple):
+    """For some runs at each of some points: means (point, name, time), and the sums of products
+    of deviations (point, pair, time)."""
+
+    runs: int
+    mean: Floats
+    products: Floats
+
+    def merged(self, other: "Sums", pairs: Any) -> "Sums":
+        """Chan, Golub and LeVeque's update, which loses no digits to a large mean."""
+        runs, gap = self.runs + other.runs, other.mean - self.mean
+        between = gap[:, pairs[:, 0]] * gap[:, pairs[:, 1]] * (self.runs * other.runs / runs)
+        return Sums(
+            runs, self.mean + gap * (other.runs / runs), self.products + other.products + between
+        )
+
+
+def statistics(
+    network: Network, times: Times, runs: int, *, threads: int | None = None, **options: Any
+) -> Moments:
+    """The sample means and covariances of the runs that `simulate` would give."""
+    request = make_request(network, as_times(times), runs, **options)
+    threads, pairs = count_threads(threads), name_pairs(request)
+    if not fits_in_memory(40.0 * request.points * len(pairs) * request.times.size):
+        raise SimulationError(
+            "these statistics would take more memory than is free",
+            "Keep fewer variables with record=[...], or ask for fewer times.",
+        )
+    threads = min(threads, math.ceil(request.total_runs / _chunk_size(request)))
+    parts: list[Sums] = []
+    with progress("Simulating") as report:
+        ensemble = Ensemble(request, report)
+        for sums in ensemble.in_order(
+            lambda chunk: summarise(ensemble, request, chunk), chunks(request), threads
+        ):
+            if parts and parts[-1].runs < request.runs:
+                sums = parts.pop().merged(sums, pairs)
+            parts.append(sums)
+    return _as_moments(request, parts, pairs)
+
+
+def name_pairs(request: Request) -> Any:
+    """The pairs of recorded names whose covariance is kept, by position: counts, then reals."""
+    names = len(request.variant.recorded)
+    size = names**2 * request.times.size * request.points
+    if names > MOST_NAMES_WITH_COVARIANCE or size > MOST_COVARIANCES:
+        return np.column_stack([np.arange(names)] * 2)
+    return np.column_stack(np.triu_indices(names))
+
+
+def _chunk_size(request: Request) -> int:
+    """It must not depend on the threads, or the rounding of the sums would."""
+    least = min(LANES, math.ceil(request.total_runs / 4)) if request.method == "direct" else 1
+    wanted = max(least, request.total_runs // _WANTED_CHUNKS)
+    return max(1, min(wanted, _CHUNK_VALUES // (values_per_run(request) + 30)))
+
+
+def chunks(request: Request) -> Iterator[Range]:
+    """Ranges of runs that hold either whole points or part of one point."""
+    size, runs = _chunk_size(request), request.runs
+    if size >= runs:
+        yield from split(0, request.total_runs, size // runs * runs)
+    else:
+        for first, last in split(0, request.total_runs, runs):
+            yield from split(first, last, size)
+
+
+def summarise(ensemble: Ensemble, request: Request, chunk: Range) -> Sums:
+    job = request.job(*chunk)
+    fill(ensemble, request, job, threads=1)
+    runs, pairs = min(request.runs, chunk[1] - chunk[0]), name_pairs(request)
+    points, times = (chunk[1] - chunk[0]) // runs, request.times.size
+    names = len(job.counts) + len(job.reals)
+    sums = Sums(runs, np.zeros((points, names, times)), np.zeros((points, len(pairs), times)))
+    _accumulate(job.counts, job.reals, pairs, sums.mean, sums.products, np.empty((names, times)))
+    return sums
+
+
+@kernel
+def _accumulate(
+    counts: Any, reals: Floats, pairs: Any, mean: Floats, products: Floats, gaps: Floats
+) -> None:
+    """Welford's update, one run at a time."""
+    points, names, times = mean.shape
+    runs = counts.shape[1] // points
+    for row in range(counts.shape[1]):
+        point, seen = divmod(row, runs)
+        share = 1.0 / (seen + 1.0)
+        for name in range(names):
+            gap, centre = gaps[name], mean[point, name]
+            if name < len(counts):
+                for time in range(times):
+                    gap[time] = counts[name, row, time] - centre[time]
+            else:
+                for time in range(times):
+                    gap[time] = reals[name - len(counts), row, time] - centre[time]
+            for time in range(times):
+                centre[time] += share * gap[time]
+        for pair in range(len(pairs)):
+            first, second, total = gaps[pairs[pair, 0]], gaps[pairs[pair, 1]], products[point, pair]
+            for time in range(times):
+                total[time] += (1.0 - share) * first[time] * second[time]
+
+
+def _as_moments(request: Request, parts: list[Sums], pairs: Any) -> Moments:
+    stored = {key: i for i, key in enumerate((*request.count_names, *request.real_names))}
+    names = request.variant.recorded
+    order = [stored[key] for key in names]
+    mean = np.concatenate([part.mean for part in parts]).transpose(0, 2, 1)[..., order]
+    spread = np.concatenate([part.products for part in parts]).transpose(0, 2, 1)
+    spread = spread / (request.runs - 1 or math.nan)
+    if (pairs[:, 0] != pairs[:, 1]).any():
+        position = np.empty((len(names), len(names)), int)
+        position[pairs[:, 0], pairs[:, 1]] = position[pairs[:, 1], pairs[:, 0]] = range(len(pairs))
+        spread = spread[..., position[np.ix_(order, order)]]
+    else:
+        spread = spread[..., order]
+    if not request.swept:
+        mean, spread = mean[0], spread[0]
+    leading = (POINT,) if request.swept else ()
+    return Moments.from_arrays(names, request.times, mean, spread, settings(request), leading)
