@@ -31,7 +31,7 @@ from rxnlang.network.operations import COMPARISONS, CONDITIONS, expand_macros
 from rxnlang.network.parts import INSTANT
 from rxnlang.runtime.interpreter import Floats, execute_for_each
 
-MAX_CELLS = 10_000_000
+MAX_CELLS = 4_000_000
 # The share of its range that a function may cross in a cell, and may hide between the cell's ends.
 _CROSSED, _HIDDEN = 0.3, 0.02
 # Off centre, so that the cuts never keep time with a periodic signal.
@@ -56,7 +56,7 @@ class Piece(NamedTuple):
         return min(max(time, self.start), self.latest)
 
 
-def switches_in(exprs: Iterable[Expr]) -> list[Expr]:
+def switches_in(exprs: Iterable[Expr], *, corners: bool = True) -> list[Expr]:
     """Expressions that are constant except where one of `exprs` has a jump or a corner."""
     found = []
     for node in walk(map(expand_macros, exprs)):
@@ -67,9 +67,9 @@ def switches_in(exprs: Iterable[Expr]) -> list[Expr]:
             found.append(node)
         elif op == "mod":
             found.append(apply("floor", args[0] / args[1]))
-        elif op == "abs":
+        elif corners and op == "abs":
             found.append(apply("lt", args[0], 0))
-        elif op in ("min", "max"):
+        elif corners and op in ("min", "max"):
             found += [apply("lt", a, b) for i, a in enumerate(args) for b in args[:i]]
     return list(dict.fromkeys(found))
 
@@ -102,6 +102,7 @@ class Signals:
         self.entangled = [switch for switch in switches if not is_signal(switch)]
         self._jumps = _Refiner(jumps, 0.0, 0.0) if jumps else None
         self._curves = _Refiner(curves, _CROSSED, _HIDDEN) if curves else None
+        self.inputs = names_in(*jumps, *curves)
         self._species = names_in(*curves) & network.species_index.keys()
 
     def pieces(self, values: Mapping[str, float], start: float, end: float) -> Iterator[Piece]:

@@ -1,0 +1,205 @@
+"""Follows a system through time: its pieces, its events and its outputs."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import chain
+
+import numpy as np
+
+from rxnlang.network.errors import SimulationError
+from rxnlang.network.expressions import Expr
+from rxnlang.network.parts import INSTANT
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.ode.crossings import Watch, touched
+from rxnlang.solvers.ode.failures import NOT_FINITE, Breakdown, explain, negative_amount
+from rxnlang.solvers.ode.stepping import Stepper, Tolerance
+from rxnlang.solvers.ode.system import System
+from rxnlang.solvers.schedule import Instant, instants, outputs_before
+from rxnlang.solvers.signals import Piece
+
+MAX_CASCADE = 10_000
+# This many crossings within this share of the time so far will not come to an end.
+_CHATTER_COUNT, _CHATTER_SPAN = 40, 1e-5
+
+
+class Stuck(SimulationError):
+    """The course cannot go on, and is held at the thresholds of `switches`, if there are any."""
+
+    switches: set[Expr]
+
+
+class Course:
+    """After `run`, `states` and `parameters` (those that events set) have a row for each time."""
+
+    def __init__(
+        self,
+        system: System,
+        times: Floats,
+        tolerance: Tolerance,
+        allow_negative: bool,
+        report: Callable[[float], None],
+    ) -> None:
+        self.system, self.times = system, times
+        self._equations, self._tolerance = system.equations, tolerance
+        self._events = self._equations.network.events
+        self._counts = 0 if allow_negative else len(self._equations.network.species)
+        self._until = float(times[-1])
+        self._stepper = Stepper(system, tolerance, self._until, report)
+        self.states = np.empty((len(times), system.size))
+        self.parameters = np.empty((len(times), len(self._equations.assigned)))
+        self._time, self._state, self._done = system.start_time, system.start, 0
+        self.peaks = np.abs(system.start)
+        self._were_true = np.zeros(len(self._equations.watched), np.bool_)
+        self._spent = self._were_true.copy()
+        self._crossings: deque[tuple[float, list[int]]] = deque(maxlen=_CHATTER_COUNT)
+        self._last_fired = (-1.0, 0)
+
+    def run(self) -> "Course":
+        schedule = instants(self._equations.network, self._until)
+        try:
+            for instant in chain(schedule, [Instant(self._until, ())]):
+                while self._time < instant.time:
+                    self._react(())
+                    self._run_to(instant.time)
+                self._react(instant.events)
+        except Breakdown as breakdown:
+            self._check_signs(breakdown.state[None], [breakdown.time])
+            stuck = Stuck(explain(self.system, breakdown).problems)
+            stuck.switches = touched(self.system, breakdown.state, breakdown.time, self._tolerance)
+            raise stuck from None
+        self._record(np.tile(self._state, (len(self.times) - self._done, 1)))
+        return self
+
+    def _run_to(self, end: float) -> None:
+        """Stops early if an event changes a signal, since the pieces are then out of date."""
+        signals = self._equations.signals
+        values = self.system.values_at(self._state, self._time) if signals.inputs else {}
+        shaping = [key in signals.inputs for key in self._equations.assigned]
+        before = self.system.assigned_parameters()[shaping]
+        for piece in signals.pieces(values, self._time, end):
+            while self._time < piece.end:
+                self._advance(
+                    piece._replace(start=self._time, latest=max(piece.latest, self._time))
+                )
+                if self._time >= end * (1 - INSTANT):
+                    self._time = end
+                    return
+                self._react(())
+                if (self.system.assigned_parameters()[shaping] != before).any():
+                    return
+
+    def _advance(self, piece: Piece) -> None:
+        """Go to the end of the piece, or to the first crossing in it."""
+        due = self.times[self._done : outputs_before(self.times, piece.end)]
+        elapsed = np.maximum(due - piece.start, 0.0)
+        if self._equations.switches:
+            self._advance_watching(piece, elapsed)
+        elif self.system.size:
+            span = piece.end - piece.start
+            states = self._stepper.sample(piece, self._state, np.append(elapsed, span))
+            self._record(states[:-1])
+            self._arrive(piece.end, states[-1])
+        else:
+            self._record(np.empty((len(due), 0)))
+            self._time = piece.end
+
+    def _advance_watching(self, piece: Piece, elapsed: Floats) -> None:
+        watch = Watch(self.system, piece, self._state)
+        for step in self._stepper.steps(piece, self._state):
+            crossing = watch.first_crossing(step)
+            end = step.end if crossing is None else crossing - INSTANT * (piece.start + crossing)
+            reached = np.searchsorted(elapsed, end, "right")
+            if reached:
+                self._record(step.between(elapsed[:reached]).T)
+                elapsed = elapsed[reached:]
+            if crossing is not None:
+                time = min(
+                    max(piece.start + crossing, np.nextafter(piece.start, np.inf)), piece.end
+                )
+                state = step.between(np.array([crossing]))[:, 0]
+                self._note_crossing(time, watch.flipped(state, time))
+                self._arrive(time, state)
+                return
+        self._arrive(piece.end, step.state)
+
+    def _arrive(self, time: float, state: Floats) -> None:
+        self._time, self._state = float(time), state.copy()
+        self._check_signs(self._state[None], [time])
+
+    def _record(self, states: Floats) -> None:
+        rows = slice(self._done, self._done + len(states))
+        self.states[rows] = states
+        self.parameters[rows] = self.system.assigned_parameters()
+        self._check_signs(self.states[rows], self.times[rows])
+        self._done = rows.stop
+
+    def _check_signs(self, states: Floats, times: Floats | list[float]) -> None:
+        """Refuse a species that the model drives below zero, and round a mere overshoot to 0."""
+        self.peaks = np.fmax(self.peaks, np.abs(states).max(0, initial=0.0))
+        counts = states[:, : self._counts]
+        if counts.size and counts.min() < 0:
+            slack = 10 * (self._tolerance.absolute + self._tolerance.relative * self.peaks)
+            below = counts < -slack[: self._counts]
+            for position in np.flatnonzero(below.any(0)).tolist():
+                for row in {below[:, position].argmax(), counts[:, position].argmin()}:
+                    error = negative_amount(self.system, states[row], times[row], position)
+                    if error:
+                        raise error
+            np.maximum(counts, 0.0, out=counts)
+
+    def _react(self, timed: Iterable[int]) -> None:
+        """All events that are due fire, in file order; then the conditions are looked at again."""
+        due = sorted([*timed, *self._turned_true()])
+        for _ in range(MAX_CASCADE):
+            if not due:
+                return
+            for position in due:
+                self._fire(position)
+            due = self._turned_true()
+        raise SimulationError(
+            f"events set each other off without end at t = {self._time:.6g}",
+            "Make sure that the assignments leave the conditions false, or use `once`.",
+            self._events[self._last_fired[1]].span,
+        )
+
+    def _turned_true(self) -> list[int]:
+        watched = self._equations.watched
+        if not watched:
+            return []
+        are_true = self.system.run_at(self._equations.conditions, self._state, self._time) != 0
+        turned = np.flatnonzero(are_true & ~self._were_true & ~self._spent).tolist()
+        self._were_true = are_true
+        self._spent[turned] = [self._events[watched[k]].kind == "once" for k in turned]
+        return [watched[k] for k in turned]
+
+    def _fire(self, position: int) -> None:
+        self._state = self.system.fire(position, self._state, self._time)
+        self._last_fired = self._time, position
+        values = self.system.values_at(self._state, self._time)
+        for key in self._equations.outcomes[position]:
+            index = self._equations.index.get(key, self._counts)
+            if np.isnan(values[key]) or (key in self._equations.index and np.isinf(values[key])):
+                remedy = NOT_FINITE
+            elif index < self._counts and values[key] < -1e-9 * self.peaks[index]:
+                remedy = "Write max(0, ...). If negative values are meant, use allow_negative=True."
+            else:
+                continue
+            cause = f"this event sets '{key}' to {values[key]:.6g} at t = {self._time:.6g}"
+            raise SimulationError(cause, remedy, self._events[position].span)
+        self._check_signs(self._state[None], [self._time])
+
+    def _note_crossing(self, time: float, flipped: list[int]) -> None:
+        self._crossings.append((time, flipped))
+        since = self._crossings[0][0]
+        span = _CHATTER_SPAN * max(time, 1e-4 * self._until)
+        if len(self._crossings) < _CHATTER_COUNT or time - since > span:
+            return
+        by_event = self._last_fired[0] >= since
+        stuck = Stuck(
+            f"{'this event' if by_event else 'a rate'} switches ever faster near t = {time:.6g}",
+            "Leave a gap between the thresholds that switch on and off, or use a steep hill().",
+            self._events[self._last_fired[1]].span if by_event else None,
+        )
+        switches = self._equations.switches
+        stuck.switches = {switches[k] for _, flips in self._crossings for k in flips}
+        raise stuck

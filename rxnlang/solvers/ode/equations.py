@@ -1,0 +1,208 @@
+"""A network's rate equations as arrays and interpreter code, built once for each structure."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnlang.codegen.program import Assembler, Block
+from rxnlang.network.derivatives import differentiate
+from rxnlang.network.draws import with_mean_draws
+from rxnlang.network.errors import Span
+from rxnlang.network.expressions import ONE, ZERO, Expr, name, names_in
+from rxnlang.network.kinetics import flux, rate_table
+from rxnlang.network.network import Network, per_structure
+from rxnlang.network.operations import COMPARISONS
+from rxnlang.network.parts import Reaction
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.ode.newton import ShiftedSolver
+from rxnlang.solvers.ode.rewriting import with_instants, with_safe_roots
+from rxnlang.solvers.ode.sums import Positions, as_sparse_sums, as_sums
+from rxnlang.solvers.signals import Signals, switches_in
+from rxnlang.symbolic.draw_moments import event_outcomes, reaction_amounts
+
+
+class Moves(NamedTuple):
+    """Flow `flow[k]` adds `step[k]` times its rate to entry `target[k]` of the state."""
+
+    flow: Positions
+    target: Positions
+    step: Floats
+
+
+@per_structure
+def equations_of(network: Network) -> "Equations":
+    return Equations(network)
+
+
+class Equations:
+    """The state is the species, then the variables; each flow moves it in a fixed direction.
+
+    A flow's rate is a coefficient times at most two species, so mass action needs no expression
+    for each reaction. Flow j is reaction j; steps that are not numbers, and variables, add more.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.names = [item.name for item in (*network.species, *network.variables)]
+        self.index = {key: position for position, key in enumerate(self.names)}
+        self.size = len(self.names)
+        self.assigned = [item.name for item in network.parameters if item.name in network.assigned]
+        self._safe: dict[Expr, Expr] = {}
+        self._slopes: dict[str, dict[Expr, Expr]] = {}
+        self._assembler = Assembler([[p.name for p in network.parameters], [*self.names, "t"]])
+        (self._one,) = self._assembler.block([ONE]).outputs
+        self._gather_flows()
+        self._assemble()
+        self._assembler.reserve(2)
+        self.program = self._assembler.finish()
+
+    def mean(self, expr: Expr, span: Span | None) -> Expr:
+        """What stands for an expression that holds draws."""
+        return with_mean_draws(expr)
+
+    def prepared(self, expr: Expr) -> Expr:
+        return with_safe_roots(self.network, self.network.inline(expr, derived=True), self._safe)
+
+    def gradient(self, expr: Expr) -> dict[int, Expr]:
+        """The derivatives of a prepared expression that are not 0, by position in the state."""
+        slopes = {
+            self.index[key]: differentiate(expr, key, self._slopes.setdefault(key, {}))
+            for key in sorted(names_in(expr) & self.index.keys())
+        }
+        return {position: slope for position, slope in slopes.items() if slope is not ZERO}
+
+    def routine(self, exprs: Iterable[Expr]) -> Block:
+        """Code for prepared expressions that relies only on the inputs."""
+        return self._assembler.block(exprs, hoist=False)
+
+    def _gather_flows(self) -> None:
+        network = self.network
+        table = rate_table(network, False)
+        orders = np.diff(table.first)
+        is_plain = orders <= 2
+        is_plain[np.repeat(np.arange(len(orders)), orders)[table.offset != 0]] = False
+        self.coefficients = [network.inline(expr, derived=True) for expr in table.coefficients]
+        coefficient = table.coefficient.tolist()
+        moves: list[tuple[int, int, float]] = []
+
+        def new_coefficient(rate: Expr) -> int:
+            self.coefficients.append(network.inline(rate, derived=True))
+            return len(self.coefficients) - 1
+
+        def add_flow(target: str, rate: Expr) -> None:
+            moves.append((len(coefficient), self.index[target], 1.0))
+            coefficient.append(new_coefficient(rate))
+
+        for position in np.flatnonzero(~is_plain):
+            coefficient[position] = new_coefficient(flux(network, network.reactions[position]))
+        self.varying_steps: list[Reaction] = []
+        for position, reaction in enumerate(network.reactions):
+            if not reaction.updates:
+                steps = reaction.net_counts()
+            elif all(step.op == "number" for _, step in reaction.updates):
+                steps = {key: step.value for key, step in reaction.change.items()}
+            else:
+                self.varying_steps.append(reaction)
+                for key, amount in reaction_amounts(network, reaction).items():
+                    add_flow(key, flux(network, reaction) * self.mean(amount, reaction.span))
+                continue
+            moves += [(position, self.index[key], step) for key, step in steps.items()]
+        for variable in network.variables:
+            add_flow(variable.name, variable.rate or ZERO)
+        columns = np.array(moves).reshape(-1, 3).T
+        self.moves = Moves(columns[0].astype(np.int64), columns[1].astype(np.int64), columns[2])
+        self._coefficient = np.array(coefficient, np.int64)
+        self._species = np.full((len(coefficient), 2), self._one)
+        for place in (0, 1):
+            flows = np.flatnonzero(is_plain & (orders > place))
+            self._species[flows, place] = table.species[table.first[flows] + place]
+
+    def _assemble(self) -> None:
+        network = self.network
+        block = self._assembler.block(map(self.prepared, self.coefficients))
+        registers = np.array(block.outputs, np.int64)
+        self.flow_factors = np.column_stack([registers[self._coefficient], self._species])
+        flow, target, step = self.moves
+        self.rates = as_sums(block, target, self.flow_factors[flow], step, self.size)
+        self._assemble_jacobian()
+        self.watched = [position for position, e in enumerate(network.events) if not e.is_timed]
+        self._conditions = [
+            with_instants(network, network.inline(network.events[position].trigger, derived=True))
+            for position in self.watched
+        ]
+        self.conditions = self.routine(map(self.prepared, self._conditions))
+        self.outcomes = [
+            {
+                key: self.mean(value, event.span)
+                for key, value in event_outcomes(network, event).items()
+            }
+            for event in network.events
+        ]
+        self.effects = [self.routine(map(self.prepared, new.values())) for new in self.outcomes]
+        self.reported = {
+            key: self.prepared(expr)
+            for key, expr in {**self._following(), **network.observables}.items()
+        }
+        self.reports = self.routine(self.reported.values())
+        self._assemble_switches()
+
+    def _assemble_jacobian(self) -> None:
+        flow, target, step = self.moves
+        # Each part holds the moves, the columns and the factors of some terms.
+        parts = []
+        for place in (1, 2):
+            moves = np.flatnonzero(self.flow_factors[flow, place] != self._one)
+            factors = self.flow_factors[flow[moves]]
+            parts.append((moves, factors[:, place].copy(), factors))
+            factors[:, place] = self._one
+        gradients = [self.gradient(self.prepared(expr)) for expr in self.coefficients]
+        coefficient = self._coefficient[flow]
+        varies = np.array([bool(gradient) for gradient in gradients], np.bool_)
+        terms = [
+            (move, column, slope)
+            for move in np.flatnonzero(varies[coefficient]).tolist()
+            for column, slope in gradients[coefficient[move]].items()
+        ]
+        slopes = [slope for _, _, slope in terms]
+        self._is_curved = (self._species[:, 1] != self._one).any() or self._uses_state(*slopes)
+        block = self._assembler.block(slopes)
+        registers = np.array(block.outputs, np.int64)
+        moves, columns = np.array([term[:2] for term in terms], np.int64).reshape(-1, 2).T
+        parts.append((moves, columns, np.column_stack([registers, self._species[flow[moves]]])))
+        moves, columns, factors = (np.concatenate(part) for part in zip(*parts, strict=True))
+        self.jacobian = as_sparse_sums(
+            block, target[moves], columns, factors, step[moves], self.size
+        )
+
+    def _assemble_switches(self) -> None:
+        """The jumps whose times depend on the state, each with a smooth measure of its distance."""
+        jumps = switches_in([*self.coefficients, *self._conditions], corners=False)
+        self.switches = [switch for switch in jumps if self._uses_state(switch)]
+        margins = [
+            switch.args[0] - switch.args[1] if switch.op in COMPARISONS else switch.args[0]
+            for switch in self.switches
+        ]
+        self.margins = self.routine(map(self.prepared, [*self.switches, *margins]))
+        self.is_linear = not (self._is_curved or self.switches)
+
+    def _uses_state(self, *exprs: Expr) -> bool:
+        return not names_in(*exprs).isdisjoint(self.index)
+
+    def _following(self) -> dict[str, Expr]:
+        """The derived parameters that events change through their inputs."""
+        network = self.network
+        return {
+            key: name(key)
+            for key in (network.derived if self.assigned else ())
+            if names_in(network.inline(name(key), derived=True)) & network.assigned
+        }
+
+    @cached_property
+    def sparse_solver(self) -> ShiftedSolver:
+        return ShiftedSolver(self.jacobian)
+
+    @cached_property
+    def signals(self) -> Signals:
+        return Signals(self.network, [*self.coefficients, *self._conditions])

@@ -1,0 +1,125 @@
+"""Integrates any network in time, with tolerances that follow the size of its amounts."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from rxnlang.network.errors import ModelError, SimulationError
+from rxnlang.network.network import Network
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.ode.course import Stuck, Course
+from rxnlang.solvers.ode.equations import Equations, equations_of
+from rxnlang.solvers.ode.rewriting import with_ramps
+from rxnlang.solvers.ode.stepping import Tolerance
+from rxnlang.solvers.ode.system import System
+from rxnlang.solvers.progress import progress
+from rxnlang.solvers.signals import switches_in
+
+DEFAULT_RTOL = 1e-8
+MAX_RESULT_BYTES = 4 * 2**30
+# An amount is followed to its relative tolerance down to this share of its scale.
+DEPTH = 1e-6
+_RAMPED = ("lt", "le", "gt", "ge")
+
+
+def integrate(
+    network: Network,
+    times: Floats,
+    *,
+    rtol: float = DEFAULT_RTOL,
+    atol: float | Floats | None = None,
+    values: Mapping[str, float] | None = None,
+    allow_negative: bool = False,
+) -> dict[str, Floats]:
+    """Each species, variable, changing parameter and observable at `times`.
+
+    `values` replaces `network.values()`. An array `atol` runs over the species, then the variables.
+    """
+    values = network.values() if values is None else values
+    equations = equations_of(network)
+    require_room(len(times), equations.size + len(equations.reported))
+    with progress("Solving the ODE") as report:
+
+        def attempt(absolute: float | Floats) -> Course:
+            tolerance = Tolerance(rtol, np.full(equations.size, absolute))
+            return follow(
+                equations, values, times, tolerance, allow_negative, lambda t: report(t / times[-1])
+            )
+
+        if atol is None:
+            course = _rescaling(attempt, rtol, start_scale(System(equations, values), times[-1]))
+        else:
+            course = attempt(atol)
+    return named_columns(course.system, course.states, times, course.parameters)
+
+
+def follow(
+    equations: Equations,
+    values: Mapping[str, float],
+    times: Floats,
+    tolerance: Tolerance,
+    allow_negative: bool,
+    report: Callable[[float], None],
+) -> Course:
+    """Run a course. If rates chatter at a threshold, run it again with the state sliding there."""
+    while True:
+        try:
+            return Course(System(equations, values), times, tolerance, allow_negative, report).run()
+        except Stuck as stuck:
+            held = stuck.switches.intersection(switches_in(equations.coefficients))
+            held = {switch for switch in held if switch.op in _RAMPED}
+            if not held:
+                raise SimulationError(stuck.problems) from None
+            floor = 1e3 * tolerance.absolute.max()
+            equations = equations_of(with_ramps(equations.network, held, tolerance.relative, floor))
+
+
+def require_room(times: int, columns: int) -> None:
+    if 8 * times * columns > MAX_RESULT_BYTES:
+        raise ValueError(
+            f"{columns:,} values at each of {times:,} times would take more than "
+            f"{MAX_RESULT_BYTES >> 30} GB: ask for fewer times"
+        )
+
+
+def named_columns(
+    system: System, states: Floats, times: Floats, parameters: Floats
+) -> dict[str, Floats]:
+    equations = system.equations
+    columns = dict(zip(equations.names, states.T, strict=False))
+    columns.update(zip(equations.assigned, parameters.T, strict=True))
+    if equations.reported:
+        moments = np.column_stack([states[:, : equations.size], times])
+        reports = system.run(equations.reports, moments, parameters)
+        columns.update(zip(equations.reported, reports.T, strict=True))
+    return columns
+
+
+def start_scale(system: System, until: float) -> Floats:
+    """A first guess at how small each amount may be: the least that any starts at."""
+    equations, sizes = system.equations, np.abs(system.start)
+    for position in np.flatnonzero(~np.isfinite(sizes)):
+        quantity = equations.network.quantities[equations.names[position]]
+        cause = f"'{quantity.name}' starts at {system.start[position]}"
+        raise ModelError(cause, "Give it a finite start value.", quantity.span)
+    known = sizes[sizes > 0]
+    if not known.size:
+        gains = np.abs(system.derivative(system.start, 0.0)) * until
+        known = np.append(gains[gains > 0], 1.0)
+    scale = np.full(len(sizes), known.min())
+    variables = slice(len(equations.network.species), None)
+    scale[variables] = np.where(sizes > 0, sizes, scale)[variables]
+    return np.maximum(scale, 1e-200)
+
+
+def _rescaling(attempt: Callable[[Floats], Course], rtol: float, scale: Floats) -> Course:
+    """Solve again if some amount turns out never to rise above its absolute tolerance."""
+    course = attempt(rtol * DEPTH * scale)
+    too_coarse = (course.peaks > 0) & (course.peaks < DEPTH * scale)
+    if too_coarse.any():
+        finer = np.where(too_coarse, np.maximum(course.peaks * 1e3, 1e-30 * scale), scale)
+        # An amount that is only rounding noise cannot be followed more closely.
+        with suppress(SimulationError):
+            return attempt(rtol * DEPTH * finer)
+    return course

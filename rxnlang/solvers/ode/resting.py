@@ -1,0 +1,189 @@
+"""Finds where a network comes to rest, by following it there from its start."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnlang.network.counts import describe_moment
+from rxnlang.network.errors import SimulationError
+from rxnlang.network.network import Network
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.ode.equations import equations_of
+from rxnlang.solvers.ode.fixed_points import Balance, Linearisation
+from rxnlang.solvers.ode.integration import (
+    DEFAULT_RTOL,
+    DEPTH,
+    follow,
+    named_columns,
+    start_scale,
+)
+from rxnlang.solvers.ode.stepping import REPORT_EVERY, Tolerance
+from rxnlang.solvers.ode.system import System
+from rxnlang.solvers.progress import progress
+
+_MOST_EVALUATIONS = 100_000
+# Each stage ends this many times later than the last.
+_GROWTH, _MOST_STAGES = 4.0, 60
+_CLOSE = 1e-6
+_GIVE_TIMES = "Give the times to solve for (--until); steady_states() lists the fixed points."
+
+
+class Rest(NamedTuple):
+    """A fixed point. Species that never appeared take no part in its linearisation."""
+
+    system: System
+    state: Floats
+    linear: Linearisation
+    leading: complex
+
+
+class _OutOfPatience(Exception):
+    pass
+
+
+def settle(
+    network: Network,
+    *,
+    rtol: float = DEFAULT_RTOL,
+    atol: float | None = None,
+    values: Mapping[str, float] | None = None,
+    allow_negative: bool = False,
+) -> dict[str, float]:
+    """Each species, variable and observable at the stable point that the start leads to."""
+    system, state, _, _ = come_to_rest(
+        network, values or network.values(), rtol, atol, allow_negative
+    )
+    columns = named_columns(system, state[None], np.zeros(1), system.assigned_parameters()[None])
+    return {key: float(column[0]) for key, column in columns.items()}
+
+
+def come_to_rest(
+    network: Network,
+    values: Mapping[str, float],
+    rtol: float = DEFAULT_RTOL,
+    atol: float | None = None,
+    allow_negative: bool = False,
+) -> Rest:
+    balance = Balance(System(equations_of(network), values))
+    system = balance.system
+    scale = start_scale(system, _quickest(system, system.start))
+    if system.equations.is_linear:
+        # The one stable point of linear equations is reached from anywhere.
+        rest = _stable_root(balance, system.start)
+        if rest and (allow_negative or not (rest.state[: len(network.species)] < 0).any()):
+            return rest
+    rest = _follow_to_rest(balance, values, scale, rtol, atol, allow_negative)
+    if rest.leading.real > 0:
+        raise SimulationError(
+            f"the start leads to an unstable steady state {describe(rest.system, rest.state)}",
+            "Start a little to one side of it; steady_states() lists the fixed points.",
+        )
+    return rest
+
+
+def describe(system: System, state: Floats) -> str:
+    rounded = (float(f"{value:.6g}") for value in state)
+    amounts = dict(zip(system.equations.names, rounded, strict=True))
+    return describe_moment(amounts, None, set(amounts))
+
+
+def _follow_to_rest(
+    balance: Balance,
+    values: Mapping[str, float],
+    scale: Floats,
+    rtol: float,
+    atol: float | None,
+    allow_negative: bool,
+) -> Rest:
+    system = balance.system
+    state, peaks = system.start, np.abs(system.start)
+    span, spent = 10 * _quickest(system, state), 0
+    with progress("Finding the steady state") as report:
+
+        def count(_: float) -> None:
+            nonlocal spent
+            spent += REPORT_EVERY
+            report(spent / _MOST_EVALUATIONS)
+            if spent > _MOST_EVALUATIONS:
+                raise _OutOfPatience
+
+        for _ in range(_MOST_STAGES):
+            before = state
+            scale = np.where(peaks > 0, np.clip(peaks, 1e-30 * scale, scale), scale)
+            tolerance = Tolerance(rtol, np.full(len(state), atol or rtol * DEPTH * scale))
+            try:
+                course = follow(
+                    system.equations, values, np.array([span]), tolerance, allow_negative, count
+                )
+            except _OutOfPatience:
+                return _spiral_centre(balance, state)
+            system = balance.system = course.system
+            state, peaks = course.states[0], np.maximum(peaks, course.peaks)
+            slack = np.abs(state) + 1e-3 * peaks + balance.rounding(state) / _CLOSE
+            if (np.abs(state - before) <= 0.01 * slack).all():
+                horizon = max(1e9 * _quickest(system, state), 100 * span)
+                step = balance.correction(state, horizon) * (peaks > 0)
+                if (np.abs(step) <= max(_CLOSE, 10 * rtol) * slack).all():
+                    return _polished(balance, state, peaks > 0, horizon, allow_negative)
+            if np.abs(state).max() > 1e100:
+                break
+            values, span = system.values_at(state, span), span * _GROWTH
+    key = system.equations.names[int(np.argmax(np.abs(state - before)))]
+    span_of_key = system.equations.network.quantities[key].span
+    raise SimulationError(
+        f"there is no steady state: '{key}' grows without bound", _GIVE_TIMES, span_of_key
+    )
+
+
+def _quickest(system: System, state: Floats) -> float:
+    """The shortest time scale at this state, or 1 if it has none."""
+    pattern = system.equations.jacobian
+    rate = np.abs(system.slopes(state, 0.0)[pattern.rows == pattern.columns]).max(initial=0.0)
+    return 1 / rate if rate > 1e-100 else 1.0
+
+
+def _polished(
+    balance: Balance, state: Floats, present: np.ndarray, horizon: float, allow_negative: bool
+) -> Rest:
+    """An amount that is still falling by leaps, as under second-order decay, ends at 0."""
+    step = np.zeros(len(state))
+    for _ in range(8):
+        step = np.nan_to_num(balance.correction(state, horizon)) * present
+        state = state + step
+        if (np.abs(step) <= 1e-13 * np.abs(state)).all():
+            break
+    state = np.where(np.abs(state) <= 1e3 * np.abs(step), 0.0, state)
+    counts = state[: 0 if allow_negative else len(balance.system.equations.network.species)]
+    np.maximum(counts, 0.0, out=counts)
+    linear = balance.linearised(state, present)
+    return Rest(balance.system, state, linear, linear.leading())
+
+
+def _stable_root(balance: Balance, state: Floats) -> Rest | None:
+    """The stable point that one Newton step all but reaches, if there is one."""
+    step = balance.correction(state)
+    if not np.isfinite(step).all():
+        return None
+    if not np.abs(balance.correction(state + step)).sum() <= 0.01 * np.abs(step).sum():
+        return None
+    state = state + step
+    for _ in range(1 if balance.system.equations.is_linear else 4):
+        state = state + balance.correction(state)
+    if not np.isfinite(state).all():
+        return None
+    linear = balance.linearised(state)
+    leading = linear.leading()
+    return Rest(balance.system, state, linear, leading) if leading.real < 0 else None
+
+
+def _spiral_centre(balance: Balance, state: Floats) -> Rest:
+    """After many turns, a state within the linear reach of a stable point is still closing in."""
+    balance.system.enter(0.0, np.inf)
+    rest = _stable_root(balance, state)
+    if rest is None:
+        raise SimulationError(
+            "there is no steady state to reach from this start: the model keeps oscillating",
+            _GIVE_TIMES,
+        )
+    return rest

@@ -1,0 +1,62 @@
+"""`Model.ode`."""
+
+import xarray as xr
+
+from rxnlang.network.network import Network
+from rxnlang.results.provenance import provenance
+from rxnlang.solvers.arguments import Times, as_positive, as_times
+from rxnlang.solvers.capabilities import require
+from rxnlang.solvers.ode.integration import DEFAULT_RTOL, integrate
+from rxnlang.solvers.ode.resting import settle
+from rxnlang.solvers.start import Start, start_distribution
+
+
+def ode(
+    network: Network,
+    times: Times | None = None,
+    *,
+    rtol: float = DEFAULT_RTOL,
+    atol: float | None = None,
+    start: Start = None,
+    allow_negative: bool | None = None,
+) -> xr.Dataset:
+    """Solve the rate equations at `times`, or without them find the stable steady state.
+
+    Use it for large counts, or for the mean of a model whose rates are linear. Small systems go to
+    LSODA (Petzold 1983) and large ones to BDF with a Krylov solver, both with the exact Jacobian.
+    Left out, `atol` follows the size of each amount. A species that the model drives below zero is
+    an error unless `allow_negative`, which is the default only for imported ODE models.
+    """
+    require(network, "ode", steady=times is None)
+    check_tolerances(rtol, atol)
+    negative = bool(network.not_stochastic) if allow_negative is None else allow_negative
+    values = {**network.values(), **mean_start(network, start, negative)}
+    label = start if start is None or isinstance(start, str) else "distribution"
+    attrs = provenance(network, "ode", rtol=rtol, atol=atol, start=label)
+    if times is None:
+        return xr.Dataset(
+            settle(network, rtol=rtol, atol=atol, values=values, allow_negative=negative),
+            attrs=attrs,
+        )
+    grid = as_times(times)
+    columns = integrate(network, grid, rtol=rtol, atol=atol, values=values, allow_negative=negative)
+    return xr.Dataset(
+        {key: ("time", column) for key, column in columns.items()}, {"time": grid}, attrs
+    )
+
+
+def check_tolerances(rtol: float, atol: float | None) -> None:
+    if not 1e-13 <= as_positive("rtol", rtol) <= 0.1:
+        raise ValueError(f"rtol must be from 1e-13 to 0.1, not {rtol}")
+    if atol is not None:
+        as_positive("atol", atol)
+
+
+def mean_start(network: Network, start: Start, allow_negative: bool) -> dict[str, float]:
+    if start is None:
+        return {}
+    if isinstance(start, str) and start == "stationary":
+        settled = settle(network.frozen(), allow_negative=allow_negative)
+        return {key: settled[key] for key in network.species_index}
+    states, probabilities = start_distribution(network, start)
+    return dict(zip(network.species_index, (probabilities @ states).tolist(), strict=True))

@@ -1,0 +1,161 @@
+"""Carries a state across one smooth piece of time, with SciPy's stiff solvers."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.integrate import BDF, LSODA, ODEintWarning, OdeSolver, odeint
+from scipy.sparse import csc_array
+
+from rxnlang.network.parts import INSTANT
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.ode.failures import Breakdown
+from rxnlang.solvers.ode.newton import Solve
+from rxnlang.solvers.ode.system import System
+from rxnlang.solvers.signals import Piece
+
+# Past this many equations, factorising a dense Jacobian costs more than all the rest.
+DENSE_LIMIT = 150
+REPORT_EVERY = 64
+_WINDOW = 512 * REPORT_EVERY
+_MOST_EVALUATIONS = 2e9
+
+
+class Tolerance(NamedTuple):
+    relative: float
+    absolute: Floats
+
+
+class Step(NamedTuple):
+    """Times count from the start of the piece. `between` gives one column for each time."""
+
+    start: float
+    end: float
+    state: Floats
+    between: Callable[[Floats], Floats]
+
+
+class Stepper:
+    """`until` is the end of the whole job, and `report` is told the time now and then."""
+
+    def __init__(
+        self, system: System, tolerance: Tolerance, until: float, report: Callable[[float], None]
+    ) -> None:
+        self._system, self._tolerance = system, tolerance
+        self._until, self._report = until, report
+        self._origin = self._window_start = 0.0
+        self._slow_windows = self.evaluations = 0
+
+    def sample(self, piece: Piece, state: Floats, elapsed: Floats) -> Floats:
+        """The state at each of these times since the piece's start. The last must be its end."""
+        if self._system.size <= DENSE_LIMIT:
+            self._enter(piece)
+            with warnings.catch_warnings(action="ignore", category=ODEintWarning):
+                states, outcome = odeint(
+                    self._derivative,
+                    state,
+                    np.append(0.0, elapsed),
+                    Dfun=self._system.jacobian,
+                    full_output=True,
+                    rtol=self._tolerance.relative,
+                    atol=self._tolerance.absolute,
+                    tcrit=elapsed[-1:],
+                    hmax=0.0 if math.isinf(piece.longest_step) else piece.longest_step,
+                    mxstep=2**31 - 1,
+                )
+            # At a blow-up LSODA's step shrinks to 0, and it reports success without arriving.
+            arrived = outcome["tcur"][-1] >= elapsed[-1] * (1 - INSTANT)
+            if "successful" in outcome["message"] and arrived and np.isfinite(states[-1]).all():
+                return states[1:]
+        states, done = np.empty((len(elapsed), len(state))), 0
+        for step in self.steps(piece, state):
+            reached = np.searchsorted(elapsed, step.end, "right")
+            if reached > done:
+                states[done:reached] = step.between(elapsed[done:reached]).T
+                done = int(reached)
+        return states
+
+    def steps(self, piece: Piece, state: Floats) -> Iterator[Step]:
+        """LSODA is quicker, but only BDF backs away from a trial step that gives NaN."""
+        self._enter(piece)
+        elapsed, span = 0.0, piece.end - piece.start
+        for method in (LSODA, BDF) if self._system.size <= DENSE_LIMIT else (_StructuredBDF,):
+            if not np.isfinite(self._system.derivative(state, elapsed)).all():
+                break
+            solver = method(
+                lambda time, state: self._derivative(state, time).copy(),
+                elapsed,
+                state,
+                span,
+                max_step=piece.longest_step,
+                rtol=self._tolerance.relative,
+                atol=self._tolerance.absolute,
+                jac=self._system.shifted if method is _StructuredBDF else self._jacobian,
+            )
+            while _advances(solver):
+                yield Step(elapsed, solver.t, solver.y, lambda t, s=solver: s.dense_output()(t))
+                elapsed, state = solver.t, solver.y
+                if solver.status == "finished":
+                    return
+        raise Breakdown(piece.inside(piece.start + elapsed), state)
+
+    def _enter(self, piece: Piece) -> None:
+        self._origin = piece.start
+        self._system.enter(piece.start, piece.latest)
+
+    def _jacobian(self, elapsed: float, state: Floats) -> Floats:
+        return self._system.jacobian(state, elapsed)
+
+    def _derivative(self, state: Floats, elapsed: float) -> Floats:
+        self.evaluations += 1
+        if not self.evaluations % REPORT_EVERY:
+            self._check_pace(self._origin + elapsed, state)
+        return self._system.derivative(state, elapsed)
+
+    def _check_pace(self, time: float, state: Floats) -> None:
+        self._report(time)
+        if self.evaluations % _WINDOW:
+            return
+        gained, self._window_start = abs(time - self._window_start), time
+        is_slow = not gained * _MOST_EVALUATIONS > (self._until - time) * _WINDOW
+        self._slow_windows = self._slow_windows + 1 if is_slow else 0
+        if self._slow_windows == 2:
+            raise Breakdown(time, state.copy())
+
+
+def _advances(solver: OdeSolver) -> bool:
+    before = solver.t
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            solver.step()
+        except ValueError:
+            # SciPy's LU refuses a matrix that has overflowed.
+            return False
+    return solver.status != "failed" and solver.t > before and np.isfinite(solver.y).all()
+
+
+class _StructuredBDF(BDF):
+    """SciPy's BDF, with `jac(state, time, c)` giving the system's own solver of (I - c J) x = b.
+
+    BDF forms `I - c*J` only to hand it to `lu`, so with I = 0 and J = -1, `lu` is handed c.
+    """
+
+    def __init__(self, *arguments: Any, jac: Callable[..., Solve], **options: Any) -> None:
+        super().__init__(*arguments, jac=csc_array((len(arguments[2]),) * 2), **options)
+        self.I, self.J = 0.0, -1.0
+        self._trial: tuple[Floats, float] | None = None
+        # CVODE's choice. SciPy's own is far tighter than the error test needs.
+        self.newton_tol = 0.1
+
+        def relinearise(elapsed: float, state: Floats) -> float:
+            self._trial = state, elapsed
+            return -1.0
+
+        def factorise(shift: float) -> Solve:
+            point, self._trial = self._trial or (self.y, self.t), None
+            return jac(*point, shift)
+
+        self.jac, self.lu = relinearise, factorise
+        self.solve_lu = lambda solve, b: solve(b, self.atol + self.rtol * np.abs(self.y))

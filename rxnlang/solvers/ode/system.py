@@ -1,0 +1,115 @@
+"""Equations with values: what a solver calls while it runs."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from rxnlang.codegen.program import Block
+from rxnlang.runtime.interpreter import Floats, execute_for_each
+from rxnlang.solvers.ode.equations import Equations
+from rxnlang.solvers.ode.newton import Solve
+from rxnlang.solvers.ode.sums import SparseSums, Sums, add_up
+
+Derivative = Callable[[Floats, float], Floats]
+
+
+class System:
+    """Times passed to `derivative` and `jacobian` count from the origin of the last `enter`.
+
+    Near that origin, steps can then be far shorter than the spacing of floats at t.
+    """
+
+    def __init__(self, equations: Equations, values: Mapping[str, float]) -> None:
+        self.equations = equations
+        self.size = equations.size
+        self.start = np.array([values[key] for key in equations.names])
+        self.start_time = values.get("t", 0.0)
+        self._values = values
+        self._program = equations.program
+        self._registers = self._program.registers(values)
+        slots = self._program.slots
+        self._assigned = np.array([slots[key] for key in equations.assigned], np.uint32)
+        self._moment = np.arange(equations.size + 1, dtype=np.uint32)
+        self.enter(0.0, np.inf)
+        self._refresh_constants()
+        self.derivative = self.evaluator(equations.rates)
+        self._slopes = self.evaluator(equations.jacobian.sums)
+
+    def enter(self, origin: float, latest: float) -> None:
+        self._registers[-2:] = origin, latest
+
+    def evaluator(self, sums: Sums) -> Derivative:
+        """A function of the state and the time. Each call overwrites the last result."""
+        registers, code = self._registers, self._code(sums.block)
+        _, first, factors, weights = sums
+        out = np.empty(len(first) - 1)
+
+        def evaluate(state: Floats, elapsed: float) -> Floats:
+            add_up(state, elapsed, registers, code, first, factors, weights, out)
+            return out
+
+        return evaluate
+
+    def slopes(self, state: Floats, elapsed: float) -> Floats:
+        """The Jacobian's sparse entries. An infinite one, as of sqrt(x) at 0, is left out."""
+        entries = self._slopes(state, elapsed)
+        entries[~np.isfinite(entries)] = 0.0
+        return entries
+
+    def jacobian(self, state: Floats, elapsed: float) -> Floats:
+        return dense(self.equations.jacobian, self.slopes(state, elapsed))
+
+    def shifted(self, state: Floats, elapsed: float, shift: float) -> Solve:
+        """A solver of (I - shift * jacobian) x = b, for a large system."""
+        return self.equations.sparse_solver(self.slopes(state, elapsed), shift)
+
+    def run(self, block: Block, moments: Floats, parameters: Floats | None = None) -> Floats:
+        """A routine's results for each row of (state, t), and of the parameters that events set."""
+        inputs, registers = self._moment, self._registers
+        if parameters is not None:
+            inputs, registers = np.concatenate([inputs, self._assigned]), registers.copy()
+            moments = np.hstack([moments, parameters])
+        outputs = np.array(block.outputs, np.uint32)
+        results = np.empty((len(moments), len(outputs)))
+        execute_for_each(self._code(block), registers, inputs, moments, outputs, results)
+        return results
+
+    def run_at(self, block: Block, state: Floats, time: float) -> Floats:
+        return self.run(block, np.append(state[: self.equations.size], time)[None])[0]
+
+    def fire(self, position: int, state: Floats, time: float) -> Floats:
+        """Carry out an event, and give the state after it."""
+        equations, state = self.equations, state.copy()
+        results = self.run_at(equations.effects[position], state, time)
+        for key, value in zip(equations.outcomes[position], results, strict=True):
+            if key in equations.index:
+                state[equations.index[key]] = value
+            else:
+                self._registers[self._program.slots[key]] = value
+        self._refresh_constants()
+        return state
+
+    def assigned_parameters(self) -> Floats:
+        return self._registers[self._assigned]
+
+    def values_at(self, state: Floats, time: float) -> dict[str, float]:
+        """For expressions whose derived parameters are expanded."""
+        equations = self.equations
+        return {
+            **self._values,
+            **dict(zip(equations.assigned, self.assigned_parameters().tolist(), strict=True)),
+            **dict(zip(equations.names, state.tolist(), strict=False)),
+            "t": time,
+        }
+
+    def _code(self, block: Block) -> np.ndarray:
+        return self._program.code[block.start : block.stop]
+
+    def _refresh_constants(self) -> None:
+        self.run_at(self._program.hoisted[0], self.start, 0.0)
+
+
+def dense(pattern: SparseSums, entries: Floats) -> Floats:
+    matrix = np.zeros((len(pattern.first) - 1,) * 2)
+    matrix[pattern.rows, pattern.columns] = entries
+    return matrix
