@@ -77,8 +77,8 @@ def parse(text: str) -> Model:
     return Model(language.parse(text))
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    return Model(loading.load(path))
+def load(path: str | os.PathLike[str], *, scale: float | None = None) -> Model:
+    return Model(loading.load(path, scale=scale))
 
 
 def example(name: str) -> Model:
