@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from rxnlang.language.families import Families
 from rxnlang.language.lowering import INVALID, Lowering
@@ -50,7 +51,9 @@ class Draft:
             tuple(quantities["param"]),
             tuple(reaction for reaction, _ in self.reactions),
             tuple(definitions),
-            tuple(replace(f, body=self.values["call", key][0]) for key, f in self.functions.items()),
+            tuple(
+                replace(f, body=self.values["call", key][0]) for key, f in self.functions.items()
+            ),
             tuple(quantities["var"]),
             tuple(event for event, _ in self.events),
             tuple(_reasons_not_stochastic(source)),
@@ -188,11 +191,12 @@ class Builder:
 
     def _require_rates(self) -> None:
         for key, kind in self._scope.kinds.items():
-            if kind == "var" and key not in self._draft.rates:
-                if family_of(key) not in self._scope.excused:
-                    remedy = f"Add `{key}' = ...`, or make it a `param` if only events change it."
-                    cause = f"'{key}' has no rate of change"
-                    self._source.report(self._scope.places[key], cause, remedy)
+            is_settled = key in self._draft.rates or family_of(key) in self._scope.excused
+            if kind == "var" and not is_settled:
+                remedy = f"Add `{key}' = ...`, or make it a `param` if only events change it."
+                self._source.report(
+                    self._scope.places[key], f"'{key}' has no rate of change", remedy
+                )
 
     def _function(self, statement: Node) -> None:
         target, *arguments, body = statement.args
@@ -230,7 +234,8 @@ class Builder:
                 continue
             assignments.append(Assignment(target.value, value, binding.value == "let"))
         span = self._source.span(statement)
-        event = Event(statement.value, when, tuple(assignments), *first or [None], span)  # type: ignore
+        kind: Any = statement.value
+        event = Event(kind, when, tuple(assignments), first[0] if first else None, span)
         self._draft.events.append((event, statement))
 
     def _is_assignable(self, target: Node) -> bool:

@@ -10,9 +10,12 @@ from rxnlang.language.lowering import INVALID, Lowering
 from rxnlang.language.scope import KINDS
 from rxnlang.language.source import Node, Source
 from rxnlang.network.draws import draws_in
+from rxnlang.network.errors import ModelError
 from rxnlang.network.expressions import ONE, ZERO, Expr, fold, name, names_in, walk
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.operations import CONDITIONS, evaluate
+
+Finder = Callable[[Expr], str | None]
 
 
 def break_cycles(source: Source, draft: Draft) -> None:
@@ -96,10 +99,11 @@ def check_depth(source: Source, draft: Draft, network: Network) -> None:
         depth = fold(network.inline(expr), lambda _, args: 1 + max(args, default=0), depths)
         if depth > MAX_EXPANDED_NESTING:
             cause = f"with its names expanded, this is nested more than {MAX_EXPANDED_NESTING} deep"
-            return source.report(node, cause, "Shorten the chain of `let` and `fn`; use sum().")
+            remedy = "Shorten the chain of `let` and `fn`; sum() adds many terms at once."
+            raise ModelError(cause, remedy, source.span(node))
 
 
-def _finder(network: Network, keys: Iterable[str], within_draws: bool = True) -> Callable:
+def _finder(network: Network, keys: Iterable[str], within_draws: bool = True) -> Finder:
     """A function giving one of `keys` that an expression uses, or None."""
     found: dict[Expr, str | None] = {name(key): key for key in keys}
 
@@ -120,13 +124,16 @@ def check_dependencies(source: Source, draft: Draft, network: Network) -> None:
         if kind == "param" and (used := moving(value)):
             what = KINDS[kinds[used]] if used in kinds else "the time"
             cause = f"a parameter cannot depend on '{used}', which is {what}"
-            remedy = f"Write `let {key} = ...` to follow it, or use a parameter for its start value."
+            remedy = (
+                f"Write `let {key} = ...` to follow it, or use a parameter for its start value."
+            )
             source.report(_mention(node, used), cause, remedy)
         elif kind != "param" and timed(value):
             remedy = "Write 0 for t, or use `let` for a value that follows the time."
             source.report(_mention(node, "t"), "a start value cannot depend on t", remedy)
-        elif kind == "species" and (start := fixed_value(network, value)) is not None:
-            if not 0 <= start < math.inf:
+        elif kind == "species" and not network.not_stochastic:
+            start = fixed_value(network, value)
+            if start is not None and not 0 <= start < math.inf:
                 source.report(node, f"'{key}' cannot start at {start:g}", "Give 0 or more.")
     if draft.events:
         changed = _changed_by_events(network)
@@ -161,7 +168,7 @@ def _check_changed_parameters(
 
 
 def _check_times(
-    source: Source, draft: Draft, network: Network, moving: Callable, changed: Callable
+    source: Source, draft: Draft, network: Network, moving: Finder, changed: Finder
 ) -> None:
     for event, statement in draft.events:
         times = (event.trigger, event.first) if event.is_timed else ()

@@ -7,7 +7,12 @@ from math import prod
 
 import numpy as np
 
-from rxnlang.language.limits import MAX_FAMILY_NODES, MAX_FAMILY_SIZE, MAX_NESTING
+from rxnlang.language.limits import (
+    MAX_FAMILY_NAME_LENGTH,
+    MAX_FAMILY_NODES,
+    MAX_FAMILY_SIZE,
+    MAX_NESTING,
+)
 from rxnlang.language.source import Mistake, Node, Source
 from rxnlang.network.operations import LARGEST_COUNT, OPERATIONS
 
@@ -48,7 +53,7 @@ class Families:
     def _labelled(self, statement: Node, written: Node, indices: Indices) -> Node:
         if indices and written.type == "labelled" and written.args[0].type == "NAME":
             label = written.args[0]
-            label = label.rebuilt("NAME", _member_name(label.value, list(indices.values())))
+            label = label.rebuilt("NAME", _member_name(label, list(indices.values())))
             statement.args = [label, statement.args[1]]
         return statement
 
@@ -84,7 +89,7 @@ class Families:
             if node.type == "NAME" and node.value in unbound:
                 raise Mistake(
                     node,
-                    f"'{node.value}' has many values, but '{self._source.quote(target)}' is one name",
+                    f"'{node.value}' has many values, but '{target.value}' gets only one",
                     f"Write {target.value}[{node.value}], or sum(... for {node.value} in ...).",
                 )
 
@@ -92,8 +97,8 @@ class Families:
         if target.type != "member" or all(index.type != "range" for index in target.args):
             return [self._resolve(target, indices)]
         axes = [self._range(index, indices) for index in target.args]
-        self._spend(target, prod(map(len, axes)), binding)
-        return [target.rebuilt("NAME", _member_name(target.value, at)) for at in product(*axes)]
+        self._spend(target, prod(map(len, axes)), _size(binding))
+        return [target.rebuilt("NAME", _member_name(target, at)) for at in product(*axes)]
 
     def _rounds(self, loops: Node, body: Node, outer: Indices) -> list[Indices]:
         rounds = [outer]
@@ -107,17 +112,15 @@ class Families:
                 # A range may be empty for some values of an earlier counter: `j in i+1..5`.
                 values = self._range(limits, indices, may_be_empty=bool(indices))
                 _limit_size(limits, len(inner) + len(values))
+                self._spend(loops, 1, len(values) * len(indices) + _size(limits))
                 inner += [{**indices, counter.value: value} for value in values]
-            self._spend(loops, max(len(rounds), len(inner)), loop)
             if not (rounds := inner):
                 break
-        self._spend(loops, len(rounds), body)
+        self._spend(loops, len(rounds), _size(body))
         return rounds
 
-    def _spend(self, place: Node, size: int, repeated: Node) -> None:
+    def _spend(self, place: Node, size: int, weight: int) -> None:
         _limit_size(place, size)
-        # Counters are cheap beside what they repeat.
-        weight = 1 if repeated.type == "loop" else sum(1 for _ in repeated.walk())
         self._nodes_left -= size * weight
         if self._nodes_left < 0:
             cause = f"the families expand to more than {MAX_FAMILY_NODES:,} names and operations"
@@ -134,7 +137,7 @@ class Families:
     def _resolve(self, node: Node, indices: Indices) -> Node:
         if node.type == "member":
             position = [self._whole(index, indices) for index in node.args]
-            return node.rebuilt("NAME", _member_name(node.value, position))
+            return node.rebuilt("NAME", _member_name(node, position))
         if node.type == "NAME" and node.value in indices:
             return node.rebuilt("NUMBER", str(indices[node.value]))
         if node.type == "comprehension":
@@ -144,6 +147,9 @@ class Families:
             terms = [self._resolve(term, each) for each in self._rounds(loops, term, indices)]
             if not terms and node.value == "sum":
                 return node.rebuilt("NUMBER", "0")
+            if len(terms) == 1:
+                terms[0].grouped = True
+                return terms[0]
             return node.rebuilt("call", node.value, terms)
         if not node.args:
             return node
@@ -174,15 +180,24 @@ class Families:
         if not (operation and node.args and operation.arity in (None, len(node.args))):
             raise Mistake(
                 node,
-                f"'{self._source.quote(node)}' cannot be an index: families are expanded on reading",
+                f"'{self._source.quote(node)}' cannot be an index, which is fixed on reading",
                 "Use numbers, the counter of a `for`, or a fixed size such as `let N = 20`.",
             )
         values = [self._value(arg, indices, depth + 1) for arg in node.args]
-        return operation.function(*values) if operation.arity else reduce(operation.function, values)
+        return (
+            operation.function(*values) if operation.arity else reduce(operation.function, values)
+        )
 
 
-def _member_name(family: str, position: Sequence[int]) -> str:
-    return f"{family}[{','.join(map(str, position))}]"
+def _member_name(family: Node, position: Sequence[int]) -> str:
+    if len(family.value) > MAX_FAMILY_NAME_LENGTH:
+        cause = f"a family's name has at most {MAX_FAMILY_NAME_LENGTH} letters"
+        raise Mistake(family, cause, "Shorten it.")
+    return f"{family.value}[{','.join(map(str, position))}]"
+
+
+def _size(node: Node) -> int:
+    return sum(1 for _ in node.walk())
 
 
 def _limit_size(place: Node, size: int) -> None:

@@ -3,11 +3,13 @@
 import re
 import unicodedata
 
-from rxnlang.language.names import KEYWORDS, STATEMENT_KEYWORDS
+from rxnlang.language.names import EVENTS, KEYWORDS, STATEMENT_KEYWORDS
 from rxnlang.language.source import Mistake, Node, Source
 from rxnlang.network.errors import suggest
 
 _REACTION = "as in `A + B -> C @ k*A*B`"
+_RULES = "Give each species a plain name, or load the .net file that BioNetGen writes."
+_NOT_A_COMPARISON = "'=' cannot stand here", "To compare two values, write ==."
 _POINT = "Write decimals with a point and no thousands separator, as in 0.5 or 1000."
 _FROM_SUPERSCRIPT = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺ⁿ", "0123456789-+n")
 
@@ -16,6 +18,7 @@ _HABITS = [
     (r"//|/\*|^ *%", "'{}' does not start a comment", "Start a comment with #."),
     (r"<-->|<=+>", "'{}' is not an arrow", "Write <->, as in `A <-> B @ kf*A, kr*B`."),
     (r"--+>|=+>|->>|—>|- >|[⇒⟹↦]", "'{}' is not an arrow", f"Write ->, {_REACTION}."),
+    (r"\w+\((?:\w+[!~][^()]*)\)", "molecules have no sites or states here", _RULES),
     (r"<--?(?= )|[←⟵]", "arrows point to the right", "Swap the sides and write ->."),
     (r"&&?|∧", "'{}' is not an operator", "Write `and`."),
     (r"\|\|?|∨", "'{}' is not an operator", "Write `or`, or abs(x) for a magnitude."),
@@ -62,19 +65,32 @@ def _around_join(source: Source, left: Node, right: Node) -> str:
 def explain(source: Source, tokens: list[Node], index: int, unclosed: Node | None) -> Mistake:
     """Why the parser could not take `tokens[index]`."""
     token = tokens[index]
-    mistake = _habit(source, token) or _bad_symbol(source, token)
-    if mistake:
-        return mistake
+    arrow = next((other for other in tokens if other.value in ("->", "<->")), token)
+    mistake = _habit(source, token) or _habit(source, arrow) or _bad_symbol(source, token)
     line = source.line_start(token.start)
+    ran_into_next = unclosed and source.line_start(tokens[-1].start) == line > unclosed.start
+    if mistake and not ran_into_next:
+        return mistake
+    if unclosed and token.value in KEYWORDS and line <= unclosed.start and token.type == "$END":
+        return Mistake(token, *_is_a_keyword(token))
     if unclosed and (token.type == "$END" or line > unclosed.start):
         closer = ")" if unclosed.value == "(" else "]"
         return Mistake(unclosed, f"this '{unclosed.value}' is never closed", f"Add a '{closer}'.")
     cause, remedy, place = _misplaced(source, tokens, index)
     joined = [other for other in tokens[:index] if other.start < line]
-    if joined and not unclosed and joined[-1].type != "RPAR" and token.value in ("->", "<->", ":"):
+    if joined and token.value in ("->", "<->", ":", *STATEMENT_KEYWORDS):
         cause = f"this line ends with '{joined[-1].value}', so it runs on into the next statement"
         return Mistake(joined[-1], cause, "Finish the statement.", token)
     return Mistake(place, cause, remedy)
+
+
+def explain_condition(source: Source, tokens: list[Node], index: int, _: Node | None) -> Mistake:
+    token = tokens[index]
+    mistake = _habit(source, token) or _bad_symbol(source, token)
+    if token.value == "=":
+        return mistake or Mistake(token, *_NOT_A_COMPARISON)
+    cause = "stops short" if token.type == "$END" else f"cannot have '{token.value}' here"
+    return mistake or Mistake(token, f"the condition {cause}", "Write it as in p >= 100 or m == 0.")
 
 
 def _habit(source: Source, token: Node) -> Mistake | None:
@@ -108,24 +124,27 @@ def _misplaced(source: Source, tokens: list[Node], index: int) -> tuple[str, str
     is_reaction = bool(words & {"->", "<->"})
     if first.value in _OTHER_LANGUAGES and not is_reaction and tokens[1].value != "=":
         return f"'{first.value}' does not start a statement", _OTHER_LANGUAGES[first.value], first
-    if first.value == "@" or (token.value == "@" and index and not is_reaction):
+    if token.value == "@" and not is_reaction:
         return "'@' belongs after a reaction's arrow", f"Write a reaction {_REACTION}.", token
     if is_reaction and "@" not in words:
         remedy = f"Put the whole propensity after @, {_REACTION} or `@ mass_action(k)`."
         return "this reaction has no '@'", remedy, token
     if keyword := _keyword_as_name(tokens, index):
-        return f"'{keyword.value}' is a keyword", f"As a name, write {keyword.value}_.", keyword
+        return *_is_a_keyword(keyword), keyword
     if first.type == "NAME" and not is_reaction:
         return _unknown_statement(source, tokens)
-    if token.type == "$END":
-        if first.value in ("at", "every", "when", "once") and ":" not in words:
-            return "this event has no ':'", f"Write `{first.value} ...: x = 0`.", before
-        return f"the statement stops short after '{before.value}'", _form_of(first), before
-    if index == 0:
+    if first.value in EVENTS and ":" not in words:
+        return "this event has no ':'", _form_of(first), token
+    if index == 0 or (first.value in ("+", "-") and not is_reaction):
         remedy = "To continue a line, put the operator at the end of the line before."
-        return f"a statement cannot start with '{token.value}'", remedy, token
+        return f"a statement cannot start with '{first.value}'", remedy, first
+    if token.type == "$END":
+        return f"the statement stops short after '{before.value}'", _form_of(first), before
+    if token.value == "[":
+        remedy = "Species are counts: write x. A member of a family is x[1]."
+        return "square brackets do not give a concentration", remedy, token
     if token.value == "=" and before.value != "=" and first.value not in ("param", "species"):
-        return "'=' cannot stand here", "To compare two values, write ==.", token
+        return *_NOT_A_COMPARISON, token
     if token.value in (")", "]") and not words & {"(", "["}:
         return f"this '{token.value}' closes nothing", "Remove it.", token
     ends_value = before.type in ("NAME", "NUMBER") or before.value in (")", "]")
@@ -133,6 +152,10 @@ def _misplaced(source: Source, tokens: list[Node], index: int) -> tuple[str, str
         cause = f"nothing joins '{before.value}' and '{token.value}'"
         return cause, f"Put an operator such as * between them. {_form_of(first)}", token
     return f"'{token.value}' cannot follow '{before.value}'", _form_of(first), token
+
+
+def _is_a_keyword(token: Node) -> tuple[str, str]:
+    return f"'{token.value}' is a keyword", f"As a name, write {token.value}_."
 
 
 def _keyword_as_name(tokens: list[Node], index: int) -> Node | None:
@@ -148,13 +171,14 @@ def _keyword_as_name(tokens: list[Node], index: int) -> Node | None:
 def _unknown_statement(source: Source, tokens: list[Node]) -> tuple[str, str, Node]:
     first, second = tokens[:2]
     name = first.value
-    if second.value in ("=", "~"):
-        remedy = f"Write `param {name} {second.value} ...` or `species {name} {second.value} ...`"
+    if second.value in ("=", "~") or second.type == "NUMBER":
+        sign = "~" if second.value == "~" else "="
+        remedy = f"Write `param {name} {sign} ...` or `species {name} {sign} ...`"
         return "a definition starts with a keyword", f"{remedy}, or `let` for a formula.", first
     if re.match(r"d\w+ */ *dt\b", source.text[first.start : first.end + 10]):
         return "a rate of change is written with a prime", f"Write `{name[1:]}' = ...`.", first
-    if second.type == "NAME" or second.type == "NUMBER":
-        return f"'{name}' is not a keyword", suggest(name, STATEMENT_KEYWORDS), first
+    if second.type == "NAME":
+        return f"'{name}' is not a keyword", suggest(name[:20], STATEMENT_KEYWORDS), first
     if any(token.value == "'" for token in tokens):
         return "this rate of change cannot be read", "Write it as in `V' = mu*V`.", first
     return "this is not a statement", f"A reaction has an arrow, {_REACTION}.", first

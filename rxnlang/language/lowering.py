@@ -1,12 +1,12 @@
 """Syntax trees to the network's expressions."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import pairwise
 
 from rxnlang.language.hints import decimal_comma
 from rxnlang.language.names import BUILT_IN, FUNCTIONS
-from rxnlang.language.scope import Scope, near_miss
+from rxnlang.language.scope import Scope, offer
 from rxnlang.language.source import Node, Source
 from rxnlang.network.draws import LAWS, draw
 from rxnlang.network.expressions import ONE, TIME, Expr, apply, name, number, substitute
@@ -37,6 +37,11 @@ _SIGNATURES = {
 }
 
 
+def combine(function: str, args: tuple[Expr, ...]) -> Expr:
+    """The sum, min or max of some values."""
+    return args[0] if len(args) == 1 else Expr("add" if function == "sum" else function, args)
+
+
 class Lowering:
     """Gathers the `conditions` and `exponents`, which can be checked only once names expand."""
 
@@ -46,6 +51,7 @@ class Lowering:
         self._allowed = ""
         self._local: Collection[str] = ()
         self._draws = 0
+        self._combined: dict[tuple[str, str], Expr] = {}
         self.conditions: list[tuple[Expr, Node]] = []
         self.exponents: list[tuple[Expr, Node]] = []
 
@@ -74,6 +80,8 @@ class Lowering:
         if kind == "counted":
             count, factor = map(self._source.quote, node.args)
             remedy = f"Write {count}*{factor}. Units go in a comment."
+            if factor.startswith("_") and factor[1:2].isdigit():
+                return self._refuse(node, "digits cannot be grouped with '_'", "Leave it out.")
             return self._refuse(node, "a product needs a '*'", remedy)
         if self._is_ambiguous(node):
             return INVALID
@@ -103,7 +111,9 @@ class Lowering:
             return True
         if node.type in COMPARISONS and left.type in COMPARISONS and not left.grouped:
             second = f"{quote(left.args[1])} {node.value} {quote(right)}"
-            self._refuse(node, "comparisons cannot be chained", f"Write {quote(left)} and {second}.")
+            self._refuse(
+                node, "comparisons cannot be chained", f"Write {quote(left)} and {second}."
+            )
             return True
         return False
 
@@ -131,6 +141,8 @@ class Lowering:
         if function in LAWS:
             return self._draw(node)
         arity = self._scope.functions.get(function, FUNCTIONS.get(function))
+        if arity is None and [arg.type for arg in node.args] == ["NAME"]:
+            return self._over_family(function, node.args[0])
         args = self._arguments(node, arity)
         if args is None:
             return INVALID
@@ -138,11 +150,23 @@ class Lowering:
             return Expr("call", args, function)
         if function in ("inf", "nan"):
             return number(float(function))
-        if function == "sum":
-            return args[0] if len(args) == 1 else Expr("add", args)
+        if arity is None:
+            return combine(function, args)
         if function == "if":
             self._note(self.conditions, args[0], node.args[0])
         return Expr(function, args)
+
+    def _over_family(self, function: str, node: Node) -> Expr:
+        family, scope = node.value, self._scope
+        members = () if family in self._local else scope.families.get(family, ())
+        if not members and family in scope.excused:
+            return INVALID
+        if not members or scope.kinds[members[0]] in scope.inferred_kinds - {"species"}:
+            remedy = f"Declare its members, as in `species {family}[1..5]`, or give more values."
+            return self._refuse(node, f"'{family}' is not a declared family", remedy)
+        if (function, family) not in self._combined:
+            self._combined[function, family] = combine(function, tuple(map(name, members)))
+        return self._combined[function, family]
 
     def _unknown_function(self, node: Node) -> Expr:
         function = node.value
@@ -154,7 +178,7 @@ class Lowering:
             remedy = f"Write {_OTHER_SPELLINGS[function.lower()]}."
         else:
             remedy = f"Define it with `fn {function}(x) = ...`, or write {function}*(...)."
-            remedy += near_miss(function, [*sorted(BUILT_IN), *self._scope.functions])
+            remedy = offer(function, [*sorted(BUILT_IN), *self._scope.functions], remedy)
         return self._refuse(node, f"'{function}' is not a function", remedy)
 
     def _draw(self, node: Node) -> Expr:
@@ -189,7 +213,9 @@ class Lowering:
             return None
         if given != arity and (arity is not None or not given):
             wanted = "at least 1" if arity is None else arity
-            cause = f"{call.value}() takes {wanted} argument{'s' * ((arity or 1) > 1 or arity == 0)}"
+            cause = (
+                f"{call.value}() takes {wanted} argument{'s' * ((arity or 1) > 1 or arity == 0)}"
+            )
             remedy = f"The form is {form}." if signature else "Check the commas and parentheses."
             if call.value == "log":
                 remedy = "log is natural. For another base, write log10(x) or log(x)/log(base)."
@@ -203,14 +229,8 @@ class Lowering:
                     self._refuse(arg, f"'{arg.value}' is not this argument's name", remedy)
                     return None
                 arg = arg.args[0]
-            args += self._members(arg) if arity is None else [self._lower(arg)]
+            args.append(self._lower(arg))
         return tuple(args)
-
-    def _members(self, node: Node) -> Sequence[Expr]:
-        if node.type == "NAME" and node.value not in self._local:
-            if node.value in self._scope.families:
-                return [name(member) for member in self._scope.families[node.value]]
-        return [self._lower(node)]
 
     def _has_decimal_comma(self, call: Node, surely: bool) -> bool:
         """`max(0,5)` is innocent, but not `max(x, 0,5)`, whose other comma has a space."""

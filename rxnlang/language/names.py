@@ -1,4 +1,4 @@
-"""Which names are the language's, and which the user's."""
+"""Which words and symbols are the language's, and which the user's."""
 
 import unicodedata
 
@@ -12,6 +12,25 @@ KEYWORDS = frozenset((*STATEMENT_KEYWORDS, "from", "for", "in", "and", "or", "no
 # Starts a comment that marks an imported model as having no stochastic meaning.
 ODE_ONLY = "# ODE only:"
 RESERVED = frozenset(("t", "time", "run", "reaction"))
+
+COMPARISON_SIGNS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+PASTED = {
+    symbol: spelling
+    for spelling, symbols in {
+        "->": "→⟶",
+        "<->": "⇌⇋⇄⇆↔⟷",
+        "-": "−–‐‑",
+        "*": "×·⋅∙∗",
+        "/": "÷∕",
+        "<=": "≤⩽",
+        ">=": "≥⩾",
+        "!=": "≠",
+        "~": "∼",
+        "'": "′’",
+        "∅": "Ø⌀",
+    }.items()
+    for symbol in symbols
+}
 
 # The number of arguments of each function, or None for any number.
 FUNCTIONS: dict[str, int | None] = {
@@ -29,12 +48,12 @@ BUILT_IN = frozenset((*FUNCTIONS, *LAWS, "mass_action"))
 
 def is_valid_name(text: str) -> bool:
     """Whether a species, parameter, label or argument can be called this."""
-    return (
-        text not in KEYWORDS
-        and text not in RESERVED
-        and text.isidentifier()
-        and all(letter.isalnum() or letter == "_" for letter in text)
+    if text in KEYWORDS or text in RESERVED or not text.isidentifier():
+        return False
+    return text.isascii() or (
+        all(letter.isalnum() or letter == "_" or "\u0300" <= letter <= "\u036f" for letter in text)
         and unicodedata.is_normalized("NFKC", text)
+        and text not in PASTED
     )
 
 

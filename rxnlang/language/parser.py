@@ -6,13 +6,14 @@ from lark import Lark, UnexpectedToken
 
 from rxnlang.language import hints
 from rxnlang.language.limits import MAX_NESTING
+from rxnlang.language.names import COMPARISON_SIGNS
 from rxnlang.language.scanner import Scanner
 from rxnlang.language.source import Mistake, Node, Source
 from rxnlang.resources import data_folder
 
 _OPERATORS = {
     **{"*": "mul", "/": "div", "^": "pow", "**": "pow", "and": "and", "or": "or"},
-    **{"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},
+    **COMPARISON_SIGNS,
 }
 
 
@@ -80,7 +81,9 @@ class _Trees:
 
     def binary(self, parts: list[Node]) -> Node:
         left, operator, right = parts
-        return Node(_OPERATORS[operator.value], operator.value, left.start, right.end, (left, right))
+        return Node(
+            _OPERATORS[operator.value], operator.value, left.start, right.end, (left, right)
+        )
 
     def unary(self, parts: list[Node]) -> Node:
         return _tree({"-": "neg", "+": "add", "not": "not"}[parts[0].value], parts, parts[1:])
@@ -133,9 +136,9 @@ def read_statements(source: Source, start: str = "statement") -> tuple[list[Node
     scanner = _grammar()[1]
     trees: list[Node] = []
     unread: list[Node] = []
-    position, failed_line = 0, -1
+    position = 0
     while position < len(source.text):
-        tokens, unclosed = scanner.statement(source.text, position)
+        tokens, unclosed = scanner.statement(source, position)
         first, last = tokens[0], tokens[-1]
         position = last.end
         if first is last:
@@ -144,15 +147,21 @@ def read_statements(source: Source, start: str = "statement") -> tuple[list[Node
             trees.append(_parse(source, tokens, unclosed, start))
         except Mistake as mistake:
             unread += tokens
-            # What follows a mistake on its line is often a part of it, as in `A -> B; k*A`.
-            if source.line_start(first.start) != failed_line or first.type != "NAME":
-                source.report(*mistake.args)
-            failed_line = source.line_start(last.start)
-            if unclosed and last.value not in ";\n":
-                on_later_line = failed_line > unclosed.start
-                position = failed_line if on_later_line else source.line_end(last.start)
-                failed_line = -1
+            source.report(*mistake.args)
+            position = _resume_at(source, tokens, unclosed)
     return trees, unread
+
+
+def _resume_at(source: Source, tokens: list[Node], unclosed: Node | None) -> int:
+    """Where the statement after a faulty one most likely starts."""
+    last = tokens[-1]
+    words = {token.value for token in tokens}
+    if unclosed and last.value != "\n" and source.line_start(last.start) > unclosed.start:
+        return source.line_start(last.start)
+    # In `A -> B; k*A` the rest of the line belongs to the mistake.
+    if unclosed or ("@" not in words and words & {"->", "<->", ">"}):
+        return source.line_end(last.start) + 1
+    return last.end
 
 
 def _parse(source: Source, tokens: list[Node], unclosed: Node | None, start: str) -> Node:
@@ -161,7 +170,8 @@ def _parse(source: Source, tokens: list[Node], unclosed: Node | None, start: str
         for token in tokens:
             tree = state.feed_token(token, token.type == "$END")  # type: ignore[arg-type]
     except UnexpectedToken:
-        raise hints.explain(source, tokens, tokens.index(token), unclosed) from None
+        explain = hints.explain if start == "statement" else hints.explain_condition
+        raise explain(source, tokens, tokens.index(token), unclosed) from None
     if len(tokens) > MAX_NESTING:
         _limit_nesting(tree)
     return tree

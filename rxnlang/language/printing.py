@@ -1,14 +1,21 @@
 """A network as .rxn text that reads back to an equal network."""
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.language.names import ODE_ONLY, directed_labels, family_of, is_valid_name
+from rxnlang.language.lowering import combine
+from rxnlang.language.names import (
+    COMPARISON_SIGNS,
+    ODE_ONLY,
+    directed_labels,
+    family_of,
+    is_valid_name,
+)
 from rxnlang.network.draws import draws_in
-from rxnlang.network.expressions import ZERO, Expr, fold, names_in
+from rxnlang.network.expressions import ZERO, Expr, fold, name, names_in
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.parts import Event, Quantity, Reaction, Side
 
@@ -20,10 +27,7 @@ _BINARY = {
     "mul": ("*", _PRODUCT, _PRODUCT, _POWER),
     "div": ("/", _PRODUCT, _PRODUCT, _POWER),
     "pow": ("^", _POWER, _ATOM, _ATOM),
-    **{
-        op: (f" {symbol} ", _COMPARISON, _SUM, _SUM)
-        for op, symbol in dict(lt="<", le="<=", gt=">", ge=">=", eq="==", ne="!=").items()
-    },
+    **{op: (f" {sign} ", _COMPARISON, _SUM, _SUM) for sign, op in COMPARISON_SIGNS.items()},
 }
 _MAX_ALIGNED_WIDTH = 48
 
@@ -46,10 +50,15 @@ def _number(value: float) -> str:
 class _Printer:
     """Prints each distinct subexpression once. `pi()` is the constant where `pi` is taken."""
 
-    def __init__(self, pi_is_taken: bool, species: Container[str] | None = None) -> None:
+    def __init__(
+        self,
+        pi_is_taken: bool,
+        species: Container[str] | None = None,
+        known: Mapping[Expr, _Text] | None = None,
+    ) -> None:
         self._pi = _Text("pi()" if pi_is_taken else "pi")
         self._species = species
-        self._done: dict[Expr, _Text] = {}
+        self._done = dict(known or {})
 
     def __call__(self, expr: Expr, binding: int = _OR) -> str:
         return fold(expr, self._visit, self._done).within(binding)
@@ -160,10 +169,13 @@ def _input(value: Expr | None) -> str:
 @per_structure
 def _structure(network: Network) -> tuple[dict[str, str], str]:
     """The text after the name of each quantity with a formula, and all that follows those."""
-    names = {*network.quantities, *(item.name for item in network.definitions)}
-    names.update(key for function in network.functions for key in function.arguments)
-    names.update(step.target for event in network.events for step in event.assignments)
-    printer = _Printer("pi" in names, network.species_index)
+    names = [item.name for item in (*network.parameters, *network.species, *network.variables)]
+    names += [item.name for item in network.definitions]
+    local = {key for function in network.functions for key in function.arguments}
+    local.update(step.target for event in network.events for step in event.assignments)
+    printer = _Printer(
+        "pi" in (*names, *local), network.species_index, _over_families(names, local)
+    )
     formulas = {
         key: f" {'~' if draws_in(item.value) else '='} {printer(item.value)}"
         for key, item in network.quantities.items()
@@ -180,6 +192,20 @@ def _structure(network: Network) -> tuple[dict[str, str], str]:
         [printer.event(event) for event in network.events],
     )
     return formulas, "\n".join("\n".join(lines) + "\n" for lines in blocks if lines)
+
+
+def _over_families(names: Iterable[str], hidden: Container[str]) -> dict[Expr, _Text]:
+    """`sum(x)` and its like, for the expressions that they stand for."""
+    families: dict[str, list[Expr]] = {}
+    for key in names:
+        if "[" in key and family_of(key) not in hidden:
+            families.setdefault(family_of(key), []).append(name(key))
+    return {
+        combine(function, tuple(members)): _Text(f"{function}({family})")
+        for family, members in families.items()
+        for function in ("sum", "min", "max")
+        if len(members) > 1
+    }
 
 
 def _reaction_rows(

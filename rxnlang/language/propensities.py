@@ -5,11 +5,10 @@ import math
 from rxnlang.language.checks import fixed_value
 from rxnlang.language.limits import MAX_MASS_ACTION_ORDER
 from rxnlang.language.lowering import INVALID
-from rxnlang.language.printing import expr_to_text
 from rxnlang.language.source import Node, Source
 from rxnlang.network.expressions import Expr, fold, name, names_in, walk
-from rxnlang.network.network import Network
-from rxnlang.network.operations import COMPARISONS, OPERATIONS, expand_macros
+from rxnlang.network.network import Network, per_structure
+from rxnlang.network.operations import COMPARISONS, CONDITIONS, OPERATIONS, expand_macros
 from rxnlang.network.parts import Reaction
 
 # -1, 0 or 1 for an expression whose other names are all positive, or None if that does not tell.
@@ -27,13 +26,15 @@ def check_propensity(source: Source, network: Network, reaction: Reaction, node:
     if _is_plain_product(reaction):
         return
     value = fixed_value(network, reaction.rate)
-    if value is not None and not 0 <= value < math.inf:
+    if value is not None and not 0 <= value < math.inf and not network.not_stochastic:
         remedy = "A propensity is never negative: reverse the reaction, or write max(0, ...)."
         remedy = remedy if value < 0 else "Look for a division by zero, or a log or root below 0."
         source.report(node, f"this propensity is always {value:g}", remedy)
     elif absent := unguarded_reactant(network, reaction):
-        written = expr_to_text(reaction.rate) if node.end - node.start < 60 else "k"
-        factor = f"({written})" if reaction.rate.op in ("add", *COMPARISONS) else written
+        is_simple = node.end - node.start < 60 and "mass_action" not in source.quote(node)
+        written = source.quote(node) if is_simple else "k"
+        needs_parentheses = is_simple and not node.grouped and node.type in ("add", *CONDITIONS)
+        factor = f"({written})" if needs_parentheses else written
         used = names_in(network.inline(reaction.rate))
         missing = [(key, n) for key, n in reaction.reactants if key == absent or key not in used]
         product = "*".join([factor, *(_falling(key, count) for key, count in missing)])
@@ -58,11 +59,10 @@ def _is_plain_product(reaction: Reaction) -> bool:
     rate = reaction.rate
     while rate.op == "mul":
         rate, factor = rate.args
-        factors.append(factor.value)
-    factors.append(rate.value)
-    if rate.op == "mass_action":
-        return True
-    return bool(reaction.reactants) and all(key in factors for key, _ in reaction.reactants)
+        factors.append(factor)
+    names = {factor.value for factor in (rate, *factors) if factor.op == "name"}
+    is_guarded = all(key in names for key, _ in reaction.reactants)
+    return rate.op == "mass_action" or (is_guarded and bool(reaction.reactants))
 
 
 def unguarded_reactant(network: Network, reaction: Reaction) -> str | None:
@@ -70,26 +70,35 @@ def unguarded_reactant(network: Network, reaction: Reaction) -> str | None:
 
     The language refuses such a chemical form, so importers give the reaction as `updates`.
     """
-    reactants = [key for key, count in reaction.reactants if count]
+    # Each costs a pass over the rate. Any beyond these are still guarded while the model runs.
+    reactants = [key for key, count in reaction.reactants if count][:MAX_MASS_ACTION_ORDER]
     if not reactants or _is_plain_product(reaction):
         return None
-    rate = expand_macros(network.inline(reaction.rate))
-    nodes = list(walk((rate,)))
-    if any(node is INVALID for node in nodes):
-        return None
-    used = {node.value for node in nodes if node.op == "name"}
-    ignores_species = not any(key in network.species_index for key in used)
-    otherwise = fold(rate, _sign)
+    expanded = _expansions(network)
+    rate = expand_macros(network.inline(reaction.rate), expanded)
+    # A `let` may be a long sum that every reaction uses, so first try without looking inside.
+    written = (
+        expand_macros(network.inline(name(key)), expanded) for key in names_in(reaction.rate)
+    )
+    opaque: dict[Expr, Sign] = {node: None for node in written if node.args}
     for key in reactants:
-        sign = fold(rate, _sign, {name(key): 0}) if key in used else otherwise
+        absent: dict[Expr, Sign] = {name(key): 0}
+        if fold(rate, _sign, opaque | absent) == 0:
+            continue
+        nodes = list(walk((rate,)))
+        if INVALID in nodes:
+            return None
+        sign = fold(rate, _sign, absent)
+        uses_state = any(n.op == "mass_action" or n.value in network.species_index for n in nodes)
         # An unknown sign may be 0 in every state that is reached, as `1 - on` is without `off`.
-        if sign or (sign is None and ignores_species and not _has_mass_action(nodes)):
+        if sign or (sign is None and not uses_state):
             return key
     return None
 
 
-def _has_mass_action(nodes: list[Expr]) -> bool:
-    return any(node.op == "mass_action" for node in nodes)
+@per_structure
+def _expansions(network: Network) -> dict[Expr, Expr]:
+    return {}
 
 
 def _sign(node: Expr, args: list[Sign]) -> Sign:
@@ -108,6 +117,8 @@ def _sign(node: Expr, args: list[Sign]) -> Sign:
         return 0
     if op == "pow" and args[0] == 1:
         return 1
+    if not args:
+        return None
     signs = [sign for sign in args if sign is not None]
     return _sign_from_known(op, signs) if len(signs) == len(args) else None
 

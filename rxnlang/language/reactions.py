@@ -2,22 +2,23 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from rxnlang.language.hints import decimal_comma
 from rxnlang.language.lowering import INVALID, Lowering
 from rxnlang.language.names import directed_labels, family_of
-from rxnlang.language.scope import KINDS, Scope
+from rxnlang.language.scope import KINDS, Scope, offer
 from rxnlang.language.source import Mistake, Node, Source
 from rxnlang.network.expressions import ZERO, Expr
 from rxnlang.network.parts import Reaction, Side
 
 
 class Term(NamedTuple):
-    """`2 P` in a chemical form. `count` is None where no number is written."""
+    """`2 P` in a chemical form. The `coefficient` is None where none is written."""
 
     species: Node
-    count: Node | None
+    coefficient: Node | None
 
 
 class Form(NamedTuple):
@@ -43,8 +44,8 @@ def form_of(source: Source, reaction: Node) -> Form:
             updates = None
     if not (chemical or updates):
         raise _neither_form(source, left, right, reactants is None)
-    if chemical and not updates:
-        _refuse_doubling(source, left, right)
+    if chemical:
+        _refuse_doubling(source, left, right, chemical[1])
     return Form(chemical, updates)
 
 
@@ -83,21 +84,25 @@ def _updates(left: Node, right: Node) -> list[tuple[Node, Sequence[Node]]] | Non
     return updates or None  # type: ignore[return-value]
 
 
-def _refuse_doubling(source: Source, left: Node, right: Node) -> None:
-    if left.args and right.args and left.args[0].type == "NAME" and right.args[0].type == "mul":
-        count, species = right.args[0].args
-        if species.value == left.args[0].value:
-            x, n = source.quote(species), source.quote(count)
-            raise Mistake(
-                right,
-                f"'{x} -> {n}*{x}' could turn one molecule into {n}, or multiply the count",
-                f"Write `{x} -> {n} {x}` for the first, or `{x} -> {x} + ({n} - 1)*{x}`.",
-            )
+def _refuse_doubling(source: Source, left: Node, right: Node, products: list[Term]) -> None:
+    """`X -> 2*X` reads as well as a chemical form as it does as a new value for X."""
+    if not (left.args and right.args and left.args[0].type == "NAME"):
+        return
+    starred = any(part.type == "mul" for part in _addends(right.args[0]))
+    if starred and all(term.species.value == left.args[0].value for term in products):
+        x = source.quote(left)
+        n = sum(float(term.coefficient.value) if term.coefficient else 1 for term in products)
+        added = f"{n - 1:g}*{x}".removeprefix("1*")
+        raise Mistake(
+            right,
+            f"this could turn one molecule of '{x}' into {n:g}, or multiply its count by {n:g}",
+            f"Write `{x} -> {n:g} {x}` for the first, or `{x} -> {x} + ({added})` for the second.",
+        )
 
 
 def _neither_form(source: Source, left: Node, right: Node, left_is_wrong: bool) -> Mistake:
     for side in left, right:
-        for first, second in zip(side.args, side.args[1:], strict=False):
+        for first, second in pairwise(side.args):
             if mistake := decimal_comma(source, first, second):
                 return mistake
         for part in (part for item in side.args for part in _addends(item)):
@@ -134,11 +139,13 @@ def _neither_form(source: Source, left: Node, right: Node, left_is_wrong: bool) 
 def _number_or_species(literal: Node, species: str = "") -> Mistake:
     count, rest = re.split("(?=[eE])", literal.value)
     as_number = f"{float(literal.value):.15f}".rstrip("0").rstrip(".")
-    as_species = f"{count} {rest.replace('+', ' + ').replace('-', ' - ')}{species}"
+    if "+" in rest or "-" in rest:
+        rest = re.sub("([+-])", r" \1 ", rest) + " "
+    as_species = f"{count} {rest}{species}".strip()
     return Mistake(
         literal,
         f"'{literal.value}{species}' could hold a number with an exponent, or a species",
-        f"Write `{as_species}` for the species, or `{f'{as_number} {species}'.strip()}`.",
+        f"Write `{as_species}` for a species, or {as_number} for the number.",
     )
 
 
@@ -197,8 +204,7 @@ class Reactions:
                 raise Mistake(
                     node,
                     f"'{y}' could be a species that is made, or the amount added to '{x}'",
-                    f"Declare `species {y}` for the first, or `param {y}` for the second."
-                    + self._scope.nearest(y),
+                    offer(y, kinds, f"Declare `species {y}` for the first, or else `param {y}`."),
                 )
         are_species = [kinds.get(node.value) == "species" for node in added]
         if any(are_species) and not all(are_species):

@@ -12,7 +12,7 @@ from rxnlang.language.propensities import check_propensity
 from rxnlang.language.scope import Scope
 from rxnlang.language.source import Mistake, Source
 from rxnlang.network.errors import ModelError, Span
-from rxnlang.network.expressions import Expr
+from rxnlang.network.expressions import ZERO, Expr
 from rxnlang.network.network import Network
 
 
@@ -23,7 +23,11 @@ def parse(text: str, file: str = "<text>") -> Network:
     draft = Builder(source, unread).build(statements)
     checks.break_cycles(source, draft)
     network = draft.network(source)
-    checks.check_depth(source, draft, network)
+    try:
+        network.inline(ZERO)  # Expands every function, used or not.
+        checks.check_depth(source, draft, network)
+    except ModelError as too_large:
+        source.finish(*too_large.problems)
     checks.check_expressions(source, draft.lower, network)
     checks.check_dependencies(source, draft, network)
     for reaction, written in draft.reactions:
@@ -38,7 +42,10 @@ def read_file(path: Path) -> Network:
             text = stream.read(MAX_FILE_SIZE + 1)
     except UnicodeDecodeError:
         raise ModelError(f"{path} is not UTF-8 text", "Save it with the encoding UTF-8.") from None
-    return parse(text, str(path))
+    network = parse(text, str(path))
+    if network == Network():
+        raise ModelError(f"{path} holds no model", "Write a reaction, such as `m -> m+1 @ k`.")
+    return network
 
 
 def parse_condition(text: str, network: Network) -> Expr:

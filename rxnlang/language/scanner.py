@@ -9,26 +9,10 @@ from collections.abc import Iterable
 
 from lark.lexer import TerminalDef
 
-from rxnlang.language.names import STATEMENT_KEYWORDS
-from rxnlang.language.source import Node
+from rxnlang.language.limits import MAX_STATEMENT_TOKENS
+from rxnlang.language.names import PASTED, STATEMENT_KEYWORDS
+from rxnlang.language.source import Node, Source
 
-PASTED = {
-    symbol: spelling
-    for spelling, symbols in {
-        "->": "→⟶",
-        "<->": "⇌⇋⇄⇆↔⟷",
-        "-": "−–‐‑",
-        "*": "×·⋅∙∗",
-        "/": "÷∕",
-        "<=": "≤⩽",
-        ">=": "≥⩾",
-        "!=": "≠",
-        "~": "∼",
-        "'": "′’",
-        "∅": "Ø⌀",
-    }.items()
-    for symbol in symbols
-}
 _CONTINUING = frozenset(
     ("+", "-", "*", "/", "^", "**", "<", "<=", ">", ">=", "==", "!=", "and", "or", "not")
 ) | {"->", "<->", "@", ",", "=", "~", ":"}
@@ -50,14 +34,14 @@ class Scanner:
             rf"|(?P<SYMBOL>{symbols}|.|\n))"
         )
 
-    def statement(self, text: str, position: int) -> tuple[list[Node], Node | None]:
+    def statement(self, source: Source, position: int) -> tuple[list[Node], Node | None]:
         """The tokens from `position` to the end of a statement, and any bracket left open.
 
         The last token, of type "$END", is whatever ended the statement.
         """
         tokens: list[Node] = []
         brackets: list[Node] = []
-        types = self._types
+        text, types = source.text, self._types
         for match in self._token.finditer(text, position):
             kind: str = match.lastgroup  # type: ignore[assignment]
             value = match[kind]
@@ -68,9 +52,9 @@ class Scanner:
                 kind = types.get(value, kind)
             token = Node(kind, value, start, end)
             if value in _LAYOUT:
-                if value == "\n" and end < len(text):
-                    if brackets or not tokens or tokens[-1].value in _CONTINUING:
-                        continue
+                goes_on = brackets or not tokens or tokens[-1].value in _CONTINUING
+                if value == "\n" and goes_on and end < len(text):
+                    continue
                 if value in ";\n" or (brackets and value in _NEVER_IN_BRACKETS):
                     break
                 if value in ("(", "["):
@@ -78,13 +62,17 @@ class Scanner:
                 elif value in (")", "]") and brackets:
                     brackets.pop()
             tokens.append(token)
+            if len(tokens) > MAX_STATEMENT_TOKENS:
+                cause = f"this statement has more than {MAX_STATEMENT_TOKENS:,} words and symbols"
+                source.report(tokens[0], cause, "Split it up.")
+                source.finish()
         token.type = "$END"
         return [*tokens, token], brackets[-1] if brackets else None
 
 
 def _plain(value: str, kind: str) -> str:
     if value in PASTED or kind != "NAME":
-        return PASTED.get(value, value)
+        return "".join(PASTED.get(letter, letter) for letter in value)
     # As Python does with `set(µ=1)`, so that names that look alike are alike.
     normal = unicodedata.normalize("NFKC", value)
     return normal if normal.isidentifier() else value

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from rxnlang.language.names import BUILT_IN, RESERVED, family_of
+from rxnlang.language.names import BUILT_IN, RESERVED, family_of, is_valid_name
 from rxnlang.language.source import Node, Source
 from rxnlang.network.errors import suggest
 
@@ -32,8 +32,7 @@ class Scope:
 
     def add(self, name: str, kind: str) -> None:
         self.kinds[name] = kind
-        # A family of parameters that is still being inferred has no known extent.
-        if "[" in name and not (kind == "param" and kind in self.inferred_kinds):
+        if "[" in name:
             self.families.setdefault(family_of(name), []).append(name)
 
     def declare(self, target: Node, kind: str) -> bool:
@@ -63,9 +62,9 @@ class Scope:
             cause = f"'{family}' is reserved: it {reason}"
             self._source.report(target, cause, f"Choose another name, such as {family}_.")
             self.excused.add(family)
-        elif not family.isidentifier():
+        elif not is_valid_name(family):
             self._source.report(target, f"'{family}' is not a name", "Use letters, digits and _.")
-        return family not in RESERVED and family.isidentifier()
+        return is_valid_name(family)
 
     def find(self, node: Node, wanted: str) -> str | None:
         """The kind of a name. A new one becomes `wanted`, if the file declares none of those."""
@@ -74,9 +73,8 @@ class Scope:
             return self.kinds[name]
         if family in self.excused or self._source.has_problem(node):
             return None
-        # Species are inferred first, so their families can still grow.
         members = self.families.get(family)
-        growing = members and name != family and wanted == self.kinds[members[0]] == "species"
+        growing = members and name != family and wanted == self.kinds[members[0]]
         if name == "time" and wanted == "param":
             self._source.report(node, "'time' is reserved: it labels results", "Write t.")
         elif wanted in self.inferred_kinds and (growing or not members):
@@ -94,13 +92,12 @@ class Scope:
     def _remedy(self, name: str, wanted: str) -> str:
         if name in self.functions or name in BUILT_IN - {"beta", "gamma", "pi"}:
             return f"To call the function, write {name}(...)."
-        return f"Declare it with `{wanted} {name} = ...`.{self.nearest(name)}"
-
-    def nearest(self, name: str) -> str:
-        """A sentence to add to a remedy, if the name looks like a slip for another."""
-        return near_miss(name, self.kinds)
+        return offer(name, self.kinds, f"Declare it with `{wanted} {name} = ...`.")
 
 
-def near_miss(name: str, known: Iterable[str]) -> str:
+def offer(name: str, known: Iterable[str], remedy: str) -> str:
+    """The remedy, after a known name if this looks like a slip for one."""
     sentence = suggest(name[:100], islice(known, _MAX_SUGGESTED_FROM))
-    return f" {sentence}" if sentence.startswith("Did you mean") else ""
+    if not sentence.startswith("Did you mean"):
+        return remedy
+    return f"{sentence} If not, {remedy[0].lower()}{remedy[1:]}"
