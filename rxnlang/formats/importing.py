@@ -1,5 +1,6 @@
 """What the readers of other formats share: limits, names and the final check."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from rxnlang.language.limits import MAX_NESTING
 from rxnlang.network.errors import ModelError, Span
 from rxnlang.network.expressions import ONE, ZERO, Expr, apply, fold, names_in, walk
 from rxnlang.network.network import Network
-from rxnlang.network.operations import CONDITIONS
+from rxnlang.network.operations import CONDITIONS, evaluate
 from rxnlang.network.parts import Definition, Quantity
 
 MAX_FILE_BYTES = 100_000_000
@@ -64,6 +65,13 @@ def operation(op: str, *args: Expr) -> Expr:
     if op == "if":
         return apply(op, as_condition(args[0]), *args[1:])
     return apply(op, *(map(as_condition, args) if op in ("and", "or", "not") else args))
+
+
+def is_bad_start(value: Expr) -> bool:
+    """Whether this is made of numbers alone, and is no amount that the language would take."""
+    if any(node.op in ("name", "call") for node in walk((value,))):
+        return False
+    return not 0 <= evaluate(value, {}) < math.inf
 
 
 def require_shallow(expr: Expr, span: Span) -> None:

@@ -61,7 +61,8 @@ def semantic_misses(case, model):
         if key in case.listed("concentration"):
             sbml = document.getModel()
             place = sbml.getCompartment(sbml.getSpecies(key).getCompartment())
-            found = found / (series(place.getId()) if place.getSpatialDimensionsAsDouble() else 1)
+            is_point = place.getSpatialDimensionsAsDouble() == 0 and not place.isSetSize()
+            found = found / (1 if is_point else series(place.getId()))
         if not np.isclose(found, expected, relative, absolute, equal_nan=True).all():
             misses.append(key)
     return misses

@@ -11,14 +11,15 @@ from rxnlang.network.errors import ModelError, Span, UnsupportedError, suggest
 from rxnlang.network.expressions import TIME, Expr, apply, number, total
 from rxnlang.network.operations import OPERATIONS
 
+# BioNetGen and its simulators disagree on -x^2 and a^b^c, so neither is in the grammar.
 _GRAMMAR = r"""
 ?either: both | either "||" both -> or
 ?both: test | both "&&" test -> and
 ?test: sum | sum COMPARISON sum -> compare
 ?sum: term (SIGN term)*
 ?term: unary | term "*" unary -> mul | term "/" unary -> div
-?unary: power | SIGN unary -> signed | "!" unary -> not
-?power: atom | atom ("^" | "**") unary -> pow
+?unary: signed | atom ("^" | "**") signed -> pow
+?signed: atom | SIGN signed -> signed | "!" signed -> not
 ?atom: NUMBER -> number | NAME -> name | "(" either ")"
      | NAME "(" (either ("," either)*)? ")" -> call
 COMPARISON: /[<>=!~]=|[<>]/
@@ -59,6 +60,8 @@ def read_formula(text: str, known: Mapping[str, Expr], span: Span) -> Expr:
         tree = _parser().parse(text)
     except UnexpectedInput:
         remedy = "Write a number, as in 1.5e-3, or a formula, as in 2*k."
+        if "^" in text or "**" in text:
+            remedy += " Powers need parentheses in -(x^2), (-x)^2, (a^b)^c and a^(b^c)."
         raise ModelError(f"'{text[:60]}' is not a number or a formula", remedy, span) from None
     done: dict[int, Expr] = {}
     for node in tree.iter_subtrees():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rxnlang.formats.bionetgen.blocks import split_blocks
 from rxnlang.formats.bionetgen.formulas import read_formula
 from rxnlang.formats.bionetgen.reactions import ReactionReader
-from rxnlang.formats.importing import Names, as_note, require_no_cycle
+from rxnlang.formats.importing import Names, as_note, is_bad_start, require_no_cycle
 from rxnlang.network.errors import ModelError, Problem, Span
 from rxnlang.network.expressions import TIME, Expr, name, number, total
 from rxnlang.network.network import Network
@@ -92,6 +92,10 @@ def _species(
         pattern, amount = text.split(None, 1)
         if amount not in amounts:
             amounts[amount] = read_formula(amount, constants, span)
+            if is_bad_start(amounts[amount]):
+                raise ModelError(
+                    f"a species cannot start at {amount[:40]}", "Give 0 or more.", span
+                )
         species.append(Quantity(names[key], amounts[amount], None, span, as_note(pattern)))
     return tuple(species)
 

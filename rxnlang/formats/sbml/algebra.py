@@ -4,7 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Set
 
-from rxnlang.network.expressions import ONE, ZERO, Expr, apply, choose, fold, names_in, total
+from rxnlang.network.expressions import (
+    ONE,
+    ZERO,
+    Expr,
+    apply,
+    choose,
+    fold,
+    names_in,
+    number,
+    total,
+)
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network
 from rxnlang.network.operations import CONDITIONS, evaluate
@@ -32,6 +42,12 @@ def _factors(expr: Expr) -> tuple[list[Expr], list[Expr]]:
 
 def cancel(expr: Expr, sizes: Set[Expr]) -> Expr:
     """`cell*k*(A/cell)` as `k*A`. Only `sizes` cancel, as they are never zero."""
+    terms = expr.args if expr.op == "add" else (expr,)
+    cancelled = [_cancel_in_product(term, sizes) for term in terms]
+    return expr.with_args(cancelled) if expr.op == "add" else cancelled[0]
+
+
+def _cancel_in_product(expr: Expr, sizes: Set[Expr]) -> Expr:
     above, below = _factors(expr)
     shared = Counter(above) & Counter(factor for factor in below if factor in sizes)
     if not shared:
@@ -62,6 +78,8 @@ class Laws:
         return fold(law, self._visit, self._parts)
 
     def _visit(self, node: Expr, args: list[Parts]) -> Parts:
+        if node.op == "mul" and node.args[0] is number(-1) and args[1]:
+            return args[1][1], args[1][0]
         if is_constant(self._network, node):
             return (ZERO, -node) if self._is_negative(node) else (node, ZERO)
         positive = [arg is not None and arg[1] is ZERO for arg in args]

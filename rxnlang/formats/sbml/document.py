@@ -18,6 +18,11 @@ MAX_OPERANDS = 10_000
 
 _SHOWN_PROBLEMS = 10
 _DECLARATION = re.compile(r"\A(\s*)<\?xml[^>]*\?>")
+_NAMESPACES: dict[tuple[str | None, str | None], str] = {
+    (str(level), str(version)): libsbml.SBMLNamespaces.getSBMLNamespaceURI(level, version)
+    for level, versions in ((2, 5), (3, 2))
+    for version in range(1, versions + 1)
+}
 _PACKAGE = re.compile(r"http://www\.sbml\.org/sbml/level3/version\d/(\w+)/version\d+ required")
 # These say how to draw or group a model, and leave its mathematics alone.
 _HARMLESS_PACKAGES = ("layout", "render", "groups")
@@ -138,6 +143,12 @@ class _Outline:
         if attributes.get("level") == "1":
             remedy = "Convert the file to Level 3 with libsbml."
             raise UnsupportedError("SBML Level 1 is not supported", remedy, self._here)
+        stated = attributes.get("level"), attributes.get("version")
+        if tag != f"{_NAMESPACES.get(stated)} sbml":
+            cause = "the level, version and xmlns of <sbml> are not those of one version of SBML"
+            raise ModelError(
+                cause, "Level 2 has versions 1 to 5, and Level 3 has 1 and 2.", self._here
+            )
         for key in attributes:
             package = _PACKAGE.fullmatch(key)
             if package and package[1] not in _HARMLESS_PACKAGES:

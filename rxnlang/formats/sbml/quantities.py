@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from rxnlang.formats.importing import as_note
+from rxnlang.formats.importing import as_note, is_bad_start
 from rxnlang.formats.sbml.document import has_math
 from rxnlang.formats.sbml.symbols import Symbols
 from rxnlang.network.errors import ModelError, Span
@@ -55,8 +55,10 @@ class Quantities:
             if key in symbols.references and key not in symbols.mentioned:
                 continue
             start = self._starts[key][0] if key in self._starts else self._declared(key, element)
-            if start is None and (key in symbols.species or key in self.rates):
-                parameters.append(Quantity(symbols.names.fresh(f"{own}_start"), None, span=span))
+            # Only a parameter may lack a value, and only through one may a species be negative.
+            is_state = key in symbols.species or key in self.rates
+            if is_state and (start is None or (key in symbols.species and is_bad_start(start))):
+                parameters.append(Quantity(symbols.names.fresh(f"{own}_start"), start, span=span))
                 start = name(parameters[-1].name)
             note = _note(key, own, element)
             if key in self.rates:

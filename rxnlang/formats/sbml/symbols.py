@@ -39,6 +39,14 @@ class Symbols:
         self.names = Names(self.by_id((*self.valued.values(), *self.reactions.values())))
         self.scale = name(self.names.fresh("Omega")) if scaled else ONE
         self.sizes = {self.scale, *(name(self.names[key]) for key in self.compartments)}
+        self._points = {
+            key
+            for key, compartment in self.compartments.items()
+            if compartment.getSpatialDimensionsAsDouble() == 0
+            and not (
+                compartment.isSetSize() or model.getRule(key) or model.getInitialAssignment(key)
+            )
+        }
         self.function_names = {key: self._function_name(key) for key in self.functions}
         self.mentioned: set[str] = set()
         # The names given to reactions' rates and to rates of change, once a formula needs them.
@@ -73,12 +81,11 @@ class Symbols:
         return key
 
     def volume(self, key: str) -> Expr:
-        """The size of a species' compartment; 1 if that has no dimensions."""
+        """The size of a species' compartment; 1 if that is a point, with no size."""
         species = self.species[key]
         place = species.getCompartment()
         self.require(place, self.compartments, "compartment", self.span(species))
-        is_point = self.compartments[place].getSpatialDimensionsAsDouble() == 0
-        return ONE if is_point else name(self.names[place])
+        return ONE if place in self._points else name(self.names[place])
 
     def unit(self, key: str) -> Expr:
         """What we keep under an id, divided by what the id stands for in a formula."""

@@ -39,6 +39,10 @@ def _species_unit(model: Any, species: Any) -> str:
     return _unit(model, species.getSubstanceUnits() or model.getSubstanceUnits() or "substance")
 
 
+def _is_count(amount: float) -> bool:
+    return amount >= 0 and is_whole(amount)
+
+
 def unit_problems(model: Any, symbols: Symbols, network: Network) -> tuple[Problem, ...]:
     """Counts are declared as items; or, with no unit, as whole amounts that are never divided."""
     for key, species in symbols.species.items():
@@ -50,7 +54,7 @@ def unit_problems(model: Any, symbols: Symbols, network: Network) -> tuple[Probl
             cause = f"'{key}' is in units of {unit}"
         elif symbols.unit(key) is not symbols.scale or species.isSetInitialConcentration():
             cause = f"'{key}' is a concentration"
-        elif symbols.names[key] in network.species_index and start and not is_whole(start):
+        elif symbols.names[key] in network.species_index and start and not _is_count(start):
             cause = f"'{key}' has no unit and starts at {start:g}"
         else:
             continue

@@ -1,0 +1,96 @@
+"""The SBML Test Suite, and published models."""
+
+import csv
+
+import numpy as np
+import pytest
+
+import rxnlang
+from tests.support.reference import REFERENCE, needs_reference
+from tests.support.sbml_files import roadrunner_amounts
+from tests.support.sbml_suites import cases, semantic_misses
+
+pytestmark = needs_reference
+
+BIOMODELS = sorted((REFERENCE / "biomodels").glob("*.xml"))
+_REFUSED = {"EventWithDelay": "event delays", "EventPriority": "event priorities"}
+
+
+def test_semantic_cases_pass_or_are_refused_by_name():
+    with (REFERENCE / "sbml-semantic" / "index.csv").open() as index:
+        tags = {row["case"]: row["component_tags"].split() for row in csv.DictReader(index)}
+    passed, wrong = 0, {}
+    for case in cases("sbml-semantic"):
+        features = [named for tag, named in _REFUSED.items() if tag in tags[str(case)]]
+        try:
+            model = rxnlang.load(case.file)
+        except rxnlang.UnsupportedError as refusal:
+            if not any(feature in str(refusal) for feature in features):
+                raise
+            continue
+        assert rxnlang.parse(str(model)) == model, case
+        if misses := semantic_misses(case, model):
+            wrong[str(case)] = misses
+        passed += not misses
+    assert wrong == {}
+    assert passed >= 734
+
+
+@pytest.mark.parametrize("file", BIOMODELS, ids=lambda file: file.name[5:15].lstrip("0"))
+def test_biomodels_match_roadrunner_also_as_rxn(file, tmp_path):
+    model = rxnlang.load(file)
+    model.save(tmp_path / "model.rxn")
+    times = np.linspace(0, 5000 if "189" in file.name else 50, 41)
+    ours, again = model.ode(times), rxnlang.load(tmp_path / "model.rxn").ode(times)
+    for key, theirs in roadrunner_amounts(file, list(ours.data_vars), times).items():
+        slack = 1e-6 * np.abs(theirs).max() + 1e-12
+        for found in ours, again:
+            np.testing.assert_allclose(found[key], theirs, rtol=1e-4, atol=slack, err_msg=key)
+
+
+def moments_of(case):
+    """Each compared variable, with its expected mean and standard deviation."""
+    expected = case.expected
+    for key in dict.fromkeys(column.rpartition("-")[0] for column in case.listed("output")):
+        yield key, expected[f"{key}-mean"].values, expected[f"{key}-sd"].values
+
+
+def stochastic_misses(case, runs):
+    """How often Z leaves (-3, 3) and Y leaves (-5, 5), for the variable that misses most."""
+    z_misses, y_misses = [], []
+    for key, mean, sd in moments_of(case):
+        values, noisy = runs[key].values, sd > 0
+        np.testing.assert_allclose(values[:, ~noisy] - mean[~noisy], 0, atol=1e-9)
+        values, mean, sd, n = values[:, noisy], mean[noisy], sd[noisy], len(values)
+        z_misses.append(np.sum(np.sqrt(n) * abs(values.mean(0) - mean) / sd >= 3))
+        y_misses.append(np.sum(np.sqrt(n / 2) * abs(values.var(0, ddof=1) / sd**2 - 1) >= 5))
+    return max(z_misses), max(y_misses)
+
+
+def passes(case, model):
+    """The suite takes 0 or 1 misses as good, and more as a reason to see whether they recur."""
+    for seed in (1, 2):
+        z_misses, y_misses = stochastic_misses(case, model.simulate(case.times, 10_000, seed=seed))
+        # The suite's guide expects a correct simulator to miss Y on this very skewed case.
+        if z_misses <= 1 and (y_misses <= 1 or str(case) == "00003"):
+            return True
+    return False
+
+
+@pytest.mark.parametrize("case", cases("sbml-stochastic"), ids=str)
+def test_stochastic_cases_by_simulation(case):
+    assert passes(case, rxnlang.load(case.file))
+
+
+def test_the_stochastic_rule_catches_a_rate_that_is_slightly_off():
+    case = cases("sbml-stochastic")[0]
+    model = rxnlang.load(case.file)
+    assert not passes(case, model.set(Mu=1.005 * model.parameters["Mu"]))
+
+
+@pytest.mark.parametrize("case", cases("sbml-stochastic"), ids=str)
+def test_stochastic_cases_by_master_equation(case):
+    result = rxnlang.load(case.file).cme(case.times, tol=1e-9)
+    for key, mean, sd in moments_of(case):
+        np.testing.assert_allclose(result.mean(key), mean, rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(np.sqrt(result.var(key)), sd, rtol=1e-4, atol=1e-3)
