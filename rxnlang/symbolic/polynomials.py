@@ -3,9 +3,11 @@
 A monomial is the sorted tuple of its variables' indices: (0, 0, 2) is x0^2 * x2, and () is 1.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
+from math import comb, prod
 
 from rxnlang.network.expressions import ONE, ZERO, Expr, choose, fold, total
 
@@ -49,6 +51,15 @@ def product(factors: Iterable[Polynomial]) -> Polynomial:
 
 def degree(polynomial: Polynomial) -> int:
     return max(map(len, polynomial), default=0)
+
+
+def splits(monomial: Monomial) -> Iterator[tuple[int, Monomial, Monomial]]:
+    """Each way to write a monomial as part times rest, after its binomial coefficient."""
+    powers = Counter(monomial)
+    for taken in itertools.product(*(range(power + 1) for power in powers.values())):
+        part = Counter(dict(zip(powers, taken, strict=True)))
+        ways = prod(map(comb, powers.values(), taken))
+        yield ways, tuple(part.elements()), tuple((powers - part).elements())
 
 
 def _visit(node: Expr, args: list[Polynomial]) -> Polynomial:

@@ -1,0 +1,128 @@
+"""A network's moments as another network, of `var`s and events, for the ODE solver."""
+
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+from rxnlang.network.draws import draws_in
+from rxnlang.network.errors import UnsupportedError
+from rxnlang.network.expressions import ONE, ZERO, Expr, name, names_in, number, substitute, total
+from rxnlang.network.network import Network, per_structure
+from rxnlang.network.parts import Assignment, Event, Quantity
+from rxnlang.symbolic.conservation import conservation
+from rxnlang.symbolic.draw_moments import event_outcomes, expectation
+from rxnlang.symbolic.hierarchy import Hierarchy
+from rxnlang.symbolic.polynomials import NotPolynomialError, Polynomial, degree, expand
+
+Fixed = tuple[tuple[Expr, float], ...]
+
+
+class MomentEquations(NamedTuple):
+    """`network` still needs its values. `outputs` holds each species and observable."""
+
+    hierarchy: Hierarchy
+    network: Network
+    outputs: dict[str, Polynomial]
+
+
+def conserved_totals(network: Network) -> dict[str, Expr]:
+    """The sum that determines each dependent species, if no event can change it."""
+    keys = [item.name for item in network.species]
+    return {
+        keys[dependent]: total(float(weight) * name(keys[i]) for i, weight in law.items())
+        for dependent, law in conservation(network).laws.items()
+        if network.assigned.isdisjoint(keys[i] for i in law)
+    }
+
+
+def total_name(species: str) -> str:
+    return f"total for {species}"
+
+
+@per_structure
+def moment_equations(
+    network: Network,
+    order: int,
+    closure: str | None,
+    dependent: tuple[str, ...],
+    random: tuple[str, ...],
+    fixed: Fixed,
+) -> MomentEquations:
+    """`dependent` species follow from their totals, and `fixed` expressions become numbers.
+
+    The totals of those that are also in `random` differ between cells, and so have moments too.
+    """
+    totals = conserved_totals(network)
+    known = {expr: number(value) for expr, value in fixed}
+    for key in dependent:
+        known[name(key)] = name(total_name(key)) - _without(totals[key], key)
+    species = [item.name for item in network.species if item.name not in dependent]
+    species += map(total_name, random)
+    if closure is None:
+        # The variance of x^2 needs the fourth moments, which close if the second do.
+        order *= _highest_degree(network, species, known)
+    hierarchy = Hierarchy(species, order, closure, central=True, known=known)
+    rates = {hierarchy.unknown(key).value: rate for key, rate in hierarchy.rates(network).items()}
+    # Start values are inputs too, since an imported parameter's formula may name one.
+    inputs = [*network.quantities, *map(total_name, dependent)]
+    # A steady state is isolated only among the moments that can change.
+    inputs += [key for key, rate in rates.items() if rate is ZERO]
+    moment_network = Network(
+        parameters=tuple(Quantity(key, network.derived.get(key, ZERO)) for key in inputs),
+        variables=tuple(Quantity(key, ZERO, v) for key, v in rates.items() if v is not ZERO),
+        events=tuple(_event(network, event, hierarchy) for event in network.events),
+    )
+    spans = {item.name: item.span for item in network.definitions}
+    reported = {key: name(key) for key in network.species_index} | network.observables
+    outputs = {
+        key: hierarchy.polynomial(expr, f"observable '{key}'", spans.get(key), order)
+        for key, expr in reported.items()
+    }
+    return MomentEquations(hierarchy, moment_network, outputs)
+
+
+def _without(conserved: Expr, species: str) -> Expr:
+    terms = conserved.args if conserved.op == "add" else ()
+    return total(term for term in terms if term is not name(species))
+
+
+def _highest_degree(network: Network, species: list[str], known: dict[Expr, Expr]) -> int:
+    variables: dict[Expr, Polynomial] = {name(key): {(i,): ONE} for i, key in enumerate(species)}
+    degrees = [1]
+    for expr in network.observables.values():
+        try:
+            degrees.append(degree(expand(substitute(expr, known), variables)))
+        except NotPolynomialError:
+            continue
+    return max(degrees)
+
+
+def _event(network: Network, event: Event, hierarchy: Hierarchy) -> Event:
+    """The event's effect on the parameters and moments, all from the values before it."""
+
+    def mean(expr: Expr, size: int) -> Expr:
+        averaged = expectation(expr, event.span)
+        return hierarchy.mean(hierarchy.polynomial(averaged, "this event", event.span, size))
+
+    outcomes = event_outcomes(network, event)
+    changes = {key: value for key, value in outcomes.items() if key not in network.species_index}
+    for key, value in changes.items():
+        if draws_in(value) or not names_in(value).isdisjoint(network.species_index):
+            raise UnsupportedError(
+                f"moments does not take random parameters, and this event makes '{key}' random",
+                "Use simulate or statistics.",
+                event.span,
+            )
+    after = [outcomes.get(key, name(key)) for key in hierarchy.species]
+    means = [mean(value, 1) for value in after]
+    for monomial in hierarchy.monomials:
+        if any(hierarchy.species[i] in outcomes for i in monomial):
+            product = prod((after[i] - means[i] for i in monomial), start=ONE)
+            value = means[monomial[0]] if len(monomial) == 1 else mean(product, len(monomial))
+            changes[hierarchy.unknown(monomial).value] = value
+    steps = [Assignment(f"new {key}", value, local=True) for key, value in changes.items()]
+    steps += [Assignment(key, name(f"new {key}")) for key in changes]
+    first = event.first and network.inline(event.first)
+    return replace(
+        event, trigger=network.inline(event.trigger), first=first, assignments=tuple(steps)
+    )

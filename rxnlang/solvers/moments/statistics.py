@@ -1,0 +1,96 @@
+"""From solved moments to the statistics of each species and observable, if they make sense."""
+
+from collections.abc import Mapping
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from rxnlang.network.errors import SimulationError, UnsupportedError
+from rxnlang.network.expressions import Expr
+from rxnlang.network.network import Network
+from rxnlang.network.operations import evaluate
+from rxnlang.results.moments import Moments
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.moments.equations import MomentEquations
+from rxnlang.symbolic.polynomials import NotPolynomialError, Polynomial, product
+
+# Below zero by less than this share of its largest value, a moment is zero but for rounding.
+_SLACK = 1e-7
+
+
+def breakdown(cause: str, closure: str | None) -> SimulationError:
+    if closure is None:
+        return SimulationError(
+            f"the moment equations have no sound solution: {cause}",
+            "Look for counts that grow without limit, or a rate that can take one below zero.",
+        )
+    return SimulationError(
+        f"the {closure.replace('_', '-')} closure breaks down: {cause}",
+        "Try another closure or order, or use cme or statistics, which are exact.",
+    )
+
+
+def summarise(
+    network: Network,
+    equations: MomentEquations,
+    values: Mapping[str, Any],
+    checked: Floats | None,
+    times: Floats | None,
+    order: int,
+    closure: str | None,
+    attrs: dict[str, Any],
+) -> Moments:
+    """The result at `times`, which are among the `checked` ones at which `values` are given."""
+    hierarchy, names = equations.hierarchy, list(equations.outputs)
+    length = 1 if checked is None else len(checked)
+    done: dict[Expr, Any] = {}
+
+    def mean_of(*factors: Polynomial) -> Any:
+        try:
+            return evaluate(hierarchy.mean(product(factors)), values, done)
+        except NotPolynomialError:
+            cause = "the moments of an observable have too many terms"
+            raise UnsupportedError(cause, "Lower the order, or use statistics.") from None
+
+    means, spread = np.empty((length, len(names))), np.empty((length, len(names), len(names)))
+    centred = [hierarchy.centred(terms) for terms in equations.outputs.values()]
+    for i, terms in enumerate(equations.outputs.values()):
+        means[:, i] = mean_of(terms)
+    for i, j in combinations_with_replacement(range(len(names)), 2):
+        spread[:, i, j] = spread[:, j, i] = mean_of(centred[i], centred[j])
+    counts = len(network.species)
+    variances = np.einsum("tii->ti", spread)
+    _check("variance", variances, len(names), names, checked, closure)
+    _check("mean", means, counts, names, checked, closure)
+
+    rows: Any = 0 if checked is None or times is None else np.searchsorted(checked, times)
+    result = Moments.from_arrays(names, times, means[rows], spread[rows], attrs)
+    if order == 2:
+        return result
+    higher = np.empty((length, len(names), order - 1))
+    for i, terms in enumerate(centred):
+        for power in range(2, order + 1):
+            higher[:, i, power - 2] = mean_of(*[terms] * power)
+    data = result.to_xarray().assign_coords(order=np.arange(2, order + 1))
+    return Moments(data.assign(central_moment=((*data["mean"].dims, "order"), higher[rows])))
+
+
+def _check(
+    what: str,
+    table: Floats,
+    signed: int,
+    names: list[str],
+    times: Floats | None,
+    closure: str | None,
+) -> None:
+    """Refuse values that are not finite, or negative in the first `signed` columns."""
+    wrong = ~np.isfinite(table)
+    largest = np.where(wrong, 0.0, np.abs(table)).max(0)
+    wrong[:, :signed] |= (table < -_SLACK * (0.1 + largest))[:, :signed]
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        when = "at steady state" if times is None else f"at t = {times[row]:.6g}"
+        cause = f"the {what} of '{names[column]}' is {table[row, column]:.4g} {when}"
+        raise breakdown(cause, closure)
+    np.maximum(table[:, :signed], 0.0, out=table[:, :signed])

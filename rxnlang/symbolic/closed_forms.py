@@ -1,0 +1,140 @@
+"""Steady states in closed form.
+
+A solve may never end, so call it through `time_limit.within`. Where there is no complete answer
+it raises NotImplementedError. Systems are solved one feedback loop at a time.
+"""
+
+from collections.abc import Sequence
+
+import sympy
+from sympy.polys.matrices import DomainMatrix
+from sympy.polys.matrices.exceptions import DMNonInvertibleMatrixError
+from sympy.polys.polyerrors import UnsolvableFactorError
+from sympy.solvers.solveset import NonlinearError
+from sympy.utilities.iterables import strongly_connected_components
+
+from rxnlang.symbolic.convert import exact, require_printable
+from rxnlang.symbolic.display import as_text
+
+State = dict[sympy.Symbol, sympy.Expr]
+
+# Factoring pays only on formulas short enough to read.
+_LONGEST_TIDIED = 400
+
+
+def steady_states(rates: State, laws: State, positive: set[sympy.Symbol]) -> list[State]:
+    """Where the rates vanish, given each dependent species' formula in `laws`.
+
+    States that are surely not counts are left out. A species free to rest anywhere maps to itself.
+    """
+    signed = {symbol: sympy.Dummy(symbol.name, positive=True) for symbol in positive}
+    rates = {key: exact(rate.xreplace(laws)) for key, rate in rates.items()}
+
+    def possible(state: State) -> bool:
+        return not any(is_no_count(value.xreplace(signed)) for value in state.values())
+
+    needs = {key: rate.free_symbols & rates.keys() for key, rate in rates.items()}
+    states: list[State] = [{}]
+    for block in loops(needs):
+        found = [
+            (state, root)
+            for state in states
+            for root in _roots([rates[key].xreplace(state) for key in block], block)
+        ]
+        if any(value == key for _, root in found for key, value in root.items()):
+            # Later loops may pin a free species down, so all must be solved together.
+            states = list(filter(possible, _roots(list(rates.values()), list(rates))))
+            break
+        states = [state | root for state, root in found if possible(root)]
+        require_printable(sympy.Tuple(*(v for state in states for v in state.values())), {})
+    whole = (
+        state | {key: tidy(exact(law).xreplace(state)) for key, law in laws.items()}
+        for state in states
+    )
+    return list(filter(possible, whole))
+
+
+def tidy(formula: sympy.Expr) -> sympy.Expr:
+    """Factored, where that is no longer."""
+    require_printable(formula, {})
+    if sympy.count_ops(formula) > _LONGEST_TIDIED:
+        return formula
+    return min(sympy.factor(formula), formula, key=sympy.count_ops)
+
+
+def loops(needs: dict) -> list[list]:
+    """The groups of keys that need each other, each after those that it needs."""
+    place = {key: position for position, key in enumerate(needs)}
+    edges = [(key, other) for key in needs for other in sorted(needs[key], key=place.__getitem__)]
+    groups = strongly_connected_components((list(needs), edges))
+    return [sorted(group, key=place.__getitem__) for group in groups]
+
+
+def is_no_count(value: sympy.Expr) -> bool:
+    if value.is_number:
+        real, imaginary = value.evalf(40, chop=1e-35).as_real_imag()
+        return not value.is_finite or bool(real < 0 or abs(imaginary) > 1e-25 * abs(real))
+    return bool(value.is_negative or value.is_real is False)
+
+
+def linear_solution(
+    equations: Sequence[sympy.Expr], unknowns: Sequence[sympy.Symbol]
+) -> list[sympy.Expr] | None:
+    """The one solution of linear equations, if they have exactly one."""
+    matrix, right = sympy.linear_eq_to_matrix(equations, unknowns)
+    if len(unknowns) == 1:
+        return None if tidy(matrix[0]) == 0 else [right[0] / matrix[0]]
+    # Stand-ins keep the right-hand sides, which may be long, out of the elimination.
+    stand_ins = sympy.Matrix([sympy.Dummy() if entry else 0 for entry in right])
+    left, sides = DomainMatrix.from_Matrix(matrix).unify(DomainMatrix.from_Matrix(stand_ins))
+    try:
+        above, below = left.solve_den(sides)
+    except DMNonInvertibleMatrixError:
+        return None
+    meant = {dummy: entry for dummy, entry in zip(stand_ins, right, strict=True) if entry}
+    return [entry.xreplace(meant) / left.domain.to_sympy(below) for entry in above.to_Matrix()]
+
+
+def _roots(equations: list[sympy.Expr], unknowns: list[sympy.Symbol]) -> list[State]:
+    try:
+        if values := linear_solution(equations, unknowns):
+            return [dict(zip(unknowns, map(tidy, values), strict=True))]
+    except NonlinearError:
+        pass
+    above, below = zip(*(sympy.together(rate).as_numer_denom() for rate in equations), strict=True)
+    if not all(part.is_polynomial(*unknowns) for part in above + below):
+        raise NotImplementedError(
+            f"the rates of {', '.join(map(str, unknowns))} are not ratios of polynomials in them "
+            "(an exponent must be a whole number, not a parameter)"
+        )
+    basis = sympy.groebner(above, *unknowns, order="lex", field=True)
+    if basis.exprs == [1]:
+        return []
+    if basis.is_zero_dimensional:
+        roots = _isolated_roots(basis.exprs, unknowns)
+    else:
+        roots = sympy.solve(above, unknowns, dict=True) if any(above) else [{}]
+        roots = [a for a in roots if not any(_lies_on(a, b) for b in roots if b is not a)]
+    return [
+        {key: tidy(root.get(key, key)) for key in unknowns}
+        for root in roots
+        if all(tidy(part.xreplace(root)) != 0 for part in below)
+    ]
+
+
+def _isolated_roots(basis: list[sympy.Expr], unknowns: list[sympy.Symbol]) -> list[State]:
+    last = unknowns[-1]
+    for factor, _ in sympy.factor_list(sympy.together(basis[-1]).as_numer_denom()[0])[1]:
+        # The general cubic's and quartic's formulas fill pages, and pass through complex numbers.
+        terms = sympy.Poly(factor, last)
+        if terms.degree() > 2 and terms.length() > 2 and len(factor.free_symbols) > 1:
+            raise NotImplementedError(f"{last} is a root of {as_text(terms.as_expr()):.200}")
+    try:
+        found = sympy.solve_poly_system(basis, *unknowns, strict=True) or []
+    except UnsolvableFactorError:
+        raise NotImplementedError(f"{last} is a root of {as_text(basis[-1]):.200}") from None
+    return [dict(zip(unknowns, root, strict=True)) for root in found]
+
+
+def _lies_on(root: State, family: State) -> bool:
+    return all(tidy((key - value).xreplace(root)) == 0 for key, value in family.items())

@@ -1,0 +1,180 @@
+"""Expression trees become sympy expressions, node by node and never through text."""
+
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import sympy
+from sympy.logic.boolalg import Boolean
+
+from rxnlang.network.errors import Span, UnsupportedError
+from rxnlang.network.expressions import Expr, fold, number
+from rxnlang.network.operations import MACROS, OPERATIONS, evaluate
+
+# A formula is printed without sharing, and by recursion.
+MAX_SIZE = 100_000
+MAX_DEPTH = 80
+# Past these, exact arithmetic would outgrow memory, so numbers become floats.
+_LARGEST_EXACT_POWER = 100
+_MOST_EXACT_BITS = 400
+_LARGEST_INTEGER = 1e15
+
+
+def _power(base: sympy.Expr, exponent: sympy.Expr) -> sympy.Expr:
+    if exponent.is_Rational and abs(exponent) > _LARGEST_EXACT_POWER:
+        is_safe = base.is_Symbol or (base.is_Add and not base.is_number)
+        return base ** (exponent if is_safe else sympy.Float(exponent))
+    if exponent.is_Float and abs(float(exponent)) == 0.5:
+        return base ** sympy.Rational(exponent)
+    return base**exponent
+
+
+def _extreme(kind: type) -> Callable[..., sympy.Expr]:
+    # sympy compares every pair of operands to drop those that cannot win.
+    return lambda *args: kind(*args, evaluate=len(args) <= 4)
+
+
+_ON_NUMBERS: dict[str, Callable[..., Any]] = {
+    "add": sympy.Add,
+    "neg": operator.neg,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "pow": _power,
+    "lt": sympy.Lt,
+    "le": sympy.Le,
+    "gt": sympy.Gt,
+    "ge": sympy.Ge,
+    "eq": sympy.Eq,
+    "ne": sympy.Ne,
+    "min": _extreme(sympy.Min),
+    "max": _extreme(sympy.Max),
+    "mod": sympy.Mod,
+    "abs": sympy.Abs,
+    "ceil": sympy.ceiling,
+    "log10": lambda x: sympy.log(x, 10),
+    "log2": lambda x: sympy.log(x, 2),
+    "pi": lambda: sympy.pi,
+    "hill": lambda x, half, n: _power(x, n) / (_power(half, n) + _power(x, n)),
+    "hillr": lambda x, half, n: _power(half, n) / (_power(half, n) + _power(x, n)),
+    "mm": lambda x, half: x / (half + x),
+    "round": lambda x: sympy.Piecewise(
+        (sympy.ceiling(x - sympy.S.Half), x < 0), (sympy.floor(x + sympy.S.Half), True)
+    ),
+}
+_ON_CONDITIONS: dict[str, Callable[..., Any]] = {"and": sympy.And, "or": sympy.Or, "not": sympy.Not}
+
+
+class Converter:
+    """Converts many expressions, sharing the work on what they have in common."""
+
+    def __init__(self) -> None:
+        self._done: dict[Expr, Any] = {}
+        self._extents: dict[sympy.Basic, tuple[int, int]] = {}
+
+    def __call__(self, expr: Expr, span: Span | None = None) -> sympy.Expr:
+        """A condition becomes 1 or 0, and a draw, call or `mass_action` an unknown function."""
+        try:
+            return _as_number(fold(expr, self._visit, self._done))
+        except (TypeError, ValueError, ZeroDivisionError) as error:
+            cause = f"this expression has no meaning as a formula ({error})"
+            raise UnsupportedError(cause, "Look for a division by zero.", span) from None
+        except UnsupportedError as error:
+            problem = error.problems[0]
+            raise UnsupportedError(problem.cause, problem.remedy, span) from None
+
+    def _visit(self, node: Expr, args: list[Any]) -> Any:
+        result = _convert(node, args)
+        if isinstance(result, sympy.Expr):
+            factor, rest = result.as_coeff_Mul()
+            if factor.is_Rational and max(abs(factor.p), factor.q) >> _MOST_EXACT_BITS:
+                result = sympy.Float(factor, 15) * rest
+        require_printable(result, self._extents)
+        return result
+
+
+def to_sympy(expr: Expr) -> sympy.Expr:
+    """Names become plain symbols, whole numbers integers, and decimals stay as they were typed."""
+    return Converter()(expr)
+
+
+def require_printable(formula: sympy.Basic, known: dict[sympy.Basic, tuple[int, int]]) -> None:
+    """Refuse a formula too large to write out. `known` holds the sizes and depths found so far."""
+
+    def extent(part: sympy.Basic) -> tuple[int, int]:
+        if part not in known:
+            inner = [(0, 0), *map(extent, part.args)]
+            known[part] = 1 + sum(size for size, _ in inner), 1 + max(depth for _, depth in inner)
+        return known[part]
+
+    size, depth = extent(formula)
+    if size > MAX_SIZE or depth > MAX_DEPTH:
+        raise UnsupportedError(
+            f"written out, the formula has over {MAX_SIZE:,} terms or {MAX_DEPTH} levels",
+            "The numeric solvers have no such limit.",
+        )
+
+
+def exact(formula: Any) -> Any:
+    """The formula with its decimals as fractions, which is what a solve needs."""
+    decimals = (atom for atom in formula.atoms(sympy.Float) if 1e-300 < abs(atom) < 1e300)
+    return formula.xreplace({atom: sympy.Rational(f"{float(atom):.15g}") for atom in decimals})
+
+
+def slopes(formula: sympy.Expr, index: Mapping[sympy.Symbol, int]) -> dict[int, sympy.Expr]:
+    """The derivative by each indexed symbol in the formula. Jumps count as flat."""
+    found: dict[int, list[sympy.Expr]] = defaultdict(list)
+    for term in sympy.Add.make_args(formula):
+        # sympy takes symbols for complex numbers, and leaves the slopes of these unevaluated.
+        term = term.replace(sympy.Abs, lambda x: sympy.Piecewise((-x, x < 0), (x, True)))
+        term = term.replace(sympy.Mod, lambda x, y: x - y * sympy.floor(x / y))
+        flat = {jump: sympy.Dummy() for jump in term.atoms(sympy.floor, sympy.ceiling)}
+        for symbol in term.free_symbols & index.keys():
+            slope = term.xreplace(flat).diff(symbol).xreplace({v: k for k, v in flat.items()})
+            if any(not power.exp.is_Integer for power in term.atoms(sympy.Pow)):
+                # n*x^n/x would be undefined at a count of 0.
+                slope = sympy.powsimp(slope, combine="exp", deep=True)
+            found[index[symbol]].append(slope)
+    return {column: sympy.Add(*parts) for column, parts in sorted(found.items())}
+
+
+def _convert(node: Expr, args: list[Any]) -> Any:
+    op = node.op
+    if op == "name":
+        return sympy.Symbol(node.value)
+    if op == "number":
+        return _literal(node.value)
+    if op in _ON_CONDITIONS:
+        return _ON_CONDITIONS[op](*map(_as_condition, args))
+    if op == "if":
+        then, otherwise = map(_as_number, args[1:])
+        return sympy.Piecewise((then, _as_condition(args[0])), (otherwise, True))
+    args = list(map(_as_number, args))
+    if op not in OPERATIONS and op not in MACROS:
+        return sympy.Function(node.value[0] if op == "draw" else node.value or op)(*args)
+    if args and all(arg.is_number and arg.is_extended_real for arg in args):
+        # The model's arithmetic is float64, in which 9^9^9 is simply infinite.
+        value = float(evaluate(node.with_args([number(float(arg)) for arg in args]), {}))
+        is_steep = op == "pow" and abs(float(args[1])) > _LARGEST_EXACT_POWER
+        if is_steep or not abs(value) < 2.0**_MOST_EXACT_BITS:
+            return _literal(value)
+    return (_ON_NUMBERS.get(op) or getattr(sympy, op))(*args)
+
+
+def _literal(value: float) -> sympy.Expr:
+    if math.isfinite(value) and value.is_integer() and abs(value) < _LARGEST_INTEGER:
+        return sympy.Integer(int(value))
+    return sympy.Float(value)
+
+
+def _is_condition(value: Any) -> bool:
+    return isinstance(value, Boolean) and not value.is_Symbol
+
+
+def _as_number(value: Any) -> sympy.Expr:
+    return sympy.Piecewise((1, value), (0, True)) if _is_condition(value) else value
+
+
+def _as_condition(value: Any) -> Boolean:
+    return value if _is_condition(value) else sympy.Ne(value, 0)

@@ -1,0 +1,138 @@
+"""Formulas as plain text and LaTeX, and the containers that show themselves so."""
+
+import re
+from typing import Any
+
+import sympy
+from sympy.printing.latex import LatexPrinter
+from sympy.printing.str import StrPrinter
+
+# A notebook shows no more rows than this.
+SHOWN_ROWS = 40
+
+_GREEK = {
+    spelled: rf"\{spelled}"
+    for spelled in (
+        *"alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi".split(),
+        *"rho sigma tau upsilon phi chi psi omega".split(),
+        *"Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega".split(),
+    )
+}
+_GREEK |= dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", list(_GREEK.values()), strict=True))
+_ESCAPES = str.maketrans(
+    {letter: "\\" + letter for letter in "_#$%&{}"}
+    | {"\\": r"\backslash{}", "^": r"\hat{}", "~": r"\sim{}", " ": r"\ ", "<": "{<}", ">": "{>}"}
+)
+_STATISTIC = re.compile(r"(E|Var|Cov|Fano|[aSJD])\[([^\d-].*)\]")
+_NAME = re.compile(r"[^*^,]+")
+
+
+def covariance_label(first: str, second: str) -> str:
+    return f"Var[{first}]" if first == second else f"Cov[{first},{second}]"
+
+
+def latex_name(name: str) -> str:
+    """`delta_m` as a Greek letter with a subscript, `x[2]` indexed, and `kon` as one word."""
+    if statistic := _STATISTIC.fullmatch(name):
+        inside = _NAME.sub(lambda part: f"{{{latex_name(part[0])}}}", statistic[2])
+        return rf"\mathrm{{{statistic[1]}}}\left[{inside.replace('*', ' ')}\right]"
+    parts = re.fullmatch(r"([^\W_]+)(?:_([^\W_]+))?(\[[-\d, ]+\])?", name)
+    if not parts:
+        return _word(name)
+    stem, subscript, index = parts.groups()
+    return _word(stem) + (f"_{{{_word(subscript)}}}" if subscript else "") + (index or "")
+
+
+def _word(text: str) -> str:
+    if text in _GREEK:
+        return _GREEK[text]
+    if text.isdigit() or (len(text) == 1 and text.isalpha()):
+        return text
+    letters = (f"{_GREEK[c]} " if c in _GREEK else c.translate(_ESCAPES) for c in text)
+    return rf"\mathrm{{{''.join(letters)}}}"
+
+
+class _Latex(LatexPrinter):
+    def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> str:
+        return latex_name(symbol.name)
+
+    def _print_AppliedUndef(self, call: sympy.Function, exp: str | None = None) -> str:
+        arguments = ", ".join(map(self._print, call.args))
+        written = rf"{_word(call.name)}{{\left({arguments}\right)}}"
+        return written if exp is None else f"{written}^{{{exp}}}"
+
+
+class _Text(StrPrinter):
+    def _print_Derivative(self, derivative: sympy.Derivative) -> str:
+        return f"d{self._print(derivative.expr)}/dt"
+
+    def _print_Equality(self, equation: sympy.Eq) -> str:
+        return f"{self._print(equation.lhs)} = {self._print(equation.rhs)}"
+
+
+def as_latex(formula: Any) -> str:
+    return _Latex().doprint(formula)
+
+
+def as_text(formula: Any) -> str:
+    """With `^` for powers, as in a model."""
+    return _Text({"full_prec": False}).doprint(formula).replace("**", "^")
+
+
+def aligned(rows: list[str]) -> str:
+    """LaTeX rows, each with one `&`, as one block."""
+    return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
+
+
+class Equations(dict[str, sympy.Expr]):
+    """Formulas by name. Those that are `rates` are the time derivatives of `Symbol(name)`.
+
+    `note` says where the formulas hold, if not everywhere.
+    """
+
+    def __init__(self, formulas: Any = (), *, rates: bool = False, note: str = "") -> None:
+        super().__init__(formulas)
+        self.rates, self.note = rates, note
+
+    def text(self) -> str:
+        left = "d{}/dt" if self.rates else "{}"
+        lines = [f"{left.format(key)} = {as_text(value)}" for key, value in self.items()]
+        return "\n".join([*lines, f"({self.note})"] if self.note else lines)
+
+    def latex(self, most: int | None = None) -> str:
+        left = r"\frac{{d\,{}}}{{dt}}" if self.rates else "{}"
+        shown = list(self.items())[:most]
+        rows = [f"{left.format(latex_name(key))} &= {as_latex(value)}" for key, value in shown]
+        if len(shown) < len(self):
+            rows.append(rf"& \text{{and {len(self) - len(shown):,} more}}")
+        return aligned([*rows, rf"& \text{{({self.note})}}"] if self.note else rows)
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex(SHOWN_ROWS)}$$"
+
+
+class Formulas(list[Any]):
+    """A list of formulas, or of `Equations`."""
+
+    def text(self) -> str:
+        if self and isinstance(self[0], Equations):
+            return "\n\n".join(item.text() for item in self)
+        return "\n".join(map(as_text, self)) or "none"
+
+    def latex(self, most: int | None = None) -> str:
+        rows = [
+            item.latex(most) if isinstance(item, Equations) else as_latex(item)
+            for item in self[:most]
+        ]
+        if len(rows) < len(self):
+            rows.append(rf"\text{{and {len(self) - len(rows):,} more}}")
+        return aligned([f"& {row}" for row in rows or [r"\text{none}"]])
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex(SHOWN_ROWS)}$$"

@@ -1,0 +1,217 @@
+"""A model's formulas as a document: for `rxnlang show`, and for a notebook."""
+
+import html
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import sympy
+
+from rxnlang.language import reaction_to_text, to_text
+from rxnlang.network.errors import RxnError, UnsupportedError, suggest
+from rxnlang.network.expressions import Expr, name
+from rxnlang.network.kinetics import propensity
+from rxnlang.network.network import Network
+from rxnlang.network.parts import Reaction, Side
+from rxnlang.symbolic.convert import Converter
+from rxnlang.symbolic.display import (
+    SHOWN_ROWS,
+    Equations,
+    Formulas,
+    aligned,
+    as_latex,
+    as_text,
+    covariance_label,
+    latex_name,
+)
+from rxnlang.symbolic.time_limit import DEFAULT_SECONDS
+from rxnlang.symbolic.view import Symbolic
+
+SECTIONS = {
+    "reactions": "Reactions",
+    "propensities": "Propensities",
+    "stoichiometry": "Stoichiometry (species by reactions)",
+    "odes": "Rate equations",
+    "jacobian": "Jacobian",
+    "diffusion": "Diffusion matrix",
+    "conservation_laws": "Conservation laws",
+    "master_equation": "Master equation",
+    "lna": "Linear-noise equations",
+    "moments": "Moment equations",
+    "steady_states": "Steady states",
+    "noise": "Stationary noise (linear-noise approximation, exact for linear rates)",
+    "potential": "Fokker-Planck potential",
+}
+
+# A matrix with more entries is listed by those that are not zero.
+_LARGEST_GRID = 400
+_LONGEST_SHOWN_FORMULA = 2_000
+
+Content = Equations | Formulas | str
+
+
+def report(
+    network: Network,
+    sections: Iterable[str] | None = None,
+    latex: bool = False,
+    timeout: float = DEFAULT_SECONDS,
+) -> str:
+    """The named `SECTIONS`, or all. One that cannot be had gives its reason in its place."""
+    chosen = list(sections or SECTIONS)
+    for section in chosen:
+        if section not in SECTIONS:
+            raise ValueError(f"there is no section '{section}'. {suggest(section, SECTIONS)}")
+    writer = _Writer(network, latex, timeout)
+    blocks = []
+    for section in chosen:
+        title = SECTIONS[section]
+        try:
+            content = writer.content(section)
+        except RxnError as error:
+            reason = " ".join("; ".join(problem.cause for problem in error.problems).split())
+            blocks.append(f"{'% ' * latex}{title}: left out, since {reason}")
+            continue
+        if not isinstance(content, str):
+            content = content.latex() if latex else content.text()
+        if latex:
+            blocks.append(f"\\paragraph{{{title}}}\n\\[\n{content}\n\\]")
+        else:
+            blocks.append("\n".join([title, *(f"  {x}".rstrip() for x in content.splitlines())]))
+    return "\n\n".join(blocks)
+
+
+def to_latex(network: Network) -> str:
+    """The reactions and, for a small model, the rate equations, for `_repr_latex_`."""
+    blocks = [_reactions_in_latex(network, SHOWN_ROWS)]
+    if len(network.reactions) <= SHOWN_ROWS:
+        with suppress(RxnError):
+            equations = Symbolic(network).odes.latex(SHOWN_ROWS)
+            if len(equations) <= 10 * _LONGEST_SHOWN_FORMULA:
+                blocks.append(equations)
+    return "\n\n".join(f"$${block}$$" for block in blocks)
+
+
+def to_html(network: Network) -> str:
+    """A summary, the formulas of `to_latex` and a small model's text, for `_repr_html_`."""
+    parts = {
+        "species": network.species,
+        "reactions": network.reactions,
+        "parameters": network.parameters,
+        "variables": network.variables,
+        "events": network.events,
+    }
+    counts = ", ".join(f"{kind}: {len(items):,}" for kind, items in parts.items() if items)
+    blocks = [f"<p><b>Model</b> ({counts or 'empty'})</p>"]
+    blocks += [f"<div>{html.escape(block)}</div>" for block in to_latex(network).split("\n\n")]
+    if sum(map(len, parts.values())) <= 5 * SHOWN_ROWS:
+        text = html.escape(to_text(network))
+        blocks.append(f"<details><summary>Text and values</summary><pre>{text}</pre></details>")
+    return f"<div>{''.join(blocks)}</div>"
+
+
+class _Writer:
+    """Gives the content of each section, and does not repeat a solve that has failed."""
+
+    def __init__(self, network: Network, latex: bool, timeout: float) -> None:
+        self._network, self._latex, self._timeout = network, latex, timeout
+        self._view = Symbolic(network)
+        self._species = [item.name for item in network.species]
+        uses = Counter(reaction.label for reaction in network.reactions)
+        self._labels = [
+            reaction.label if reaction.label and uses[reaction.label] == 1 else str(position)
+            for position, reaction in enumerate(network.reactions, 1)
+        ]
+        self._unsolved = False
+
+    def content(self, section: str) -> Content:
+        view, species = self._view, self._species
+        makers: dict[str, Callable[[], Content]] = {
+            "reactions": self._reactions,
+            "propensities": lambda: Equations(
+                zip((f"a[{label}]" for label in self._labels), view.propensities, strict=True)
+            ),
+            "stoichiometry": lambda: self._matrix("S", view.stoichiometry, species, self._labels),
+            "jacobian": lambda: self._matrix("J", view.jacobian, [*view.odes], [*view.odes]),
+            "diffusion": lambda: self._matrix("D", view.diffusion, species, species),
+            "master_equation": lambda: Formulas([view.master_equation]),
+            "moments": view.moments,
+            "steady_states": self._steady_states,
+            "noise": self._noise,
+            "potential": lambda: Equations({"phi": view.potential(timeout=self._timeout)}),
+        }
+        return makers[section]() if section in makers else getattr(view, section)
+
+    def _reactions(self) -> str:
+        if self._latex:
+            return _reactions_in_latex(self._network, None)
+        return "\n".join(map(reaction_to_text, self._network.reactions)) or "none"
+
+    def _matrix(
+        self, letter: str, matrix: sympy.MatrixBase, rows: list[str], columns: list[str]
+    ) -> Content:
+        if not rows or not columns:
+            return Formulas()
+        if len(rows) * len(columns) <= _LARGEST_GRID:
+            if self._latex:
+                return as_latex(matrix)
+            cells = [["", *columns]]
+            cells += [[key, *map(as_text, matrix.row(i))] for i, key in enumerate(rows)]
+            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+            if sum(widths) + 2 * len(widths) <= 100:
+                return "\n".join("  ".join(map(str.rjust, row, widths)) for row in cells)
+        entries = sorted(matrix.todok().items())
+        listed = {f"{letter}[{rows[i]},{columns[j]}]": value for (i, j), value in entries}
+        return Equations(listed, note="entries not listed are 0")
+
+    def _steady_states(self) -> Formulas:
+        self._unsolved = True
+        states = self._view.steady_states(timeout=self._timeout)
+        self._unsolved = False
+        return states
+
+    def _noise(self) -> Equations:
+        if self._unsolved:
+            raise UnsupportedError("it needs the steady state")
+        matrix, species = self._view.noise(timeout=self._timeout), self._species
+        formulas = {
+            f"Fano[{key}]": self._view.fano(key, timeout=self._timeout)
+            for i, key in enumerate(species)
+            if matrix[i, i]
+        }
+        for (i, j), value in sorted(matrix.todok().items()):
+            if i <= j:
+                formulas[covariance_label(species[i], species[j])] = value
+        return Equations(formulas, note="covariances not listed are 0")
+
+
+def _reactions_in_latex(network: Network, most: int | None) -> str:
+    convert = Converter()
+    shown = network.reactions[:most]
+    rows = [_reaction_in_latex(network, reaction, convert, most is None) for reaction in shown]
+    if len(shown) < len(network.reactions):
+        rows.append(rf"& \text{{and {len(network.reactions) - len(shown):,} more reactions}}")
+    return aligned(rows or [r"& \text{no reactions}"])
+
+
+def _reaction_in_latex(
+    network: Network, reaction: Reaction, convert: Converter, whole: bool
+) -> str:
+    def written(expr: Expr) -> str:
+        with suppress(UnsupportedError):
+            formula = as_latex(convert(expr))
+            if whole or len(formula) <= _LONGEST_SHOWN_FORMULA:
+                return formula
+        return r"\ldots"
+
+    def side(items: Side) -> str:
+        terms = (written(count * name(key)) for key, count in items)
+        return " + ".join(terms) or r"\emptyset"
+
+    if reaction.updates:
+        left = ", ".join(latex_name(key) for key, _ in reaction.updates)
+        steps = ((latex_name(key), written(step)) for key, step in reaction.updates)
+        right = ", ".join(f"{key} {'' if step[0] == '-' else '+ '}{step}" for key, step in steps)
+    else:
+        left, right = side(reaction.reactants), side(reaction.products)
+    label = rf"{latex_name(reaction.label)}\colon\quad " if reaction.label else ""
+    return rf"{label}{left} &\xrightarrow{{{written(propensity(network, reaction))}}} {right}"

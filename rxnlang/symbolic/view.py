@@ -1,0 +1,284 @@
+"""`model.symbolic`: the formulas of a model, as sympy objects."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import sympy
+
+from rxnlang.network.errors import Problem, UnknownNameError, UnsupportedError, suggest
+from rxnlang.network.expressions import ZERO, name, names_in
+from rxnlang.network.features import CHANGING, Feature, features_of
+from rxnlang.network.kinetics import flux, propensity
+from rxnlang.network.network import Network
+from rxnlang.symbolic import closed_forms, master, totals
+from rxnlang.symbolic.closures import as_closure
+from rxnlang.symbolic.convert import Converter, slopes
+from rxnlang.symbolic.display import Equations, Formulas, covariance_label
+from rxnlang.symbolic.hierarchy import MAX_MOMENTS, Hierarchy, as_order
+from rxnlang.symbolic.integrals import integral
+from rxnlang.symbolic.jumps import Rate, drift_and_diffusion, jumps
+from rxnlang.symbolic.noise import Dynamics, Entries, covariance, fano
+from rxnlang.symbolic.time_limit import DEFAULT_SECONDS, within
+
+# An ensemble's equations would need the law of these as well as of the counts.
+_HIDDEN_STATE = (Feature.CONDITIONAL_EVENTS, Feature.VARIABLES, Feature.RANDOM_PARAMETERS)
+_NOT_STATIONARY = (*CHANGING, Feature.RANDOM_PARAMETERS)
+
+
+class Symbolic:
+    """A model's formulas in plain `sympy.Symbol`s. Matrices list species in file order.
+
+    Members with `timeout` search for a closed form, and give up after that many seconds.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._convert = Converter()
+        self._species = [item.name for item in network.species]
+
+    def __reduce__(self) -> tuple:
+        return Symbolic, (self._network,)
+
+    def __repr__(self) -> str:
+        members = ", ".join(member for member in dir(self) if not member.startswith("_"))
+        return f"<Symbolic: {members}>"
+
+    @cached_property
+    def symbols(self) -> dict[str, sympy.Symbol]:
+        """The species, variables, parameters and `t`."""
+        return {key: sympy.Symbol(key) for key in (*self._network.quantities, "t")}
+
+    @cached_property
+    def values(self) -> dict[sympy.Symbol, float]:
+        """The parameters that have a value, for `subs`."""
+        known = self._network.known_values
+        pairs = ((item.name, known[item.name]) for item in self._network.parameters)
+        return {self.symbols[key]: value for key, value in pairs if value is not None}
+
+    @cached_property
+    def propensities(self) -> Formulas:
+        """One for each reaction. `mass_action` gives falling factorials."""
+        self._refuse("propensities", ())
+        network = self._network
+        return Formulas(self._convert(propensity(network, r), r.span) for r in network.reactions)
+
+    @cached_property
+    def stoichiometry(self) -> sympy.ImmutableSparseMatrix:
+        """Species by reactions. A random step appears as its draw, such as `geometric(b)`."""
+        network = self._network
+        entries = {
+            (network.species_index[key], column): self._convert(network.inline(step), reaction.span)
+            for column, reaction in enumerate(network.reactions)
+            for key, step in reaction.change.items()
+        }
+        return sympy.ImmutableSparseMatrix(len(self._species), len(network.reactions), entries)
+
+    @cached_property
+    def odes(self) -> Equations:
+        """The rate of each species, then each `var`. Random steps enter by their means."""
+        network, drift = self._network, self._jumps(1, flux)
+        rates = {key: drift.get((i,), sympy.S.Zero) for i, key in enumerate(self._species)}
+        for item in network.variables:
+            rates[item.name] = self._convert(network.inline(item.rate or ZERO), item.span)
+        return Equations(rates, rates=True, note=self._note())
+
+    @cached_property
+    def jacobian(self) -> sympy.ImmutableSparseMatrix:
+        """The slope of each of `odes` (rows) by each species and `var` (columns)."""
+        size = len(self.odes)
+        entries = {(i, j): slope for i, row in enumerate(self._slopes) for j, slope in row.items()}
+        return sympy.ImmutableSparseMatrix(size, size, entries)
+
+    @cached_property
+    def diffusion(self) -> sympy.ImmutableSparseMatrix:
+        """The sum over reactions of flux times the mean product of two steps, as in `lna`."""
+        size = len(self._species)
+        mirrored = {(j, i): value for (i, j), value in self._diffusion.items()}
+        return sympy.ImmutableSparseMatrix(size, size, self._diffusion | mirrored)
+
+    @cached_property
+    def conservation_laws(self) -> Formulas:
+        """`Eq(sum, total)` for each sum that no reaction or event changes."""
+        return Formulas(totals.conservation_laws(self._network, self._convert))
+
+    @cached_property
+    def master_equation(self) -> sympy.Eq:
+        """dP/dt, where P is 0 at negative counts. Random steps are summed over their sizes."""
+        refused = (*_HIDDEN_STATE, Feature.TIMED_EVENTS, Feature.STATE_STEPS)
+        self._refuse("master_equation", refused)
+        return master.master_equation(self._network, self._convert)
+
+    @cached_property
+    def lna(self) -> Equations:
+        """The linear-noise equations: `odes`, then the rates of `Var[m]` and `Cov[m,p]`."""
+        self._refuse("lna", _HIDDEN_STATE)
+        species = self._species
+        if len(species) ** 2 > 2 * MAX_MOMENTS:
+            cause = f"{len(species):,} species have over {MAX_MOMENTS:,} covariances to write"
+            raise UnsupportedError(cause, "They follow from jacobian and diffusion.")
+        unknown = {}
+        pairs = list(combinations_with_replacement(range(len(species)), 2))
+        for i, j in pairs:
+            unknown[i, j] = unknown[j, i] = sympy.Symbol(covariance_label(species[i], species[j]))
+        rates = {
+            unknown[i, j].name: sympy.Add(
+                self._diffusion.get((i, j), sympy.S.Zero),
+                *(slope * unknown[k, j] for k, slope in self._slopes[i].items()),
+                *(slope * unknown[i, k] for k, slope in self._slopes[j].items()),
+            )
+            for i, j in pairs
+        }
+        return Equations(self.odes | rates, rates=True, note=self._note())
+
+    def moments(self, order: int = 2, closure: str | None = None) -> Equations:
+        """The rates of the raw moments `E[m]`, `E[m^2]`, `E[m*p]`, ... up to `order`.
+
+        They are exact, and may hold higher moments, unless a `closure` replaces those.
+        """
+        order, closure = as_order(order, 1), as_closure(closure)
+        self._refuse("moments", _HIDDEN_STATE)
+        hierarchy = Hierarchy(self._species, order, closure, central=False)
+        rates = {
+            hierarchy.unknown(key).value: v for key, v in hierarchy.rates(self._network).items()
+        }
+        higher = names_in(*rates.values()) - rates.keys() - self.symbols.keys()
+        state = f"{closure} closure" if closure else "not closed" if higher else ""
+        formulas = {key: self._convert(rate) for key, rate in rates.items()}
+        return Equations(formulas, rates=True, note=self._note(state.replace("_", "-")))
+
+    def steady_states(self, *, timeout: float = DEFAULT_SECONDS) -> Formulas:
+        """Each fixed point of `odes` that may be a set of counts, with the start's totals.
+
+        A species that can rest at any value maps to itself.
+        """
+        self._refuse("steady_states()", _NOT_STATIONARY, stochastic=False)
+        laws = self._laws
+        rates = {self.symbols[k]: v for k, v in self.odes.items() if self.symbols[k] not in laws}
+        job = (closed_forms.steady_states, rates, laws, self._positive)
+        states = within(timeout, "the steady states", "model.steady_states()", *job)
+        return Formulas(
+            Equations({key: state[self.symbols[key]] for key in self._species}) for state in states
+        )
+
+    def noise(
+        self, *, state: Mapping[str, sympy.Expr] | None = None, timeout: float = DEFAULT_SECONDS
+    ) -> sympy.ImmutableMatrix:
+        """The stationary covariance matrix by linear noise, which is exact for linear rates.
+
+        Where several steady states are stable, `state` is the one of `steady_states()` to use.
+        """
+        wanted = [self.symbols[key] for key in self._species]
+        job = (covariance, self._dynamics("noise()"), wanted, self._state(state))
+        return within(timeout, "the stationary noise", "model.lna()", *job)
+
+    def fano(
+        self,
+        key: str,
+        /,
+        *,
+        state: Mapping[str, sympy.Expr] | None = None,
+        timeout: float = DEFAULT_SECONDS,
+    ) -> sympy.Expr:
+        """Variance over mean of a species or observable, as in `noise`.
+
+        Only the species that affect it are solved for.
+        """
+        known = [*self._species, *self._network.observables]
+        if key not in known:
+            cause = f"'{key}' is not a species or observable"
+            raise UnknownNameError(cause, suggest(str(key), known))
+        wanted = self._convert(self._network.inline(name(key)))
+        job = (fano, self._dynamics("fano()"), wanted, self._state(state))
+        return within(timeout, f"the Fano factor of {key}", "model.lna()", *job)
+
+    def potential(self, *, timeout: float = DEFAULT_SECONDS) -> sympy.Expr:
+        """-2 times the integral of drift over diffusion, for one independent species.
+
+        Both come from the propensities, as in the Fokker-Planck equation.
+        """
+        count, drift, diffusion = self._one_dimension
+        job = (integral, -2 * drift / diffusion, count, self._positive, self.values)
+        return within(timeout, "the potential", "model.fokker_planck().potential", *job)
+
+    def density(self, *, timeout: float = DEFAULT_SECONDS) -> sympy.Expr:
+        """The Fokker-Planck steady state up to a constant: exp(-potential) over diffusion."""
+        return sympy.exp(-self.potential(timeout=timeout)) / self._one_dimension[2]
+
+    def _refuse(self, member: str, refused: Collection[Feature], stochastic: bool = True) -> None:
+        if stochastic and self._network.not_stochastic:
+            raise UnsupportedError(self._network.not_stochastic)
+        remedy = "odes, jacobian and the numeric solvers take more."
+        problems = [
+            Problem(f"symbolic.{member} does not take a model with {feature.value}", remedy, span)
+            for feature, span in features_of(self._network).items()
+            if feature in refused
+        ]
+        if problems:
+            raise UnsupportedError(problems)
+
+    def _note(self, *more: str) -> str:
+        random = Feature.RANDOM_PARAMETERS in features_of(self._network)
+        notes = ["between events" * bool(self._network.events), "for one cell" * random, *more]
+        return "; ".join(filter(None, notes))
+
+    def _jumps(self, order: int, rate: Rate) -> dict[Sequence[int], sympy.Expr]:
+        terms = defaultdict(list)
+        for monomial, value, reaction in jumps(self._network, self._species, order, rate):
+            if len(monomial) == order:
+                terms[monomial].append(self._convert(value, reaction.span))
+        return {monomial: sympy.Add(*parts) for monomial, parts in terms.items()}
+
+    @cached_property
+    def _slopes(self) -> list[dict[int, sympy.Expr]]:
+        index = {self.symbols[key]: i for i, key in enumerate(self.odes)}
+        return [slopes(rate, index) for rate in self.odes.values()]
+
+    @cached_property
+    def _diffusion(self) -> Entries:
+        self._refuse("diffusion", ())
+        return {(i, j): value for (i, j), value in self._jumps(2, flux).items()}
+
+    @cached_property
+    def _laws(self) -> closed_forms.State:
+        return totals.dependent_species(self._network, self._convert)
+
+    @cached_property
+    def _positive(self) -> set[sympy.Symbol]:
+        """The parameters whose values are positive, and the inputs that have no value yet."""
+        unset = {self.symbols[item.name] for item in self._network.parameters if not item.value}
+        return unset | {symbol for symbol, value in self.values.items() if value > 0}
+
+    def _dynamics(self, member: str) -> Dynamics:
+        self._refuse(member, _NOT_STATIONARY)
+        counts = [self.symbols[key] for key in self._species]
+        return Dynamics(
+            {count: self.odes[count.name] for count in counts if count not in self._laws},
+            {(counts[i], counts[j]): value for (i, j), value in self._diffusion.items()},
+            self._laws,
+            self._positive,
+            self.values,
+        )
+
+    def _state(self, state: Mapping[str, sympy.Expr] | None) -> closed_forms.State | None:
+        if state is None:
+            return None
+        if not isinstance(state, Equations) or list(state) != self._species:
+            raise TypeError("state must be one item of symbolic.steady_states()")
+        return {self.symbols[key]: value for key, value in state.items()}
+
+    @cached_property
+    def _one_dimension(self) -> tuple[sympy.Symbol, sympy.Expr, sympy.Expr]:
+        self._refuse("potential()", _NOT_STATIONARY)
+        free = [key for key in self._species if self.symbols[key] not in self._laws]
+        if len(free) != 1:
+            raise UnsupportedError(
+                f"a potential needs one independent species, and this model has {len(free)}",
+                "fokker_planck() takes two, and cme() more.",
+            )
+        terms = drift_and_diffusion(self._network, free)
+        drift, diffusion = (
+            self._convert(terms.get(key, ZERO)).xreplace(self._laws) for key in ((0,), (0, 0))
+        )
+        return self.symbols[free[0]], drift, diffusion
