@@ -51,7 +51,7 @@ def is_rate(value: Expr) -> Expr:
 
 
 def sort_channels(
-    network: Network, counted: frozenset[str], burst_in_step: bool
+    network: Network, counted: frozenset[str], burst_in_step: bool, whole_counts: bool
 ) -> tuple[list[Channel], list[MovingRate]]:
     """The channels, plain ones first, and the propensities that need windows.
 
@@ -60,7 +60,12 @@ def sort_channels(
     """
     table = rate_table(network, True)
     ranges, enclosed = window_ranges(network), {}  # type: ignore[var-annotated]
-    bounds = [enclose(rate, ranges, enclosed) for rate in table.coefficients]
+    rates = [
+        # Real counts stray to where a rate such as k*(1 - g) is a little below 0.
+        rate if whole_counts or is_constant(network, rate) else apply("max", rate, 0)
+        for rate in table.coefficients
+    ]
+    bounds = [enclose(rate, ranges, enclosed) for rate in rates]
     in_slopes = names_in(*(network.inline(item.rate) for item in network.variables if item.rate))
     channels, moving = [], []
     for index, position in enumerate(table.coefficient.tolist()):
@@ -70,7 +75,9 @@ def sort_channels(
             steps[counter(reaction.label)] = ONE
         moves_slopes = not in_slopes.isdisjoint(steps)
         in_step = _plain_steps(network, steps, burst_in_step) if reaction.updates else steps
-        rate, (low, high) = table.coefficients[position], bounds[position]
+        if not whole_counts:
+            steps = _stopping_at_zero(steps)
+        rate, (low, high) = rates[position], bounds[position]
         sure = rate if low is high else apply("max", low, 0)
         if in_step is None or moves_slopes:
             channels.append(Channel(index, sure, steps, False, moves_slopes))
@@ -90,6 +97,15 @@ def _steps(network: Network, reaction: Reaction) -> Steps:
     if not reaction.updates:
         return reaction.change
     return {species: network.inline(step) for species, step in reaction.change.items()}
+
+
+def _stopping_at_zero(steps: Steps) -> Steps:
+    """A jump from real counts, shortened so that none goes below 0."""
+    if not steps or draws_in(*steps.values()):
+        return steps
+    room = (choose(apply("lt", step, 0), name(key) / -step, 1) for key, step in steps.items())
+    share = apply("min", ONE, *room)
+    return {key: apply("max", share * step, -name(key)) for key, step in steps.items()}
 
 
 def _plain_steps(network: Network, steps: Steps, burst_in_step: bool) -> Steps | None:

@@ -19,7 +19,7 @@ from rxnlang.runtime.random import from_bits
 from rxnlang.runtime.vector import only_if, remembered, small_to_float
 
 
-@kernel(no_cfunc_wrapper=False)
+@kernel(no_cpython_wrapper=True)
 def step(state, memo, lanes):
     waiting = 0  # one bit for each lane that needs the driver
 '''

@@ -16,6 +16,7 @@ from rxnlang.codegen.channels import (
     window_ranges,
 )
 from rxnlang.codegen.program import Assembler, Block, Program
+from rxnlang.network.draws import draws_in
 from rxnlang.network.expressions import (
     ONE,
     ZERO,
@@ -60,6 +61,8 @@ class Compiled(NamedTuple):
     program: Program
     recorded: dict[str, int]
     literals: dict[int, float]
+    # Whether there are only plain channels, and no events, windows or drawn start values.
+    is_simple: bool
 
 
 @per_structure
@@ -105,7 +108,9 @@ class _Planner:
 
     def finish(self) -> Compiled:
         network, variant = self._network, self._variant
-        channels, moving = sort_channels(network, frozenset(self._counted), variant.burst_in_step)
+        channels, moving = sort_channels(
+            network, frozenset(self._counted), variant.burst_in_step, variant.whole_counts
+        )
         # What generated kernels use comes first, so that `record` does not move their registers.
         rates = self._add_rates(channels)
         undecided = self._add_watch()
@@ -134,7 +139,9 @@ class _Planner:
             has_windows=bool(moving or undecided or network.variables),
             has_bursts=amounts.stop > amounts.start,
         )
-        return Compiled(plan, program, recorded, self._literals)
+        needs_more = plan.has_windows or self._events or draws_in(*network.formulas.values())
+        is_simple = plan.plain == len(channels) and not needs_more
+        return Compiled(plan, program, recorded, self._literals, is_simple)
 
     def _block(self, index: int, exprs: Iterable[Expr], hoist: bool = True) -> tuple[int, ...]:
         self._blocks[index] = self._assembler.block(exprs, hoist=hoist)

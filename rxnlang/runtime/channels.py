@@ -71,7 +71,7 @@ def counts_are_valid(plan: Plan, r: Floats) -> bool:
     return fine
 
 
-@helper
+@inlined
 def run_random_block(plan: Plan, index: int, r: Floats) -> float:
     block = plan.blocks[index]
     execute_with_draws(plan.code, block["start"], block["stop"], r)

@@ -48,7 +48,7 @@ def kernel(function: F | None = None, /, **options: Any) -> Any:
 
 def helper(function: F) -> F:
     """Make a function callable from kernels, on the CPU and the GPU. It stays plain Python too."""
-    return cast(F, register_jitable(**_OPTIONS)(function))
+    return cast(F, register_jitable(forceinline=False, **_OPTIONS)(function))
 
 
 def inlined(function: F) -> F:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rxnlang.runtime.arithmetic import FIRST_DRAW, OPCODES, whole
-from rxnlang.runtime.compiling import helper
+from rxnlang.runtime.compiling import helper, kernel
 from rxnlang.runtime.interpreter import Code, Floats, perform
 from rxnlang.runtime.random import exponential, minus_log, uniform
 
@@ -115,7 +115,7 @@ def _poisson_by_rejection(r: Floats, mean: float) -> float:
 @helper
 def draw(r: Floats, law: int, a: float, b: float) -> float:
     """Laws with one argument ignore `b`."""
-    if law == _GEOMETRIC or law == _POISSON or law == _EXPONENTIAL:
+    if (law == _GEOMETRIC) | (law == _POISSON) | (law == _EXPONENTIAL):
         if not 0.0 <= a < math.inf:
             return math.nan
         if law == _POISSON:
@@ -128,7 +128,7 @@ def draw(r: Floats, law: int, a: float, b: float) -> float:
         return a + (b - a) * uniform(r) if a <= b else math.nan
     if b < 0.0:
         return math.nan
-    if law == _NORMAL or law == _LOGNORMAL:
+    if (law == _NORMAL) | (law == _LOGNORMAL):
         value = a + b * normal(r)
         return value if law == _NORMAL else math.exp(value)
     if law == _BINOMIAL:
@@ -143,7 +143,7 @@ def draw(r: Floats, law: int, a: float, b: float) -> float:
     return b * math.exp(logarithm)
 
 
-@helper
+@kernel
 def execute_with_draws(code: Code, start: int, stop: int, r: Floats) -> None:
     for row in range(start, stop):
         if code[row, 0] < FIRST_DRAW:

@@ -122,6 +122,8 @@ class Job(NamedTuple):
     log: Floats
     # The engine's place in its range of runs.
     cursor: NDArray[np.int64]
+    # The address of the kernel that does the driver's rarer work.
+    attendant: int = 0
 
 
 @inlined

@@ -6,15 +6,22 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numba import float64, int64, typeof
 
 from rxnlang.codegen.lanes import lanes_source
-from rxnlang.codegen.plan import Variant, compile_plan
+from rxnlang.codegen.loading import load_module
+from rxnlang.codegen.plan import Compiled, Variant, compile_plan
 from rxnlang.network.network import Network, per_structure
 from rxnlang.runtime import layout
+from rxnlang.runtime.addresses import address_of
+from rxnlang.runtime.attending import attend_fully
+from rxnlang.runtime.compiling import is_compiled
+from rxnlang.runtime.driver import attend_simply
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.layout import Job
 from rxnlang.runtime.vector import LANES, MEMO_SIZE
 from rxnlang.solvers.simulation import stepping
+from rxnlang.solvers.simulation.lanes import run_lanes
 from rxnlang.solvers.simulation.request import Request
 
 _STEPPING = {
@@ -22,6 +29,7 @@ _STEPPING = {
     "first_reaction": stepping.FIRST_REACTION,
     "fixed_step": stepping.FIXED_STEP,
 }
+_STEP_TYPES = (float64[::1], float64[::1], int64)
 _MOST_SOURCE_LINES = 3000
 _SECONDS_TO_LOAD = 0.04
 
@@ -44,21 +52,17 @@ class LaneKernel:
 
     def consider(self, seconds_ahead: float) -> None:
         """Get the kernel ready, if the time on tables, past and to come, would pay for it."""
-        from rxnlang.solvers.simulation import lanes
-
         seconds = self.seconds_on_tables + seconds_ahead
         if seconds < _SECONDS_TO_LOAD or not 0 < self._compiled.plan.channels.size < 500:
             return
         lines = self.source.count("\n")
         worthwhile = seconds > 0.4 + 0.01 * lines and lines < _MOST_SOURCE_LINES
-        if worthwhile or lanes.step_is_compiled(self.source):
+        if worthwhile or is_compiled(load_module(self.source).step, _STEP_TYPES):
             self.compile()
 
     def compile(self) -> None:
-        from rxnlang.solvers.simulation import lanes
-
         with self._lock:
-            self.address = self.address or lanes.step_address(self.source)
+            self.address = self.address or address_of(load_module(self.source).step, _STEP_TYPES)
 
 
 @per_structure
@@ -70,7 +74,8 @@ class Engine:
     """Advances one job. `state` holds a column of registers for each run under way."""
 
     def __init__(self, request: Request, job: Job) -> None:
-        self._plan, self._job = request.compiled.plan, job
+        self._plan = request.compiled.plan
+        self._job = job._replace(attendant=_attendant(request.compiled, job))
         self.state = _idle_state(job.template.size, 1)
         job.cursor[layout.BUSY_LANES] = 1
         self._kernel, self._memory = _scalar_kernel(request)
@@ -89,8 +94,6 @@ class Engine:
             self._lanes.consider(ahead)
 
     def _move_to_lanes(self, lanes: LaneKernel) -> None:
-        from rxnlang.solvers.simulation.lanes import run_lanes
-
         cursor = self._job.cursor
         state = _idle_state(self._job.template.size, LANES)
         state[:, 0] = self.state[:, 0]
@@ -99,6 +102,17 @@ class Engine:
         memo = np.full(MEMO_SIZE * lanes.source.count("remembered("), np.nan)
         self._kernel, self._memory = run_lanes, (state.reshape(-1), memo, lanes.address)
         self.state, self._lanes = state, None
+
+
+_attendants: dict[bool, int] = {}
+
+
+def _attendant(compiled: Compiled, job: Job) -> int:
+    if compiled.is_simple not in _attendants:
+        kernel = attend_simply if compiled.is_simple else attend_fully
+        argument_types = typeof(compiled.plan), typeof(job), float64[:], int64
+        _attendants[compiled.is_simple] = address_of(kernel, argument_types)
+    return _attendants[compiled.is_simple]
 
 
 def _idle_state(registers: int, lanes: int) -> Floats:

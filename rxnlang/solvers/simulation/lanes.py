@@ -4,17 +4,12 @@ The model's step is a generated kernel, called by its address. The draws and the
 are the same for every model, so they are compiled only once.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
-from rxnlang.codegen.loading import load_module
-from rxnlang.runtime.compiling import inlined, is_compiled, kernel
-from rxnlang.runtime.driver import serve_and_refill
+from rxnlang.runtime.addresses import call_at
+from rxnlang.runtime.compiling import inlined, kernel
+from rxnlang.runtime.driver import serve
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.layout import (
     BURST,
@@ -30,30 +25,6 @@ from rxnlang.runtime.layout import (
 from rxnlang.runtime.random import minus_log, uniform
 from rxnlang.runtime.vector import LANES
 
-STEP_TYPES = (types.CPointer(types.float64), types.CPointer(types.float64), types.int64)
-
-
-def step_is_compiled(source: str) -> bool:
-    return is_compiled(load_module(source).step, STEP_TYPES)
-
-
-def step_address(source: str) -> int:
-    """Compile a generated step, or load it from the cache."""
-    step = load_module(source).step
-    step.compile(STEP_TYPES)
-    compiled = step.overloads[STEP_TYPES]
-    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
-
-
-@intrinsic
-def _call_step(context: Any, address: Any, state: Any, memo: Any, lanes: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word = ir.IntType(64)
-        function = builder.inttoptr(args[0], ir.FunctionType(word, [word] * 3).as_pointer())
-        return builder.call(function, args[1:])
-
-    return types.int64(*[types.int64] * 4), generate
-
 
 @kernel
 def run_lanes(
@@ -63,12 +34,12 @@ def run_lanes(
     lanes = job.cursor[BUSY_LANES]
     for _ in range(budget):
         _draw(flat, lanes, plan.has_bursts)
-        waiting = _call_step(step, flat.ctypes.data, memo.ctypes.data, lanes)
+        waiting = call_at(step, (flat, memo, lanes))
         emptied = 0
         while waiting:
             lane = trailing_zeros(waiting)
             waiting &= waiting - 1
-            status = serve_and_refill(plan, job, state[:, np.uint64(lane)])
+            status = serve(plan, job, state[:, np.uint64(lane)])
             if status == FINISHED:
                 emptied |= 1 << lane
             elif status != RUNNING:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rxnlang.runtime.channels import apply_changes, fill_rates, pick_channel
 from rxnlang.runtime.compiling import inlined, kernel
-from rxnlang.runtime.driver import serve_and_refill
+from rxnlang.runtime.driver import needs_driver, serve
 from rxnlang.runtime.events import MAX_CASCADE
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.layout import (
@@ -24,7 +24,6 @@ from rxnlang.runtime.layout import (
     NOTHING,
     RUN,
     RUNNING,
-    STOP,
     TOO_COARSE,
     WATCH,
     Job,
@@ -48,11 +47,10 @@ def run_stepping(
     for _ in range(budget):
         if job.log.size and job.log[0, 0] + MAX_CASCADE + plan.events.size + 4 > len(job.log):
             return LOG_FULL
-        fine = _fire_pending(plan, job, r)
+        fine = fire_pending(plan, job, r)
         total = fill_rates(plan, r, rates)
         if method == DIRECT:
-            r[NEXT] = r[CLOCK] + exponential(r) / abs(total)
-            r[CHOICE] = pick_channel(rates, uniform(r) * total)
+            propose_direct(r, rates, total)
         elif method == FIRST_REACTION:
             _propose_first(r, rates)
         else:
@@ -61,8 +59,8 @@ def run_stepping(
             r[NEXT] = math.nan
         elif method == FIXED_STEP and total * dt > 1.0 and r[RUN] >= 0.0:
             return TOO_COARSE
-        if not (r[NEXT] < r[STOP] and r[CHOICE] < plan.plain):
-            status = serve_and_refill(plan, job, r)
+        if needs_driver(plan, r):
+            status = serve(plan, job, r)
             if status != RUNNING:
                 return status
     return RUNNING
@@ -74,7 +72,7 @@ def is_watched(plan: Plan, r: Floats) -> bool:
 
 
 @inlined
-def _fire_pending(plan: Plan, job: Job, r: Floats) -> bool:
+def fire_pending(plan: Plan, job: Job, r: Floats) -> bool:
     r[CLOCK], r[FIRED] = r[NEXT], r[CHOICE]
     if plan.has_bursts:
         r[BURST] = exponential(r)
@@ -86,6 +84,12 @@ def _fire_pending(plan: Plan, job: Job, r: Floats) -> bool:
     if job.log.size:
         log_change(plan, job, r, r[CLOCK], channel["reaction"])
     return fine
+
+
+@inlined
+def propose_direct(r: Floats, rates: Floats, total: float) -> None:
+    r[NEXT] = r[CLOCK] + exponential(r) / abs(total)
+    r[CHOICE] = pick_channel(rates, uniform(r) * total)
 
 
 @inlined

@@ -1,0 +1,117 @@
+"""The tables of the rejection method: channels grouped by their most connected reactant.
+
+A group's weight is its hub's upper bound times the sum of its members' weights, so a change in a
+hub that thousands of channels share costs one update. Groups and species share the numbers of
+their registers. Channels that have no hub, or are not plain products, make up group FREE.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnlang.codegen.plan import Variant, compile_plan
+from rxnlang.network.expressions import names_in
+from rxnlang.network.kinetics import rate_table
+from rxnlang.network.network import Network, per_structure
+from rxnlang.runtime.interpreter import Code
+from rxnlang.runtime.layout import FIRST_COUNT, Plan, Records
+from rxnlang.runtime.weights import BLOCK, LIST_FIELDS
+
+# TOP is the list of the groups themselves.
+FREE, TOP = 0, 1
+# How a dependent's weight is found: one factor beside the hub, any number, or exactly.
+PAIR, PRODUCT, EXACT = range(3)
+
+GROUP = np.dtype(
+    [
+        *(("low", np.float64), ("high", np.float64), *LIST_FIELDS),
+        *(("first_dependent", np.uint32), ("last_dependent", np.uint32), ("is_exact", np.uint64)),
+    ]
+)
+MEMBER = np.dtype([(field, np.uint32) for field in ("channel", "group", "coefficient", "kind")])
+
+
+class Groups(NamedTuple):
+    """`dependents` repeats a member's row for each species that its weight depends on.
+
+    In `owner`, items are the channels, then the groups.
+    """
+
+    groups: Records
+    members: Records
+    dependents: Records
+    owner: Code
+
+
+@per_structure
+def group_channels(network: Network, variant: Variant) -> Groups:
+    plan = compile_plan(network, variant).plan
+    channels, slots = plan.channels, FIRST_COUNT + plan.counts
+    orders = (channels["last_factor"] - channels["first_factor"]).astype(np.int64)
+    channel = np.repeat(np.arange(channels.size), orders)
+    rank = np.arange(channel.size) - np.repeat(np.cumsum(orders) - orders, orders)
+    factors = plan.factors[channels["first_factor"][channel] + rank]
+    slot, offset = factors["slot"].astype(np.int64), factors["offset"]
+
+    table = rate_table(network, True)
+    is_exact = ~table.is_product[channels["reaction"]]
+    is_exact[channel[~_never_negative(channel, slot, offset, slots)]] = True
+    degree = np.bincount(slot, minlength=slots)
+    best = np.zeros(channels.size, np.int64)
+    np.maximum.at(best, channel, degree[slot] * slots + slot)
+    members = np.empty(channels.size, MEMBER)
+    members["channel"], members["coefficient"] = range(channels.size), channels["coefficient"]
+    members["group"] = np.where(is_exact, FREE, best % slots)
+    members["kind"] = np.where(is_exact, EXACT, PRODUCT)
+    alike = np.bincount(channel, slot == members["group"][channel], channels.size)
+    members["kind"][(orders == 2) & (alike == 1) & ~is_exact] = PAIR
+
+    depends = (slot != members["group"][channel]) | (alike[channel] > 1)
+    links = [slot[depends] * channels.size + channel[depends]]
+    links.append(_links_of_general_rates(network, plan))
+    source, dependent = np.divmod(np.unique(np.concatenate(links)), max(channels.size, 1))
+    groups = np.zeros(slots, GROUP)
+    groups["first_dependent"] = np.searchsorted(source, np.arange(slots))
+    groups["last_dependent"] = np.searchsorted(source, np.arange(slots), "right")
+    groups["is_exact"][source[is_exact[dependent]]] = True
+    return Groups(groups, members, members[dependent], _lay_out(groups, members))
+
+
+def _never_negative(
+    channel: np.ndarray, slot: np.ndarray, offset: np.ndarray, slots: int
+) -> np.ndarray:
+    """Whether each factor is x, or x - n in a product that also has x - (n - 1)."""
+    keys = (channel * slots + slot) + 1j * offset
+    return (offset == 0) | ((offset > 0) & np.isin(keys - 1j, keys))
+
+
+def _links_of_general_rates(network: Network, plan: Plan) -> np.ndarray:
+    table, index = rate_table(network, True), network.species_index
+    reactions = plan.channels["reaction"]
+    links = [
+        (FIRST_COUNT + index[key]) * plan.channels.size + channel
+        for channel in np.flatnonzero(~table.is_product[reactions]).tolist()
+        for key in names_in(table.coefficients[table.coefficient[reactions[channel]]])
+        & index.keys()
+    ]
+    return np.array(links, np.int64)
+
+
+def _lay_out(groups: Records, members: Records) -> Code:
+    """Give each list its span, and say who holds each position. Padding belongs to a spare item."""
+    items = members.size + groups.size
+    lists = np.concatenate([members["group"], np.full(groups.size, TOP)])
+    sizes = np.bincount(members["group"], minlength=groups.size)
+    # Only groups that have members, and FREE so that there is one, take part in the search.
+    listed = np.concatenate(
+        [np.ones(members.size, bool), (sizes > 0) | (np.arange(groups.size) == FREE)]
+    )
+    sizes[TOP] = listed[members.size :].sum()
+    padded = -(-np.maximum(sizes, np.arange(groups.size) == FREE) // BLOCK) * BLOCK
+    groups["last"] = np.cumsum(padded)
+    groups["first"] = groups["last"] - padded
+    order = np.flatnonzero(listed)[np.argsort(lists[listed], kind="stable")]
+    ranks = np.arange(order.size) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    owner = np.full(padded.sum(), items, np.uint32)
+    owner[groups["first"][lists[order]] + ranks] = order
+    return owner

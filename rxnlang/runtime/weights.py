@@ -1,0 +1,93 @@
+"""Lists of weights that change often, from which entries are picked in proportion.
+
+All the lists lie in one array, each from the start of a block of entries. A search goes along the
+blocks' sums and then along one block, and heavy entries drift to the front.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rxnlang.runtime.compiling import helper, inlined
+from rxnlang.runtime.interpreter import Code, Floats
+from rxnlang.runtime.random import bits_of
+
+BLOCK = 8
+_SHIFT, _ONE = np.uint64(3), np.uint64(1)
+# Sums are kept up by differences. They are redone before rounding can reach 1e-9 of them.
+_MOST_CHURN = 1e7
+# A list's fields: its span, its sum, the sum of the sums it has had, and its entries above 0.
+LIST_FIELDS = [
+    *(("sum", np.float64), ("churn", np.float64)),
+    *(("first", np.uint32), ("last", np.uint32), ("alive", np.int64)),
+]
+
+
+class Weights(NamedTuple):
+    """`owner` names the item at each position, and `place` gives each item's position."""
+
+    values: Floats
+    sums: Floats
+    owner: Code
+    place: Code
+
+
+@inlined
+def set_weight(weights: Weights, row: Any, item: int, value: float) -> None:
+    position = np.uint64(weights.place[item])
+    old = weights.values[position]
+    weights.values[position] = value
+    weights.sums[position >> _SHIFT] += value - old
+    row["alive"] += np.int64(value > 0.0) - np.int64(old > 0.0)
+    row["churn"] += row["sum"]
+    row["sum"] = row["sum"] + (value - old) if row["alive"] else 0.0
+    if (row["churn"] > _MOST_CHURN * row["sum"]) & (row["alive"] != 0):
+        sum_again(weights.values, weights.sums, row)
+
+
+@helper
+def sum_again(values: Floats, sums: Floats, row: Any) -> None:
+    row["sum"], row["churn"], row["alive"] = 0.0, 0.0, 0
+    for block in range(row["first"] // BLOCK, row["last"] // BLOCK):
+        sums[block] = 0.0
+        for position in range(block * BLOCK, (block + 1) * BLOCK):
+            sums[block] += values[position]
+            row["alive"] += values[position] > 0.0
+        row["sum"] += sums[block]
+
+
+@inlined
+def pick(weights: Weights, row: Any, share: float) -> int:
+    """The position that holds this share, from 0 to 1, of the list's sum.
+
+    If rounding carries the search off the end, the position's weight may be 0.
+    """
+    values, sums = weights.values, weights.sums
+    target = share * row["sum"]
+    first = np.uint64(row["first"])
+    block, last_block = first >> _SHIFT, (np.uint64(row["last"]) >> _SHIFT) - _ONE
+    while target >= sums[block] and block < last_block:
+        target -= sums[block]
+        block += _ONE
+    start = block << _SHIFT
+    position, running = start, 0.0
+    for step in range(BLOCK - 1):
+        running += values[start + np.uint64(step)]
+        position += np.uint64(running <= target)
+    if start == first:
+        return position
+    # Some place in the front half, chosen by bits of the share that the search barely used.
+    ahead = first + (
+        (position - first) * (bits_of(share) >> np.uint64(12) & np.uint64(1023)) >> np.uint64(11)
+    )
+    if values[position] <= 2.0 * values[ahead]:
+        return position
+    gain = values[position] - values[ahead]
+    sums[ahead >> _SHIFT] += gain
+    sums[position >> _SHIFT] -= gain
+    row["churn"] += row["sum"]
+    values[position], values[ahead] = values[ahead], values[position]
+    moved, displaced = weights.owner[position], weights.owner[ahead]
+    weights.owner[ahead], weights.owner[position] = moved, displaced
+    weights.place[moved], weights.place[displaced] = ahead, position
+    return ahead

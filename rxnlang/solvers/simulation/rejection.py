@@ -1,0 +1,220 @@
+"""The rejection method (Thanh, Priami and Zunino 2014), for large networks. It is exact.
+
+Candidates are drawn from upper bounds on the rates, and kept with the chance that makes up the
+difference. The bounds hold while each count stays within about a tenth of where it was, so most
+firings update nothing. A rate that is not a product of counts is kept exactly instead.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rxnlang.codegen.groups import EXACT, FREE, PAIR, TOP, Groups, group_channels
+from rxnlang.runtime.channels import channel_rate, fill_rates, is_count
+from rxnlang.runtime.compiling import helper, inlined, kernel
+from rxnlang.runtime.driver import needs_driver, serve
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.runtime.layout import (
+    CHANGED,
+    CHOICE,
+    CLOCK,
+    FIRED,
+    FIRST_COUNT,
+    NEW_RUN,
+    NEXT,
+    NEXT_ROW,
+    NOTHING,
+    RUN,
+    RUNNING,
+    WAIT,
+    Job,
+    Plan,
+    run_block,
+)
+from rxnlang.runtime.random import exponential, uniform
+from rxnlang.runtime.weights import BLOCK, Weights, pick, set_weight, sum_again
+from rxnlang.solvers.simulation.request import Request
+from rxnlang.solvers.simulation.stepping import fire_pending, is_watched
+
+_SLACK = 0.1
+# The register, unused by this engine otherwise, that is set while some weight is not a valid rate.
+_SUSPECT = WAIT
+
+
+def working_memory(request: Request) -> tuple[Any, ...]:
+    tables = group_channels(request.network, request.variant)
+    positions, items = tables.owner.size, tables.members.size + tables.groups.size + 1
+    weights = Weights(
+        np.zeros(positions),
+        np.zeros(positions // BLOCK),
+        tables.owner.copy(),
+        np.zeros(items, np.uint32),
+    )
+    constants = np.unique(tables.members["coefficient"][tables.members["kind"] != EXACT])
+    exact = tables.members[tables.members["kind"] == EXACT]
+    own = tables._replace(groups=tables.groups.copy())
+    return own, weights, exact, constants, np.zeros(constants.size), np.zeros(tables.members.size)
+
+
+@kernel
+def run_rejection(
+    plan: Plan,
+    job: Job,
+    state: Floats,
+    budget: int,
+    tables: Groups,
+    weights: Weights,
+    exact: Any,
+    constants: Any,
+    known: Floats,
+    rates: Floats,
+) -> int:
+    """`known` has the values of the `constants` registers that the weights were made with."""
+    r, top = state[:, 0], tables.groups[TOP]
+    for _ in range(budget):
+        fine = fire_pending(plan, job, r)
+        if r[FIRED] >= 0.0:
+            channel = plan.channels[np.uint32(r[FIRED])]
+            position = channel["first_change"]
+            while position < channel["last_change"]:
+                _keep_in_bounds(plan, r, tables, weights, plan.changes[position]["slot"])
+                position += NEXT_ROW
+        elif r[FIRED] <= CHANGED and r[RUN] >= 0.0:
+            _catch_up(plan, r, tables, weights, exact, constants, known)
+        # A bad constant is no fault while its reactants are absent, so then all rates are checked.
+        if r[_SUSPECT] or not top["sum"] < math.inf:
+            fine &= math.isfinite(fill_rates(plan, r, rates)) and top["sum"] < math.inf
+        if not fine or is_watched(plan, r):
+            r[NEXT] = math.nan
+        else:
+            _propose(plan, r, tables, weights)
+        if needs_driver(plan, r):
+            status = serve(plan, job, r)
+            if status != RUNNING:
+                return status
+    return RUNNING
+
+
+@inlined
+def _propose(plan: Plan, r: Floats, tables: Groups, weights: Weights) -> None:
+    top = tables.groups[TOP]
+    first, second, third = uniform(r), uniform(r), uniform(r)
+    r[NEXT], r[CHOICE] = r[CLOCK] + exponential(r) / top["sum"], NOTHING
+    position = pick(weights, top, first)
+    if weights.values[position] > 0.0:
+        group = tables.groups[np.uint32(weights.owner[position] - plan.channels.size)]
+        position = pick(weights, group, second)
+        if weights.values[position] > 0.0:
+            index = weights.owner[position]
+            bound = group["high"] * weights.values[position]
+            if third * bound < channel_rate(plan, plan.channels[index], r):
+                r[CHOICE] = index
+
+
+@inlined
+def _keep_in_bounds(plan: Plan, r: Floats, tables: Groups, weights: Weights, slot: int) -> None:
+    own, count = tables.groups[slot], r[slot]
+    if ((own["low"] <= count) & (count <= own["high"])) or not is_count(count):
+        return
+    _set_bounds(own, count)
+    position = own["first_dependent"]
+    while position < own["last_dependent"]:
+        member = tables.dependents[position]
+        weight = r[member["coefficient"]] * own["high"]
+        if member["kind"] != PAIR or r[_SUSPECT]:
+            weight = _weight(plan, r, tables.groups, member)
+        _set_member(tables, weights, member, weight)
+        position += NEXT_ROW
+    if own["last"] > own["first"]:
+        _pass_up(tables, weights, slot)
+
+
+@inlined
+def _set_bounds(own: Any, count: float) -> None:
+    # None at low counts, where a product such as x*(x - 1) must be bounded by exactly 0.
+    slack = 0.0 if own["is_exact"] or count < 3.0 else np.floor(_SLACK * count + 1.0)
+    own["low"], own["high"] = count - slack, count + slack
+
+
+@inlined
+def _set_member(tables: Groups, weights: Weights, member: Any, weight: float) -> None:
+    group = tables.groups[member["group"]]
+    set_weight(weights, group, member["channel"], weight)
+    if group["high"] > 0.0:
+        _pass_up(tables, weights, member["group"])
+
+
+@inlined
+def _pass_up(tables: Groups, weights: Weights, slot: int) -> None:
+    group = tables.groups[slot]
+    item = np.uint64(tables.members.size) + np.uint64(slot)
+    set_weight(weights, tables.groups[TOP], item, group["high"] * group["sum"])
+
+
+@inlined
+def _weight(plan: Plan, r: Floats, groups: Any, member: Any) -> float:
+    """A channel's upper bound without its hub, or 0 and a suspicion if that is no valid rate."""
+    channel = plan.channels[member["channel"]]
+    if member["kind"] == EXACT:
+        run_block(plan, channel["rate"], r)
+        weight = channel_rate(plan, channel, r)
+    else:
+        weight, hub_is_left = r[channel["coefficient"]], True
+        position = channel["first_factor"]
+        while position < channel["last_factor"]:
+            factor = plan.factors[position]
+            if hub_is_left and factor["slot"] == member["group"] and factor["offset"] == 0.0:
+                hub_is_left = False
+            else:
+                weight *= max(groups[factor["slot"]]["high"] - factor["offset"], 0.0)
+            position += NEXT_ROW
+    if 0.0 <= weight < math.inf and r[channel["coefficient"]] >= 0.0:
+        return weight
+    r[_SUSPECT] = 1.0
+    return weight if 0.0 < weight < math.inf else 0.0
+
+
+@helper
+def _catch_up(
+    plan: Plan,
+    r: Floats,
+    tables: Groups,
+    weights: Weights,
+    exact: Any,
+    constants: Any,
+    known: Floats,
+) -> None:
+    """Bring the weights up to date after the driver has changed the state."""
+    stale = r[FIRED] == NEW_RUN
+    for index in range(constants.size):
+        stale |= known[index] != r[constants[index]]
+        known[index] = r[constants[index]]
+    if stale:
+        _start_afresh(plan, r, tables, weights)
+        return
+    for slot in range(FIRST_COUNT, tables.groups.size):
+        _keep_in_bounds(plan, r, tables, weights, np.uint32(slot))
+    for member in exact:
+        _set_member(tables, weights, member, _weight(plan, r, tables.groups, member))
+
+
+@inlined
+def _start_afresh(plan: Plan, r: Floats, tables: Groups, weights: Weights) -> None:
+    """The order of the lists is reset too, so that a run owes nothing to the one before."""
+    groups, channels = tables.groups, tables.members.size
+    r[_SUSPECT], groups[FREE]["high"] = 0.0, 1.0
+    for slot in range(FIRST_COUNT, groups.size):
+        _set_bounds(groups[slot], r[slot])
+    for position in range(tables.owner.size):
+        item = weights.owner[position] = tables.owner[position]
+        weights.place[item] = position
+        weights.values[position] = (
+            _weight(plan, r, groups, tables.members[item]) if item < channels else 0.0
+        )
+    for slot in range(groups.size):
+        group = groups[slot]
+        if slot != TOP and group["last"] > group["first"]:
+            sum_again(weights.values, weights.sums, group)
+            weights.values[weights.place[channels + slot]] = group["high"] * group["sum"]
+    sum_again(weights.values, weights.sums, groups[TOP])
