@@ -51,12 +51,12 @@ class Equations:
         self.assigned = [item.name for item in network.parameters if item.name in network.assigned]
         self._safe: dict[Expr, Expr] = {}
         self._slopes: dict[str, dict[Expr, Expr]] = {}
-        self._assembler = Assembler([[p.name for p in network.parameters], [*self.names, "t"]])
-        (self._one,) = self._assembler.block([ONE]).outputs
+        self.assembler = Assembler([[p.name for p in network.parameters], [*self.names, "t"]])
+        (self.one,) = self.assembler.block([ONE]).outputs
         self._gather_flows()
-        self._assemble()
-        self._assembler.reserve(2)
-        self.program = self._assembler.finish()
+        self.assemble()
+        self.assembler.reserve(2)
+        self.program = self.assembler.finish()
 
     def mean(self, expr: Expr, span: Span | None) -> Expr:
         """What stands for an expression that holds draws."""
@@ -75,7 +75,7 @@ class Equations:
 
     def routine(self, exprs: Iterable[Expr]) -> Block:
         """Code for prepared expressions that relies only on the inputs."""
-        return self._assembler.block(exprs, hoist=False)
+        return self.assembler.block(exprs, hoist=False)
 
     def _gather_flows(self) -> None:
         network = self.network
@@ -113,17 +113,17 @@ class Equations:
             add_flow(variable.name, variable.rate or ZERO)
         columns = np.array(moves).reshape(-1, 3).T
         self.moves = Moves(columns[0].astype(np.int64), columns[1].astype(np.int64), columns[2])
-        self._coefficient = np.array(coefficient, np.int64)
-        self._species = np.full((len(coefficient), 2), self._one)
+        self.coefficient = np.array(coefficient, np.int64)
+        self._species = np.full((len(coefficient), 2), self.one)
         for place in (0, 1):
             flows = np.flatnonzero(is_plain & (orders > place))
             self._species[flows, place] = table.species[table.first[flows] + place]
 
-    def _assemble(self) -> None:
+    def assemble(self) -> None:
         network = self.network
-        block = self._assembler.block(map(self.prepared, self.coefficients))
+        block = self.assembler.block(map(self.prepared, self.coefficients))
         registers = np.array(block.outputs, np.int64)
-        self.flow_factors = np.column_stack([registers[self._coefficient], self._species])
+        self.flow_factors = np.column_stack([registers[self.coefficient], self._species])
         flow, target, step = self.moves
         self.rates = as_sums(block, target, self.flow_factors[flow], step, self.size)
         self._assemble_jacobian()
@@ -153,12 +153,12 @@ class Equations:
         # Each part holds the moves, the columns and the factors of some terms.
         parts = []
         for place in (1, 2):
-            moves = np.flatnonzero(self.flow_factors[flow, place] != self._one)
+            moves = np.flatnonzero(self.flow_factors[flow, place] != self.one)
             factors = self.flow_factors[flow[moves]]
             parts.append((moves, factors[:, place].copy(), factors))
-            factors[:, place] = self._one
+            factors[:, place] = self.one
         gradients = [self.gradient(self.prepared(expr)) for expr in self.coefficients]
-        coefficient = self._coefficient[flow]
+        coefficient = self.coefficient[flow]
         varies = np.array([bool(gradient) for gradient in gradients], np.bool_)
         terms = [
             (move, column, slope)
@@ -166,8 +166,8 @@ class Equations:
             for column, slope in gradients[coefficient[move]].items()
         ]
         slopes = [slope for _, _, slope in terms]
-        self._is_curved = (self._species[:, 1] != self._one).any() or self._uses_state(*slopes)
-        block = self._assembler.block(slopes)
+        self._is_curved = (self._species[:, 1] != self.one).any() or self._uses_state(*slopes)
+        block = self.assembler.block(slopes)
         registers = np.array(block.outputs, np.int64)
         moves, columns = np.array([term[:2] for term in terms], np.int64).reshape(-1, 2).T
         parts.append((moves, columns, np.column_stack([registers, self._species[flow[moves]]])))
@@ -203,6 +203,9 @@ class Equations:
     def sparse_solver(self) -> ShiftedSolver:
         return ShiftedSolver(self.jacobian)
 
+    def timed_expressions(self) -> list[Expr]:
+        return [*self.coefficients, *self._conditions]
+
     @cached_property
     def signals(self) -> Signals:
-        return Signals(self.network, [*self.coefficients, *self._conditions])
+        return Signals(self.network, self.timed_expressions())

@@ -15,11 +15,15 @@ _NEUTRAL = 1e-13
 
 
 class Linearisation(NamedTuple):
-    """Deviations of the `free` entries obey `jacobian`; `link` turns them into the whole state."""
+    """Deviations of the `free` entries obey `jacobian`; `link` turns them into the whole state.
+
+    `slopes` are the free entries' rows of the whole Jacobian.
+    """
 
     free: Positions
     link: Floats
     jacobian: Floats
+    slopes: Floats
 
     def leading(self) -> complex:
         """The eigenvalue with the greatest real part, which is 0 if only rounding is left of it."""
@@ -80,4 +84,4 @@ class Balance:
         free = np.flatnonzero(is_free)
         # Just above zero, a root's slope is large and not infinite.
         jacobian = self.system.jacobian(np.where(state == 0, 1e-150, state), 0.0)
-        return Linearisation(free, link[:, free], jacobian[free] @ link[:, free])
+        return Linearisation(free, link[:, free], jacobian[free] @ link[:, free], jacobian[free])

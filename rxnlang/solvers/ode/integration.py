@@ -8,7 +8,7 @@ import numpy as np
 from rxnlang.network.errors import ModelError, SimulationError
 from rxnlang.network.network import Network
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.ode.course import Stuck, Course
+from rxnlang.solvers.ode.course import Course, Stuck
 from rxnlang.solvers.ode.equations import Equations, equations_of
 from rxnlang.solvers.ode.rewriting import with_ramps
 from rxnlang.solvers.ode.stepping import Tolerance
@@ -39,6 +39,18 @@ def integrate(
     values = network.values() if values is None else values
     equations = equations_of(network)
     require_room(len(times), equations.size + len(equations.reported))
+    course = solve_course(equations, values, times, rtol, atol, allow_negative)
+    return named_columns(course.system, course.states, times, course.parameters)
+
+
+def solve_course(
+    equations: Equations,
+    values: Mapping[str, float],
+    times: Floats,
+    rtol: float,
+    atol: float | Floats | None = None,
+    allow_negative: bool = False,
+) -> Course:
     with progress("Solving the ODE") as report:
 
         def attempt(absolute: float | Floats) -> Course:
@@ -47,11 +59,9 @@ def integrate(
                 equations, values, times, tolerance, allow_negative, lambda t: report(t / times[-1])
             )
 
-        if atol is None:
-            course = _rescaling(attempt, rtol, start_scale(System(equations, values), times[-1]))
-        else:
-            course = attempt(atol)
-    return named_columns(course.system, course.states, times, course.parameters)
+        if atol is not None:
+            return attempt(atol)
+        return _rescaling(attempt, rtol, start_scale(System(equations, values), times[-1]))
 
 
 def follow(
@@ -72,7 +82,8 @@ def follow(
             if not held:
                 raise SimulationError(stuck.problems) from None
             floor = 1e3 * tolerance.absolute.max()
-            equations = equations_of(with_ramps(equations.network, held, tolerance.relative, floor))
+            ramped = with_ramps(equations.network, held, tolerance.relative, floor)
+            equations = type(equations)(ramped)
 
 
 def require_room(times: int, columns: int) -> None:

@@ -16,6 +16,8 @@ from rxnlang.solvers.ode.sums import Positions, SparseSums
 Operator = Callable[[Floats], Floats]
 # Takes b, and the error that the solver tolerates in each entry.
 Solve = Callable[[Floats, Floats], Floats]
+# Takes c.
+Shifted = Callable[[float], Solve]
 
 _MOST_DIRECTIONS = 60
 # The root mean square of the residual, in units of the tolerance.

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnlang.network.counts import describe_moment
-from rxnlang.network.errors import SimulationError
+from rxnlang.network.errors import SimulationError, UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.ode.equations import equations_of
+from rxnlang.solvers.ode.equations import Equations, equations_of
 from rxnlang.solvers.ode.fixed_points import Balance, Linearisation
 from rxnlang.solvers.ode.integration import (
     DEFAULT_RTOL,
@@ -38,6 +38,10 @@ class Rest(NamedTuple):
     leading: complex
 
 
+class RestlessError(SimulationError, UnsupportedError):
+    """The amounts stay bounded, but not at a stable point."""
+
+
 class _OutOfPatience(Exception):
     pass
 
@@ -52,30 +56,32 @@ def settle(
 ) -> dict[str, float]:
     """Each species, variable and observable at the stable point that the start leads to."""
     system, state, _, _ = come_to_rest(
-        network, values or network.values(), rtol, atol, allow_negative
+        equations_of(network), values or network.values(), rtol, atol, allow_negative
     )
     columns = named_columns(system, state[None], np.zeros(1), system.assigned_parameters()[None])
     return {key: float(column[0]) for key, column in columns.items()}
 
 
 def come_to_rest(
-    network: Network,
+    equations: Equations,
     values: Mapping[str, float],
     rtol: float = DEFAULT_RTOL,
     atol: float | None = None,
     allow_negative: bool = False,
 ) -> Rest:
-    balance = Balance(System(equations_of(network), values))
+    balance = Balance(System(equations, values))
     system = balance.system
-    scale = start_scale(system, _quickest(system, system.start))
+    scale = start_scale(system, quickest(system, system.start))
     if system.equations.is_linear:
         # The one stable point of linear equations is reached from anywhere.
         rest = _stable_root(balance, system.start)
-        if rest and (allow_negative or not (rest.state[: len(network.species)] < 0).any()):
+        if rest and (
+            allow_negative or not (rest.state[: len(equations.network.species)] < 0).any()
+        ):
             return rest
     rest = _follow_to_rest(balance, values, scale, rtol, atol, allow_negative)
     if rest.leading.real > 0:
-        raise SimulationError(
+        raise RestlessError(
             f"the start leads to an unstable steady state {describe(rest.system, rest.state)}",
             "Start a little to one side of it; steady_states() lists the fixed points.",
         )
@@ -98,7 +104,7 @@ def _follow_to_rest(
 ) -> Rest:
     system = balance.system
     state, peaks = system.start, np.abs(system.start)
-    span, spent = 10 * _quickest(system, state), 0
+    span, spent = 10 * quickest(system, state), 0
     with progress("Finding the steady state") as report:
 
         def count(_: float) -> None:
@@ -122,7 +128,7 @@ def _follow_to_rest(
             state, peaks = course.states[0], np.maximum(peaks, course.peaks)
             slack = np.abs(state) + 1e-3 * peaks + balance.rounding(state) / _CLOSE
             if (np.abs(state - before) <= 0.01 * slack).all():
-                horizon = max(1e9 * _quickest(system, state), 100 * span)
+                horizon = max(1e9 * quickest(system, state), 100 * span)
                 step = balance.correction(state, horizon) * (peaks > 0)
                 if (np.abs(step) <= max(_CLOSE, 10 * rtol) * slack).all():
                     return _polished(balance, state, peaks > 0, horizon, allow_negative)
@@ -136,7 +142,7 @@ def _follow_to_rest(
     )
 
 
-def _quickest(system: System, state: Floats) -> float:
+def quickest(system: System, state: Floats) -> float:
     """The shortest time scale at this state, or 1 if it has none."""
     pattern = system.equations.jacobian
     rate = np.abs(system.slopes(state, 0.0)[pattern.rows == pattern.columns]).max(initial=0.0)
@@ -182,7 +188,7 @@ def _spiral_centre(balance: Balance, state: Floats) -> Rest:
     balance.system.enter(0.0, np.inf)
     rest = _stable_root(balance, state)
     if rest is None:
-        raise SimulationError(
+        raise RestlessError(
             "there is no steady state to reach from this start: the model keeps oscillating",
             _GIVE_TIMES,
         )

@@ -31,8 +31,7 @@ def ode(
     check_tolerances(rtol, atol)
     negative = bool(network.not_stochastic) if allow_negative is None else allow_negative
     values = {**network.values(), **mean_start(network, start, negative)}
-    label = start if start is None or isinstance(start, str) else "distribution"
-    attrs = provenance(network, "ode", rtol=rtol, atol=atol, start=label)
+    attrs = provenance(network, "ode", rtol=rtol, atol=atol, start=start_label(start))
     if times is None:
         return xr.Dataset(
             settle(network, rtol=rtol, atol=atol, values=values, allow_negative=negative),
@@ -50,6 +49,10 @@ def check_tolerances(rtol: float, atol: float | None) -> None:
         raise ValueError(f"rtol must be from 1e-13 to 0.1, not {rtol}")
     if atol is not None:
         as_positive("atol", atol)
+
+
+def start_label(start: Start) -> str | None:
+    return start if start is None or isinstance(start, str) else "distribution"
 
 
 def mean_start(network: Network, start: Start, allow_negative: bool) -> dict[str, float]:

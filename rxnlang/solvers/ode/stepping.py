@@ -12,7 +12,7 @@ from scipy.sparse import csc_array
 from rxnlang.network.parts import INSTANT
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.ode.failures import Breakdown
-from rxnlang.solvers.ode.newton import Solve
+from rxnlang.solvers.ode.newton import Shifted
 from rxnlang.solvers.ode.system import System
 from rxnlang.solvers.signals import Piece
 
@@ -137,25 +137,20 @@ def _advances(solver: OdeSolver) -> bool:
 
 
 class _StructuredBDF(BDF):
-    """SciPy's BDF, with `jac(state, time, c)` giving the system's own solver of (I - c J) x = b.
+    """SciPy's BDF, with `jac(state, time)(c)` giving the system's own solver of (I - c J) x = b.
 
     BDF forms `I - c*J` only to hand it to `lu`, so with I = 0 and J = -1, `lu` is handed c.
     """
 
-    def __init__(self, *arguments: Any, jac: Callable[..., Solve], **options: Any) -> None:
+    def __init__(self, *arguments: Any, jac: Callable[..., Shifted], **options: Any) -> None:
         super().__init__(*arguments, jac=csc_array((len(arguments[2]),) * 2), **options)
-        self.I, self.J = 0.0, -1.0
-        self._trial: tuple[Floats, float] | None = None
-        # CVODE's choice. SciPy's own is far tighter than the error test needs.
-        self.newton_tol = 0.1
 
         def relinearise(elapsed: float, state: Floats) -> float:
-            self._trial = state, elapsed
+            self._shifted = jac(state, elapsed)
             return -1.0
 
-        def factorise(shift: float) -> Solve:
-            point, self._trial = self._trial or (self.y, self.t), None
-            return jac(*point, shift)
-
-        self.jac, self.lu = relinearise, factorise
+        self.I, self.J, self.jac = 0.0, relinearise(self.t, self.y), relinearise
+        self.lu = lambda shift: self._shifted(shift)
         self.solve_lu = lambda solve, b: solve(b, self.atol + self.rtol * np.abs(self.y))
+        # CVODE's choice. SciPy's own is far tighter than the error test needs.
+        self.newton_tol = 0.1

@@ -1,13 +1,14 @@
 """Equations with values: what a solver calls while it runs."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
 from rxnlang.codegen.program import Block
 from rxnlang.runtime.interpreter import Floats, execute_for_each
 from rxnlang.solvers.ode.equations import Equations
-from rxnlang.solvers.ode.newton import Solve
+from rxnlang.solvers.ode.newton import Shifted
 from rxnlang.solvers.ode.sums import SparseSums, Sums, add_up
 
 Derivative = Callable[[Floats, float], Floats]
@@ -59,9 +60,9 @@ class System:
     def jacobian(self, state: Floats, elapsed: float) -> Floats:
         return dense(self.equations.jacobian, self.slopes(state, elapsed))
 
-    def shifted(self, state: Floats, elapsed: float, shift: float) -> Solve:
-        """A solver of (I - shift * jacobian) x = b, for a large system."""
-        return self.equations.sparse_solver(self.slopes(state, elapsed), shift)
+    def shifted(self, state: Floats, elapsed: float) -> Shifted:
+        """Solvers of (I - c * jacobian) x = b, for a large system."""
+        return partial(self.equations.sparse_solver, self.slopes(state, elapsed).copy())
 
     def run(self, block: Block, moments: Floats, parameters: Floats | None = None) -> Floats:
         """A routine's results for each row of (state, t), and of the parameters that events set."""

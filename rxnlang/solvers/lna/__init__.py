@@ -1,0 +1,5 @@
+"""The linear noise approximation: Gaussian fluctuations about the solution of the ODE."""
+
+from rxnlang.solvers.lna.solver import lna
+
+__all__ = ["lna"]

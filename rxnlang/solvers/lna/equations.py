@@ -1,0 +1,130 @@
+"""What linear noise needs beyond the rate equations: diffusion, and the slopes of events."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnlang.codegen.program import Block
+from rxnlang.network.draws import draws_in
+from rxnlang.network.errors import Span, UnsupportedError
+from rxnlang.network.expressions import ZERO, Expr, names_in
+from rxnlang.network.kinetics import flux
+from rxnlang.network.network import Network, per_structure
+from rxnlang.network.parts import Event
+from rxnlang.solvers.ode.equations import Equations
+from rxnlang.solvers.ode.sums import Positions, as_sparse_sums
+from rxnlang.symbolic.draw_moments import (
+    covariance,
+    event_outcomes,
+    expectation,
+    joint_moment,
+    reaction_amounts,
+)
+
+MAX_SPECIES = 2000
+
+
+class Entries(NamedTuple):
+    """The routine that computes some entries of a matrix, and their places."""
+
+    block: Block
+    rows: Positions
+    columns: Positions
+
+
+class Jump(NamedTuple):
+    """An event moves the `targets`, with these slopes, and adds the covariance of its draws."""
+
+    targets: list[int]
+    slopes: Entries
+    scatter: Entries
+
+
+@per_structure
+def noise_equations_of(network: Network) -> "NoiseEquations":
+    if len(network.species) > MAX_SPECIES:
+        raise UnsupportedError(
+            f"linear noise takes at most {MAX_SPECIES:,} species, not {len(network.species):,}",
+            "Use statistics(), with record= for the species that matter.",
+        )
+    return NoiseEquations(network)
+
+
+class NoiseEquations(Equations):
+    def mean(self, expr: Expr, span: Span | None) -> Expr:
+        return expectation(expr, span)
+
+    def assemble(self) -> None:
+        super().assemble()
+        self._assemble_diffusion()
+        self.jumps = [self._jump(event) for event in self.network.events]
+        observed = [self.reported[key] for key in self.network.observables]
+        self.observed_slopes = self._slopes_of(enumerate(observed))
+        # Amounts are not negative, so a rate has its coefficient's sign.
+        used = self.coefficient[: len(self.network.reactions)].tolist()
+        self.signed = {coefficient: reaction for reaction, coefficient in enumerate(used)}
+        self.signs = self.routine(self.prepared(self.coefficients[k]) for k in self.signed)
+
+    def timed_expressions(self) -> list[Expr]:
+        return [*super().timed_expressions(), *self._spreads]
+
+    def _assemble_diffusion(self) -> None:
+        network, index = self.network, self.index
+        moves = defaultdict(list)
+        for flow, target, step in zip(*(column.tolist() for column in self.moves), strict=True):
+            if flow < len(network.reactions):
+                moves[flow].append((target, step))
+        terms = [
+            (row, column, *self.flow_factors[flow].tolist(), step * other)
+            for flow, steps in moves.items()
+            for (row, step), (column, other) in product(steps, repeat=2)
+        ]
+        places, self._spreads = [], []
+        for reaction in self.varying_steps:
+            amounts = reaction_amounts(network, reaction)
+            for first, second in product(amounts, repeat=2):
+                moment = joint_moment([amounts[first], amounts[second]], reaction.span)
+                places.append((index[first], index[second]))
+                self._spreads.append(network.inline(flux(network, reaction) * moment, derived=True))
+        # The coefficients come too, so that their registers are up to date.
+        block = self.assembler.block(map(self.prepared, [*self._spreads, *self.coefficients]))
+        terms += [
+            (*place, register, self.one, self.one, 1.0)
+            for place, register in zip(places, block.outputs, strict=False)
+        ]
+        table = np.array(terms).reshape(-1, 6)
+        whole = table[:, :5].astype(np.int64)
+        self.diffusion = as_sparse_sums(
+            block, whole[:, 0], whole[:, 1], whole[:, 2:], table[:, 5], self.size
+        )
+
+    def _jump(self, event: Event) -> Jump:
+        outcomes = event_outcomes(self.network, event)
+        for key, value in outcomes.items():
+            if key not in self.index and (draws_in(value) or names_in(value) & self.index.keys()):
+                raise UnsupportedError(
+                    f"lna does not take an event that makes the parameter '{key}' random",
+                    "Use simulate, or set the parameter from numbers and parameters alone.",
+                    event.span,
+                )
+        moved = {self.index[key]: value for key, value in outcomes.items() if key in self.index}
+        means = [(row, self.prepared(self.mean(new, event.span))) for row, new in moved.items()]
+        random = [row for row, value in moved.items() if draws_in(value)]
+        scatter = {
+            (row, column): self.prepared(covariance(moved[row], moved[column], event.span))
+            for row, column in product(random, repeat=2)
+        }
+        return Jump(list(moved), self._slopes_of(means), self._entries(scatter))
+
+    def _slopes_of(self, rows: Iterable[tuple[int, Expr]]) -> Entries:
+        return self._entries(
+            {(row, k): slope for row, expr in rows for k, slope in self.gradient(expr).items()}
+        )
+
+    def _entries(self, matrix: dict[tuple[int, int], Expr]) -> Entries:
+        kept = {place: value for place, value in matrix.items() if value is not ZERO}
+        rows, columns = np.array(list(kept), np.int64).reshape(-1, 2).T
+        return Entries(self.routine(kept.values()), rows, columns)

@@ -1,0 +1,100 @@
+"""`Model.lna`."""
+
+import numpy as np
+
+from rxnlang.network.errors import SimulationError
+from rxnlang.network.network import Network
+from rxnlang.results.moments import Moments
+from rxnlang.results.provenance import provenance
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.arguments import Times, as_times
+from rxnlang.solvers.capabilities import require
+from rxnlang.solvers.lna.equations import noise_equations_of
+from rxnlang.solvers.lna.stationary import (
+    Gaussian,
+    observed_slopes,
+    require_positive_rates,
+    stationary_noise,
+    written_start,
+)
+from rxnlang.solvers.lna.system import NoiseSystem
+from rxnlang.solvers.ode.course import Course, Stuck
+from rxnlang.solvers.ode.integration import (
+    DEFAULT_RTOL,
+    DEPTH,
+    named_columns,
+    require_room,
+    solve_course,
+)
+from rxnlang.solvers.ode.solver import check_tolerances, start_label
+from rxnlang.solvers.ode.stepping import Tolerance
+from rxnlang.solvers.progress import progress
+from rxnlang.solvers.start import Start, start_distribution
+
+
+def lna(
+    network: Network, times: Times | None = None, *, rtol: float = DEFAULT_RTOL, start: Start = None
+) -> Moments:
+    """Means and covariances by the linear noise approximation (van Kampen; Elf and Ehrenberg 2003).
+
+    It is exact where the rates are linear in the counts, and good where counts are large and stay
+    near one stable state. Without `times` it gives the steady state, which must be stable.
+    """
+    require(network, "lna", steady=times is None)
+    check_tolerances(rtol, None)
+    grid = None if times is None else as_times(times)
+    first = _first_moments(network, start)
+    names = [*network.species_index, *network.observables]
+    if grid is None:
+        noise = stationary_noise(network, first)
+        means, covariance = np.array([noise.means[key] for key in names]), noise.covariance()
+    else:
+        require_room(len(grid), 2 * len(names) ** 2)
+        means, covariance = _in_time(network, first, grid, rtol)
+    variances = np.einsum("...ii->...i", covariance)
+    np.maximum(variances, 0.0, out=variances)
+    attrs = provenance(network, "lna", rtol=rtol, start=start_label(start))
+    return Moments.from_arrays(names, grid, means, covariance, attrs)
+
+
+def _first_moments(network: Network, start: Start) -> Gaussian:
+    if start is None:
+        return written_start(network)
+    species = network.species_index
+    if isinstance(start, str) and start == "stationary":
+        noise = stationary_noise(network.frozen(), written_start(network))
+        means = [noise.means[key] for key in species]
+        covariance = noise.covariance()[: len(species), : len(species)]
+    else:
+        states, probabilities = start_distribution(network, start)
+        means = (probabilities @ states).tolist()
+        covariance = (states - means).T * probabilities @ (states - means)
+    return Gaussian({**network.values(), **dict(zip(species, means, strict=True))}, covariance)
+
+
+def _in_time(
+    network: Network, first: Gaussian, times: Floats, rtol: float
+) -> tuple[Floats, Floats]:
+    equations = noise_equations_of(network)
+    system = NoiseSystem(equations, *first)
+    # A covariance may stay at 0 by cancellation, so its scale must come from the means.
+    scale = solve_course(equations, first.values, times, max(rtol, 1e-4)).peaks
+    scale = np.where(scale > 0, np.maximum(scale, 1e-12), 1.0)
+    rows, columns = system.triangle
+    shared = np.sqrt(scale[rows] * scale[columns]) * np.where(rows == columns, 1e-3, 0.1)
+    tolerance = Tolerance(rtol, rtol * np.concatenate([DEPTH * np.minimum(scale, 1.0), shared]))
+    with progress("Solving for linear noise") as report:
+        try:
+            course = Course(system, times, tolerance, False, lambda t: report(t / times[-1])).run()
+        except Stuck as stuck:
+            raise SimulationError(stuck.problems) from None
+    moment = course.states[:, : equations.size], times, course.parameters
+    require_positive_rates(system, *moment)
+    series = named_columns(system, *moment)
+    means = np.array([series[key] for key in (*equations.names, *network.observables)])
+    covariance = course.states.take(system.places, axis=1)
+    if network.observables:
+        slopes = observed_slopes(system, *moment)
+        across = slopes @ covariance
+        covariance = np.block([[covariance, across.mT], [across, across @ slopes.mT]])
+    return means.reshape(-1, len(times)).T, covariance
