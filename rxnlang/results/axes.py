@@ -15,10 +15,14 @@ class Axis(NamedTuple):
     """Each value belongs to the nearest of `labels`; an undefined one to a last label of NaN."""
 
     labels: NDArray[Any]
+    binned: bool = False
 
     @property
     def widths(self) -> NDArray[np.float64]:
-        return np.gradient(self.labels) if self.labels.size > 1 else np.ones(1)
+        """Of the cells. A grid's first and last nodes are on its ends, and hold half a cell."""
+        widths = np.gradient(self.labels) if self.labels.size > 1 else np.full(1, 2.0)
+        widths[[0, -1]] /= 1 if self.binned else 2
+        return widths
 
     def places(self, values: NDArray[np.float64]) -> NDArray[np.intp]:
         if self.labels.dtype.kind == "i":
@@ -44,5 +48,5 @@ def axis_of(columns: list[NDArray[np.float64]], continuous: bool) -> Axis:
     if continuous and gaps.size > _DENSITY_BINS and (np.abs(np.diff(gaps)) > gaps[1:] / 2).any():
         # A function of two coordinates falls unevenly, which would make a jagged density.
         edges = np.linspace(distinct[0], distinct[-1], _DENSITY_BINS + 1)
-        return Axis((edges[:-1] + edges[1:]) / 2)
+        return Axis((edges[:-1] + edges[1:]) / 2, binned=True)
     return Axis(distinct)

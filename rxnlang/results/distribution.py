@@ -34,7 +34,7 @@ class Snapshot(NamedTuple):
 class Distribution(Summary):
     """The joint distribution of all species at each of `times`, or at steady state (None).
 
-    With `continuous`, the states are the centres of a grid's cells, each with its cell's mass.
+    With `continuous`, the states are the nodes of a grid, each with its cell's mass.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Distribution(Summary):
     ) -> None:
         self.species, self.times, self.attrs = tuple(species), times, attrs
         self.error_is_bound, self.continuous = error_is_bound, continuous
-        self._snapshots, self._potential = list(snapshots), potential
+        self.snapshots, self._potential = tuple(snapshots), potential
         self._exprs = {**{key: name(key) for key in species}, **observables}
 
     @property
@@ -61,13 +61,13 @@ class Distribution(Summary):
     @property
     def error(self) -> xr.DataArray:
         """The L1 distance from the true distribution. `attrs["kind"]` is "bound" or "estimate"."""
-        errors = self._over_time([snapshot.error for snapshot in self._snapshots], "error")
+        errors = self._over_time([snapshot.error for snapshot in self.snapshots], "error")
         return errors.assign_attrs(kind="bound" if self.error_is_bound else "estimate")
 
     @property
     def boundary_mass(self) -> xr.DataArray:
         """The probability of the states from which a reaction leads out of the truncation."""
-        return self._over_time([item.boundary_mass for item in self._snapshots], "boundary_mass")
+        return self._over_time([item.boundary_mass for item in self.snapshots], "boundary_mass")
 
     @property
     def potential(self) -> xr.DataArray:
@@ -94,13 +94,13 @@ class Distribution(Summary):
             raise ValueError("name each species or observable once, as in marginal('m', 'p')")
         axes = [self._axis(key) for key in names]
         shape = tuple(axis.labels.size for axis in axes)
-        if math.prod(shape) * len(self._snapshots) > MAX_TABLE_CELLS:
+        if math.prod(shape) * len(self.snapshots) > MAX_TABLE_CELLS:
             raise UnsupportedError(
-                f"a table of {' x '.join(map(str, shape))} at {len(self._snapshots)} times would "
+                f"a table of {' x '.join(map(str, shape))} at {len(self.snapshots)} times would "
                 f"have more than {MAX_TABLE_CELLS:,} cells",
                 "Name fewer species, choose one time with at(), or list the states with support().",
             )
-        table = np.empty((len(self._snapshots), *shape))
+        table = np.empty((len(self.snapshots), *shape))
         seen = None
         for row, (columns, p) in zip(table, self._columns(*names), strict=True):
             if columns is not seen:
@@ -122,7 +122,7 @@ class Distribution(Summary):
         return Distribution(
             self.species,
             None,
-            [self._snapshots[nearest]],
+            [self.snapshots[nearest]],
             {**self.attrs, "time": float(self.times[nearest])},
             observables=self._exprs,
             error_is_bound=self.error_is_bound,
@@ -132,7 +132,7 @@ class Distribution(Summary):
 
     def support(self) -> tuple[tuple[str, ...], NDArray[Any], NDArray[np.float64]]:
         """The species, the possible states (a row each) and their probabilities, at the last time."""
-        last = self._snapshots[-1]
+        last = self.snapshots[-1]
         possible = last.probabilities > 0
         states = last.states[possible].astype(np.float64 if self.continuous else np.int64)
         return self.species, states, last.probabilities[possible]
@@ -162,7 +162,7 @@ class Distribution(Summary):
         along = "species_" if "species" in self.names else "species"
         for label, statistic in (("mean", self.mean), ("variance", self.var)):
             table = np.array([statistic(key).values for key in self.names])
-            table = table.reshape(-1, len(self._snapshots)).T
+            table = table.reshape(-1, len(self.snapshots)).T
             data[label] = self._over_time(table, label, {along: list(self.names)})
         data |= {"error": self.error, "boundary_mass": self.boundary_mass}
         # A species may itself be called `mean` or `error`.
@@ -176,14 +176,14 @@ class Distribution(Summary):
         when = f"t = {last.attrs['time']:g}" if "time" in last.attrs else "steady state"
         rows = {key: (float(last.mean(key)), float(last.var(key))) for key in self.names}
         table = pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "variance"])
-        size = f"{len(self._snapshots[-1].states):,} {'cells' if self.continuous else 'states'}"
+        size = f"{len(self.snapshots[-1].states):,} {'cells' if self.continuous else 'states'}"
         error = float(last.error)
         if not math.isnan(error):
             size += f", L1 error {'at most' if self.error_is_bound else 'about'} {error:.2g}"
         return f"Distribution ({self.attrs['method']}) at {when}: {size}\n{table}"
 
     def _axis(self, key: str) -> Axis:
-        distinct = {id(columns): columns[0] for columns, _ in self._columns(key)}
+        distinct = {id(columns[0]): columns[0] for columns, _ in self._columns(key)}
         return axis_of(list(distinct.values()), self.continuous)
 
     def _columns(self, *names: str) -> Iterator[tuple[list[NDArray[Any]], NDArray[np.float64]]]:
@@ -194,7 +194,7 @@ class Distribution(Summary):
         exprs = [self._exprs[key] for key in names]
         used = names_in(*exprs)
         seen: tuple[Any, ...] = ()
-        for states, probabilities, values, *_ in self._snapshots:
+        for states, probabilities, values, *_ in self.snapshots:
             given: dict[str, Any] = {key: values[key] for key in used.difference(self.species)}
             if seen != (id(states), given):
                 seen = id(states), dict(given)

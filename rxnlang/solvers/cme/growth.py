@@ -1,0 +1,37 @@
+"""Widens a space where probability presses on its edge."""
+
+import numpy as np
+
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.cme.bounds import States
+from rxnlang.solvers.cme.chain import Chain
+from rxnlang.solvers.cme.exploring import explore
+from rxnlang.solvers.cme.lookup import extents_of
+from rxnlang.solvers.cme.space import ESCAPED, Space
+
+# A state this far above the threshold, in log, doubles the space along each axis.
+_DOUBLING = 25.0
+_FIRST_STATES = 1000
+
+
+def around(chain: Chain, known: States, seeds: States, budgets: Floats) -> Space:
+    """The space of the known states, the seeds, and what these lead to within their budgets."""
+    species = len(chain.network.species)
+    slopes = np.zeros(len(chain.columns))
+    extents = extents_of(known if len(known) else seeds)[:species]
+    slopes[:species] = _DOUBLING / (extents + _FIRST_STATES ** (1 / max(species, 1.5)))
+    return Space(chain, explore(chain, known, seeds, np.minimum(budgets, _DOUBLING), slopes))
+
+
+def first_space(chain: Chain, states: States) -> Space:
+    """A space to begin with: these states and their surroundings."""
+    return around(chain, states[:0], states, np.full(len(states), _DOUBLING / 2))
+
+
+def widened(space: Space, pressures: Floats, allowed: float) -> Space:
+    """A wider space, given how much presses on each exit and how much may in all."""
+    escaping = np.flatnonzero(space.fates == ESCAPED)
+    threshold = min(allowed / (10 * escaping.size), pressures[escaping].max() / 3)
+    pressed = escaping[pressures[escaping] >= threshold]
+    budgets = 1 + np.log(pressures[pressed] + 1e-300) - np.log(threshold + 1e-300)
+    return around(space.chain, space.states, space.ends[pressed], budgets)

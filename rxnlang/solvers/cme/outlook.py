@@ -1,0 +1,93 @@
+"""Looks ahead as a window grows, so that a hopeless problem is refused early."""
+
+import math
+
+import numpy as np
+
+from rxnlang.network.errors import RxnError, SimulationError
+from rxnlang.network.network import Network
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.cme.chain import Chain
+from rxnlang.solvers.cme.exploring import bytes_per_state
+from rxnlang.solvers.cme.space import ESCAPED, Space
+from rxnlang.solvers.cme.window import Window
+
+FORECAST_AT = 100_000
+_EXPLOSION_AT = 2000
+# The window of a normal distribution reaches about this many standard deviations.
+_RADIUS = 5.5
+
+
+class Outlook:
+    """`now` is kept up to date by the solver."""
+
+    def __init__(self, chain: Chain, times: Floats) -> None:
+        self.now, self._until = 0.0, float(times[-1])
+        self._has_forecast = chain.bounds.are_given
+        self._checked_width = _EXPLOSION_AT / 4
+
+    def review(self, window: Window) -> None:
+        space = window.space
+        if space.extents.max(initial=0) > 4 * self._checked_width:
+            self._checked_width = space.extents.max()
+            _refuse_explosion(space, self._until - self.now)
+        if space.size > FORECAST_AT and not self._has_forecast:
+            self._has_forecast = True
+            refuse_forecast(space.chain, np.linspace(0, self._until, 9)[1:])
+
+
+def _refuse_explosion(space: Space, left: float) -> None:
+    """Refuse if the rate equations blow up, in the time left, from the window's far edge."""
+    from rxnlang.solvers.ode import ode
+
+    chain, beyond = space.chain, space.ends[space.fates == ESCAPED]
+    network = chain.network
+    if not len(beyond) or chain.bounds.are_given or any(part.op != "number" for part in chain.stops):
+        return
+    farthest = beyond[beyond.sum(axis=1).argmax()].tolist()
+    values = {key: chain.values[key] for key in network.assigned}
+    there = network.frozen().with_values(values | dict(zip(network.species_index, farthest)))  # noqa: B905
+    try:
+        ode(there, [left])
+    except RxnError as error:
+        if "without bound" in error.problems[0].cause:
+            key = chain.columns[int(space.extents.argmax())]
+            raise SimulationError(
+                f"'{key}' explodes: some cells reach counts beyond any limit in the time asked for",
+                "Stop earlier, add what limits it, or give bounds to see how much is lost.",
+                network.quantities[key].span,
+            ) from None
+
+
+def refuse_forecast(chain: Chain, times: Floats | None) -> None:
+    """Refuse if the linear-noise approximation foresees far more states than fit."""
+    states = _forecast(chain.network, times)
+    needed = states * bytes_per_state(chain)
+    if needed > 2 * chain.limits.free and all(part.op == "number" for part in chain.stops):
+        raise chain.limits.too_large(needed, f"an estimated {states:.1g} states")
+
+
+def _forecast(network: Network, times: Floats | None) -> float:
+    """The states in an ellipsoid of linear noise, at its largest. It errs on the low side."""
+    from rxnlang.solvers.lna import lna
+
+    try:
+        noise = lna(network, times).to_xarray()
+    except RxnError:
+        return 0.0
+    species, count = list(network.species_index), len(network.species)
+    if "covariance" not in noise:
+        return 0.0
+    noise = noise.sel(species=species, species_2=species)
+    largest = 0.0
+    for mean, covariance in zip(
+        noise["mean"].values.reshape(-1, count),
+        noise["covariance"].values.reshape(-1, count, count),
+        strict=True,
+    ):
+        # Linear noise grows without limit along an oscillation, or away from a saddle.
+        variances = np.minimum(np.linalg.eigvalsh(covariance), 4 * np.sort(mean))
+        widths = _RADIUS * np.sqrt(variances[variances > 0.25])
+        ball = math.pi ** (widths.size / 2) / math.gamma(min(widths.size / 2 + 1, 170))
+        largest = max(largest, ball * math.prod(widths.tolist()))
+    return largest

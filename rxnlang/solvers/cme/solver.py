@@ -1,0 +1,135 @@
+"""The master equation's entry points."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from rxnlang.network.counts import require_whole_counts
+from rxnlang.network.network import Network
+from rxnlang.results.distribution import Distribution, Snapshot
+from rxnlang.results.provenance import provenance
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.arguments import Times, as_times
+from rxnlang.solvers.capabilities import require
+from rxnlang.solvers.cme.beginning import as_tolerance, beginning
+from rxnlang.solvers.cme.bounds import GivenBounds, States, as_bounds
+from rxnlang.solvers.cme.chain import Chain
+from rxnlang.solvers.cme.exploring import reachable
+from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
+from rxnlang.solvers.cme.lookup import sorted_order
+from rxnlang.solvers.cme.space import TALLIES, WALLED, Space
+from rxnlang.solvers.cme.stationary import stationary
+from rxnlang.solvers.cme.transient import follow
+from rxnlang.solvers.progress import progress
+from rxnlang.solvers.start import Start
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Boundary = Literal["reflect", "absorb"]
+
+
+def cme(
+    network: Network,
+    times: Times | None = None,
+    *,
+    tol: float = 1e-6,
+    bounds: GivenBounds | None = None,
+    boundary: Boundary | None = None,
+    start: Start = None,
+    max_memory: float = DEFAULT_MEMORY,
+    max_work: float | None = None,
+) -> Distribution:
+    """Solve the chemical master equation at `times`, or without them at steady state.
+
+    Use it for whole distributions and their tails, when few species vary widely. The states are
+    chosen as it goes (finite state projection; Munsky and Khammash 2006) so that the L1 error stays
+    within `tol`. `bounds` fixes the range of some species instead; at the `boundary` a reaction is
+    blocked ("reflect", the default at steady state) or its probability is lost ("absorb").
+
+    It is refused past `max_memory` bytes, or `max_work` updates of a state (about 1e9 a second).
+    """
+    require(network, "cme", steady=times is None)
+    require_whole_counts(network)
+    grid, tol = None if times is None else as_times(times), as_tolerance(tol)
+    if grid is None and boundary == "absorb":
+        raise ValueError("absorbing bounds leave no steady state: use boundary='reflect', or times")
+    walls = as_bounds(network, bounds, boundary, "reflect" if grid is None else "absorb")
+    limits = Limits.given(max_memory, max_work)
+    chain = Chain(network, None, walls, limits, passing=True)
+    with progress("Master equation") as report:
+        first = beginning(chain, start, tol)
+        recorder = _Recorder(limits, 1 if grid is None else grid.size)
+        is_bound = first.is_bound and grid is not None
+        if grid is None:
+            space, probabilities, error = stationary(chain, first[:2], 0.9 * tol, report)
+            recorder.add(space, probabilities, 0.0, first.error + error)
+        else:
+            outputs = follow(chain, first[:2], grid, tol, report)
+            for time, (window, vector) in zip(grid.tolist(), outputs, strict=True):
+                tallies = vector[-TALLIES:]
+                # Until a blocked move is tried, reflection changes nothing.
+                lost = tallies.sum() + walls.reflect * tallies[WALLED] + window.slack
+                recorder.add(window.space, vector[:-TALLIES], time, first.error + lost)
+                is_bound &= window.is_bound
+    settings = {"bounds": str(dict(bounds)), "boundary": walls.kind} if bounds else {}
+    return Distribution(
+        list(network.species_index),
+        grid,
+        recorder.snapshots,
+        provenance(network, "cme", tol=tol, **settings),
+        observables=network.observables,
+        error_is_bound=is_bound,
+    )
+
+
+def generator(
+    network: Network,
+    bounds: GivenBounds | None = None,
+    *,
+    boundary: Boundary | None = None,
+    max_memory: float = DEFAULT_MEMORY,
+) -> tuple["csr_array", States]:
+    """The sparse A in dp/dt = A p, and each row's state (a column for each species).
+
+    The states are those that the start values reach within `bounds`, in increasing order. With
+    `boundary="reflect"`, the default, the columns sum to 0.
+    """
+    from scipy.sparse import csr_array, diags_array
+
+    require(network, "generator")
+    require_whole_counts(network)
+    walls = as_bounds(network, bounds, boundary, "reflect")
+    chain = Chain(network, None, walls, Limits.given(max_memory, None))
+    found = reachable(chain, beginning(chain, None, 1e-12).states)
+    space = Space(chain, found)
+    order = sorted_order(space.states, np.arange(len(network.species)))
+    rank, inner = np.argsort(order), space.inner
+    ends = rank[space.targets[inner]], rank[space.sources[inner]]
+    moves = csr_array((space.rates[inner], ends), (space.size, space.size))
+    lost = space.exit_rates(space.rates, WALLED)[order] * (not walls.reflect)
+    return (moves - diags_array(moves.sum(axis=0) + lost)).tocsr(), space.states[order]
+
+
+class _Recorder:
+    """Keeps each output, with one compact copy of the states for all outputs that share them."""
+
+    def __init__(self, limits: Limits, count: int) -> None:
+        self.snapshots: list[Snapshot] = []
+        self._limits, self._count = limits, count
+        self._space: Space | None = None
+        self._states: Any = None
+
+    def add(self, space: Space, probabilities: Floats, time: float, error: float) -> None:
+        if space is not self._space:
+            counts = space.states[space.real, : len(space.chain.network.species)]
+            self._space = space
+            self._states = counts.astype(np.min_scalar_type(counts.max(initial=0)))
+            self._limits.held += self._states.nbytes
+        kept = probabilities[space.real]
+        left = self._count - len(self.snapshots)
+        self._limits.need(left * kept.nbytes, f"{kept.size:,} states at each of {self._count:,} times")
+        self._limits.held += kept.nbytes
+        edge = float(probabilities[space.edge].sum())
+        values = {**space.chain.values, "t": time}
+        self.snapshots.append(Snapshot(self._states, kept, values, min(float(error), 2.0), edge))

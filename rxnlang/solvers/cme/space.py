@@ -1,0 +1,184 @@
+"""A set of states, and the transitions that each reaction makes from them."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.network.counts import bad_propensity, negative_count
+from rxnlang.network.expressions import Expr, names_in
+from rxnlang.network.operations import evaluate
+from rxnlang.runtime.compiling import kernel
+from rxnlang.runtime.interpreter import Floats, Indices
+from rxnlang.solvers.cme.bounds import States
+from rxnlang.solvers.cme.chain import Chain
+from rxnlang.solvers.cme.exploring import bytes_per_state
+from rxnlang.solvers.cme.lookup import extents_of, is_row, rows_of, slot_of, sorted_order, table_for
+
+# A transition that ends in no state has the target `size + fate`. It leaves the window of states
+# that the solver chose, meets the user's bounds or `before`, meets `hit`, or makes a count negative.
+ESCAPED, WALLED, HIT, NEGATIVE = range(4)
+TALLIES = 3
+_BYTES_PER_TRANSITION = 56
+
+
+class Space:
+    """Transition e goes from `states[sources[e]]` to `states[targets[e]]`, or is one of the `exits`.
+
+    Its rate is `shares[e]` of `propensities()[reactions[e], sources[e]]`; `weigh` applies that to
+    any such table. A transition whose rate is 0 at the chain's values is listed only if the rate
+    depends on t, or with `keep_zeros`. The states are sorted, with the longest axis fastest.
+    """
+
+    def __init__(self, chain: Chain, states: States, *, keep_zeros: bool = False) -> None:
+        self.chain, self.size = chain, len(states)
+        self.extents = extents_of(states)
+        self.states = states.take(sorted_order(states, np.argsort(self.extents, kind="stable")), 0)
+        self._table = table_for(self.states, self.size, self.size)
+        self._given = chain.given(self.states)
+        table = self.propensities()
+        possible = table != 0
+        possible[[keep_zeros or "t" in names_in(rate) for rate in chain.rates]] = True
+        self._connect(possible)
+        self.rates = self.weigh(table)
+        self.require_counts(self.rates, chain.values)
+
+    def propensities(self, values: Mapping[str, float] | None = None) -> Floats:
+        """Each reaction's rate (rows) in each state, with some parameters or `t` changed."""
+        given, done = {**self._given, **(values or {})}, dict[Expr, Any]()
+        table = np.empty((len(self.chain.rates), self.size))
+        for row, rate in zip(table, self.chain.rates, strict=True):
+            row[:] = evaluate(rate, given, done)
+        if table.size and not (table.min() >= 0 and table.max() < np.inf):
+            state, reaction = np.argwhere(~((table >= 0) & (table < np.inf)).T)[0]
+            network = self.chain.network
+            where = self._described(state), self._time(values or self.chain.values)
+            raise bad_propensity(
+                network, network.reactions[reaction], table[reaction, state], *where
+            )
+        return table
+
+    def weigh(self, table: Floats) -> Floats:
+        """Each transition's share of a table like `propensities()`, or of its derivative."""
+        return table.take(self._cells) * self.shares
+
+    def rates_at(self, values: Mapping[str, float]) -> Floats:
+        """The rate of each transition with some parameters or `t` changed."""
+        rates = self.weigh(self.propensities(values))
+        self.require_counts(rates, values)
+        return rates
+
+    def require_counts(self, rates: Floats, values: Mapping[str, float]) -> None:
+        """Refuse rates at which a reaction could fire without enough molecules."""
+        wrong = np.flatnonzero((self.fates == NEGATIVE) & (rates[self.exits] > 0))
+        if wrong.size:
+            network, transition = self.chain.network, self.exits[wrong[0]]
+            raise negative_count(
+                network,
+                network.reactions[self.reactions[transition]],
+                self.chain.columns[self.ends[wrong[0]].argmin()],
+                self._described(self.sources[transition]),
+                self._time(values),
+            )
+
+    def rows_of(self, states: States) -> Indices:
+        """The row of each of these states, or -1."""
+        return rows_of(states, self.states, self._table)
+
+    def vector(self, states: States, probabilities: Floats) -> Floats:
+        """A distribution on some distinct states of this space, laid out on all of them."""
+        vector = np.zeros(self.size)
+        vector[self.rows_of(states)] = probabilities
+        return vector
+
+    @cached_property
+    def real(self) -> NDArray[np.bool_]:
+        return self.chain.is_real(self.states)
+
+    @cached_property
+    def inner(self) -> NDArray[np.intp]:
+        """The transitions that end in a state."""
+        return np.flatnonzero(self.targets < self.size)
+
+    @cached_property
+    def edge(self) -> NDArray[np.intp]:
+        """The states with a transition out of the truncation."""
+        return np.unique(self.sources[self.exits[self.fates <= WALLED]])
+
+    def exit_rates(self, rates: Floats, fate: int) -> Floats:
+        """Each state's total rate of transitions with this fate."""
+        chosen = self.exits[self.fates == fate]
+        return np.bincount(self.sources[chosen], rates[chosen], self.size).astype(np.float64)
+
+    def _connect(self, possible: NDArray[np.bool_]) -> None:
+        chain, moves = self.chain, self.chain.moves
+        count = int(np.count_nonzero(possible, axis=1)[moves.reactions].sum())
+        needed = max(count * _BYTES_PER_TRANSITION, self.size * bytes_per_state(chain))
+        chain.limits.need(needed, f"{self.size:,} states with {count:,} transitions")
+        chain.limits.spend(1e6 + 100 * self.size + 40 * count)
+        self.bytes = needed
+        sources, targets, kinds = np.empty((3, count), np.int32)
+        scratch = np.empty(len(chain.columns), np.int64), np.zeros(len(moves.shares), np.int32)
+        _link(self.states, self._table, possible, *moves[:2], sources, targets, kinds, *scratch)
+        exits = np.flatnonzero(targets < 0)
+        ends = self.states[sources[exits]] + moves.steps[kinds[exits]]
+        parts = [(sources, targets, moves.reactions.take(kinds), moves.shares.take(kinds), ends)]
+        for reaction in chain.varying:
+            firing = np.flatnonzero(possible[reaction]).astype(np.int32)
+            origin, moves = chain.varying_moves(reaction, self.states[firing])
+            ends = self.states[firing[origin]] + moves.steps
+            targets = self.rows_of(ends)
+            parts.append((firing[origin], targets, moves.reactions, moves.shares, ends[targets < 0]))
+        joined = map(np.concatenate, zip(*parts, strict=True)) if chain.varying else parts[0]
+        self.sources, self.targets, self.reactions, self.shares, self.ends = joined
+        self.exits = np.flatnonzero(self.targets < 0) if chain.varying else exits
+        self.fates = fates_of(chain, self.ends)
+        self.targets[self.exits] = self.size + self.fates
+        self._cells = self.reactions * np.intp(self.size) + self.sources
+
+    def _described(self, row: int) -> dict[str, float]:
+        return dict(zip(self.chain.network.species_index, self.states[row].tolist(), strict=False))
+
+    def _time(self, values: Mapping[str, float]) -> float | None:
+        return values.get("t") or None
+
+
+def fates_of(chain: Chain, states: States) -> NDArray[np.intp]:
+    """What becomes of a path that enters each of these states, if it is not in the space."""
+    fates = np.full(len(states), ESCAPED)
+    fates[~chain.bounds.hold(states) | chain.holds(chain.stops.before, states)] = WALLED
+    fates[chain.holds(chain.stops.hit, states)] = HIT
+    fates[(states < 0).any(axis=1)] = NEGATIVE
+    return fates
+
+
+@kernel
+def _link(
+    states: States,
+    table: Indices,
+    possible: NDArray[np.bool_],
+    reactions: Indices,
+    steps: States,
+    sources: Indices,
+    targets: Indices,
+    kinds: Indices,
+    state: NDArray[np.int64],
+    guesses: Indices,
+) -> None:
+    count = 0
+    for row in range(states.shape[0]):
+        for move in range(reactions.size):
+            if not possible[reactions[move], row]:
+                continue
+            for column in range(state.size):
+                state[column] = states[row, column] + steps[move, column]
+            # In sorted states, a move nearly always ends just after where it last did.
+            target = guesses[move]
+            if not is_row(states, target, state):
+                target = table[slot_of(state, states, table)]
+            if 0 <= target < states.shape[0] - 1:
+                guesses[move] = target + 1
+            sources[count], targets[count], kinds[count] = row, target, move
+            count += 1

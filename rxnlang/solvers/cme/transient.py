@@ -1,0 +1,123 @@
+"""Follows the master equation through time: its events, and the pieces between them."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain as chained
+
+import numpy as np
+
+from rxnlang.network.derivatives import differentiate
+from rxnlang.network.errors import UnsupportedError
+from rxnlang.network.expressions import ZERO, Expr, fold, names_in, total
+from rxnlang.network.network import Network
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.cme.assignments import assign
+from rxnlang.solvers.cme.bounds import States
+from rxnlang.solvers.cme.chain import Chain
+from rxnlang.solvers.cme.driven import Drive
+from rxnlang.solvers.cme.marching import March
+from rxnlang.solvers.cme.outlook import Outlook
+from rxnlang.solvers.cme.space import ESCAPED
+from rxnlang.solvers.cme.window import Window
+from rxnlang.solvers.schedule import Instant, instants, outputs_before
+from rxnlang.solvers.signals import Signals, switches_in
+
+
+def follow(
+    chain: Chain,
+    start: tuple[States, Floats],
+    times: Floats,
+    tol: float,
+    report: Callable[[float], None],
+) -> Iterator[tuple[Window, Floats]]:
+    """At each time, the window as it then stands, and that time's vector on its space."""
+    network, until = chain.network, float(times[-1])
+    signals, smooth = _signals(chain)
+    window, outlook = Window(chain, *start), Outlook(chain, times)
+    march, drive = March(window, outlook), Drive(window, outlook)
+    values, now, waiting = dict(chain.values), 0.0, times
+    # Smooth rates are evaluated as time goes on; all else that uses t is fixed for a piece.
+    piecewise = "t" in names_in(*chain.stops, *_steps(chain), *([] if smooth else chain.rates))
+    for number, instant in enumerate(chained(instants(network, until), [Instant(until, ())]), 1):
+        for piece in signals.pieces(values, now, instant.time) if now < instant.time else ():
+            span = piece.end - piece.start
+            due = waiting[: outputs_before(waiting, piece.end)]
+            waiting, due = waiting[len(due) :], np.maximum(due - piece.start, 0.0)
+            if piecewise:
+                values["t"] = piece.inside(piece.start + span / 2)
+                window.place(chain.with_values(values), *window.support())
+            allowed, outlook.now = 0.8 * tol * span / until, piece.start
+
+            def told(elapsed: float, start: float = piece.start) -> None:
+                outlook.now = start + elapsed
+                report(outlook.now / until)
+
+            stretch = drive.run(due, piece, allowed, told) if smooth else march.run(due, span, allowed, told)
+            yield from ((window, vector) for vector in stretch)
+        now = values["t"] = instant.time
+        if instant.events:
+            # The shares add up to less than 1, however many events there are.
+            _fire(window, instant, values, 0.05 * tol / number**2)
+        elif "t" in names_in(*chain.stops):
+            window.place(chain.with_values(values), *window.support())
+    yield from ((window, window.vector) for _ in waiting)
+
+
+def _fire(window: Window, instant: Instant, values: dict[str, float], allowed: float) -> None:
+    chain = window.space.chain
+    network = chain.network
+    for position in instant.events:
+        event, before = network.events[position], window.support()
+        steps = [
+            (step.target, network.inline(step.value, derived=True), event.span)
+            for step in event.assignments
+        ]
+        after = assign(network, steps, values, before, chain.limits, allowed / len(instant.events))
+        window.tallies[ESCAPED] += max(0.0, before[1].sum() - after[1].sum())
+        if chain.bounds.reflect and after[1][~chain.bounds.hold(after[0])].sum() > allowed:
+            raise UnsupportedError(
+                f"at t = {instant.time:.6g} this event leads outside the reflecting bounds",
+                "Widen the bounds, or use boundary='absorb'.",
+                event.span,
+            )
+        window.place(chain.with_values(values), *after)
+
+
+def _steps(chain: Chain) -> list[Expr]:
+    return [step for steps in chain.steps for step in steps.values()]
+
+
+def _signals(chain: Chain) -> tuple[Signals, bool]:
+    """What the chain does with t, and whether any rate changes between its jumps."""
+    network = chain.network
+    for reaction, rate, steps in zip(network.reactions, chain.rates, chain.steps, strict=False):
+        if "t" not in names_in(rate, *steps.values()):
+            continue
+        if _is_entangled(network, [rate, *steps.values()]):
+            what = "a jump whose time depends on the state"
+        elif any(_drifts(fold(step, _without_draws)) for step in steps.values()):
+            what = "a step that changes smoothly with t"
+        else:
+            continue
+        raise UnsupportedError(
+            f"the master equation does not take {what}", "Use simulate().", reaction.span
+        )
+    if _is_entangled(network, list(chain.stops)):
+        raise UnsupportedError(
+            "the master equation does not take a condition that compares t with a count",
+            "Pass runs= to simulate it.",
+        )
+    signals = Signals(network, [*chain.rates, *_steps(chain), *chain.stops])
+    return signals, any(map(_drifts, chain.rates))
+
+
+def _is_entangled(network: Network, exprs: list[Expr]) -> bool:
+    mixed = (names_in(switch) for switch in switches_in(exprs, corners=False))
+    return any("t" in names and names & network.species_index.keys() for names in mixed)
+
+
+def _without_draws(node: Expr, args: list[Expr]) -> Expr:
+    return total(args) if node.op == "draw" else node.with_args(args)
+
+
+def _drifts(expr: Expr) -> bool:
+    return "t" in names_in(expr) and differentiate(expr, "t") is not ZERO

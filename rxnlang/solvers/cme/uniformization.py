@@ -1,0 +1,199 @@
+"""Uniformization (Jensen 1953): p(t) as a Poisson mixture of the steps of a discrete chain.
+
+Nothing is subtracted, so no probability is negative, and the error is the Poisson tail left out.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.runtime.compiling import helper, kernel
+from rxnlang.runtime.interpreter import Floats, Indices
+from rxnlang.solvers.cme.blocks import WIDTH, add_product, aligned_zeros, padded
+from rxnlang.solvers.cme.laws import from_ratios
+from rxnlang.solvers.cme.space import HIT, TALLIES, WALLED, Space
+
+_BATCH_NUMBERS = 100_000
+
+
+class Steps(NamedTuple):
+    """One step of the discrete chain, on vectors that start with WIDTH zeros.
+
+    Block b adds `chances[b*WIDTH:][:WIDTH]` times the run from `reads[b]` to the one at `writes[b]`.
+    Then the single transitions: those from passing states, in order, and last the exits.
+    """
+
+    stay: Floats
+    reads: Indices
+    writes: Indices
+    chances: Floats
+    sources: Indices
+    targets: Indices
+    singles: Floats
+    passes: NDArray[np.bool_]
+    passing: Indices
+
+
+class Uniformization:
+    """Advances vectors on a space: a probability for each state, then the `TALLIES` of each fate.
+
+    After `advance`, `flows` has roughly how much went through each of the space's exits.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        size, exits = space.size, space.exits[space.fates <= HIT]
+        blocked, passing = space.inner, exits[:0]
+        if space.chain.has_phase:
+            real = space.real[space.sources[blocked]]
+            blocked, passing = blocked[real], blocked[~real]
+        self._blocked, self._single, self._exits = blocked, np.append(passing, exits), exits
+        self._length = padded(size + TALLIES) + 2 * WIDTH
+        self._cells = np.empty(blocked.size, np.int64)
+        reads, writes = np.empty((2, blocked.size), np.int32)
+        heads, latest = np.full(size // WIDTH + 1, -1, np.int32), np.full(2 * size, -1, np.int32)
+        ends = space.sources.take(blocked), space.targets.take(blocked)
+        count = _arrange(*ends, heads, np.empty_like(reads), latest, reads, writes, self._cells)
+        self._steps = Steps(
+            aligned_zeros(self._length),
+            reads[:count].copy(),
+            writes[:count].copy(),
+            aligned_zeros(count * WIDTH),
+            space.sources[self._single] + np.int32(WIDTH),
+            space.targets[self._single] + np.int32(WIDTH),
+            np.empty(self._single.size),
+            ~space.real[space.sources[self._single]],
+            (np.flatnonzero(~space.real) + WIDTH).astype(np.int32),
+        )
+        self.step_work = 20 + size / 2 + count + self._single.size + 3 * passing.size
+        self.set_rates(space.rates)
+
+    def set_rates(self, rates: Floats) -> None:
+        """Use these rates of the space's transitions. `pace` becomes the rate of the steps."""
+        space, steps = self._space, self._steps
+        leaving = np.bincount(space.sources, rates, space.size) * space.real
+        self.pace = float(leaving.max(initial=0.0)) or 1e-300
+        if space.chain.bounds.reflect:
+            leaving = leaving - space.exit_rates(rates, WALLED)
+        steps.stay[WIDTH:][: space.size] = 1 - leaving / self.pace
+        steps.stay[WIDTH + space.size :][:TALLIES] = 1.0
+        steps.chances[:] = 0.0
+        np.add.at(steps.chances, self._cells, rates.take(self._blocked) / self.pace)
+        steps.singles[:] = rates[self._single] / np.where(steps.passes, 1.0, self.pace)
+
+    def advance(
+        self,
+        vector: Floats,
+        durations: Floats,
+        tail: float = 1e-17,
+        report: Callable[[float], None] = lambda fraction: None,
+    ) -> Floats:
+        """The vector after each of some increasing durations, each within `tail` in L1."""
+        windows = [poisson_weights(self.pace * duration, tail) for duration in durations]
+        firsts = np.array([first for first, _ in windows])
+        stops = firsts + [weights.size for _, weights in windows]
+        total = int(stops.max())
+        batch = min(total, max(4 if len(windows) > 1 else 2, _BATCH_NUMBERS // self._length))
+        iterates = aligned_zeros((batch + 1) * self._length).reshape(batch + 1, -1)
+        iterates[0, WIDTH:][: vector.size] = vector
+        results = np.zeros((len(windows), self._length))
+        flows = np.zeros(self._single.size)
+        for start in range(0, total, batch):
+            count = min(batch, total - start)
+            _iterate(self._steps, iterates, count, flows)
+            active = np.flatnonzero((firsts < start + count) & (stops > start))
+            if active.size:
+                mixture = np.zeros((active[-1] + 1 - active[0], count))
+                for row, output in zip(active - active[0], active, strict=True):
+                    first, weights = windows[output]
+                    used = weights[max(0, start - first) : start + count - first]
+                    mixture[row, max(0, first - start) :][: used.size] = used
+                _mix(mixture, iterates, results[active[0] :])
+            iterates[0] = iterates[count]
+            report(start / total)
+        self.jumps = total
+        self.flows = np.zeros(self._space.exits.size)
+        self.flows[self._space.fates <= HIT] = flows[flows.size - self._exits.size :]
+        return results[:, WIDTH:][:, : vector.size]
+
+
+def poisson_weights(mean: float, tail: float) -> tuple[int, Floats]:
+    """The first count and the probabilities from there, within `tail` of Poisson's in L1."""
+    depth = math.log(8 / tail)
+    reach = math.sqrt(2 * depth * mean)
+    first = max(0, int(mean - reach))
+    weights = from_ratios(mean / np.arange(first + 1, mean + reach + depth))
+    low = int(np.searchsorted(np.cumsum(weights), tail / 8))
+    high = weights.size - int(np.searchsorted(np.cumsum(weights[::-1]), tail / 8))
+    return first + low, weights[low:high] / weights[low:high].sum()
+
+
+@kernel
+def _arrange(
+    sources: Indices,
+    targets: Indices,
+    heads: Indices,
+    links: Indices,
+    latest: Indices,
+    reads: Indices,
+    writes: Indices,
+    cells: Indices,
+) -> int:
+    """Give one block to the transitions that enter one run of states over the same distance."""
+    for transition in range(sources.size):
+        run = targets[transition] // WIDTH
+        links[transition], heads[run] = heads[run], transition
+    count = 0
+    for run in range(heads.size):
+        first, transition = count, heads[run]
+        while transition >= 0:
+            distance = sources[transition] - targets[transition]
+            block = latest[distance + latest.size // 2]
+            if block < first:
+                block = latest[distance + latest.size // 2] = count
+                writes[block] = (run + 1) * WIDTH
+                reads[block] = writes[block] + distance
+                count += 1
+            cells[transition] = block * WIDTH + targets[transition] % WIDTH
+            transition = links[transition]
+    return count
+
+
+@helper
+def _step(steps: Steps, old: Floats, new: Floats, flows: Floats) -> None:
+    for state in range(new.size):
+        new[state] = steps.stay[state] * old[state]
+    for block in range(steps.reads.size):
+        add_product(new, steps.writes[block], steps.chances, block * WIDTH, old, steps.reads[block])
+    for single in range(steps.singles.size):
+        source = np.uint32(steps.sources[single])
+        # A passing state hands on what it got in this step; a real one what it had before it.
+        held = new[source] if steps.passes[single] else old[source]
+        flows[single] += held * steps.singles[single]
+        new[np.uint32(steps.targets[single])] += held * steps.singles[single]
+    for position in range(steps.passing.size):
+        new[steps.passing[position]] = 0.0
+
+
+@kernel
+def _iterate(steps: Steps, iterates: Floats, count: int, flows: Floats) -> None:
+    for row in range(count):
+        _step(steps, iterates[row], iterates[row + 1], flows)
+
+
+@kernel
+def _mix(mixture: Floats, iterates: Floats, results: Floats) -> None:
+    """results += mixture @ iterates, a stretch at a time so that it stays in the cache."""
+    length = iterates.shape[1]
+    for start in range(0, length, 256):
+        stop = min(start + 256, length)
+        for output in range(mixture.shape[0]):
+            for row in range(mixture.shape[1]):
+                weight = mixture[output, row]
+                if weight > 0:
+                    for state in range(start, stop, WIDTH):
+                        at = output * length + state
+                        add_product(results, at, weight, 0, iterates, row * length + state)
