@@ -145,7 +145,7 @@ class Course:
                     error = negative_amount(self.system, states[row], times[row], position)
                     if error:
                         raise error
-            np.maximum(counts, 0.0, out=counts)
+            counts[(counts < 0) & ~below] = 0.0
 
     def _react(self, timed: Iterable[int]) -> None:
         """All events that are due fire, in file order; then the conditions are looked at again."""

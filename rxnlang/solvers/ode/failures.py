@@ -61,14 +61,19 @@ def explain(system: System, breakdown: Breakdown) -> SimulationError:
 def negative_amount(
     system: System, state: Floats, time: float, position: int
 ) -> SimulationError | None:
-    """The error for a species below zero, if a reaction takes it away even when there is none."""
+    """The error for a species below zero, if a reaction takes it away even when there is none.
+
+    A negative rate is not to blame: `A*(A-1)/2` is a sound propensity, yet negative at A = 0.5.
+    """
     equations = system.equations
     network, key = equations.network, equations.names[position]
-    values = {**system.values_at(state, time), key: 0.0}
+    values = system.values_at(state, time)
+    values.update({species: max(values[species], 0.0) for species in network.species_index})
     for reaction in network.reactions:
         if key in reaction.change:
             step = with_mean_draws(network.inline(reaction.change[key]))
-            if evaluate(equations.prepared(flux(network, reaction) * step), values) < 0:
+            rate = evaluate(equations.prepared(flux(network, reaction)), values)
+            if evaluate(equations.prepared(step), values) < 0 < rate:
                 return SimulationError(
                     f"{describe_reaction(network, reaction)} has made '{key}' negative "
                     + _moment(system, state, time, {key}),
