@@ -8,15 +8,15 @@ from rxnlang.network.errors import ModelError, RxnError, SimulationError, Unsupp
 from rxnlang.version import __version__
 
 if TYPE_CHECKING:
-    from rxnlang.analysis.comparison import Comparison
     from rxnlang.analysis.fitting import Fit
+    from rxnlang.results.comparison import Comparison
     from rxnlang.results.distribution import Distribution
     from rxnlang.results.moments import Moments
     from rxnlang.results.plots import plot
 
 # These need xarray or matplotlib, which `rxnlang check` should not wait for.
 _ON_FIRST_USE = {
-    "Comparison": "rxnlang.analysis.comparison",
+    "Comparison": "rxnlang.results.comparison",
     "Distribution": "rxnlang.results.distribution",
     "Fit": "rxnlang.analysis.fitting",
     "Moments": "rxnlang.results.moments",

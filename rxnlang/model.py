@@ -3,61 +3,51 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from importlib import import_module
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rxnlang import language
 from rxnlang.formats import loading
+from rxnlang.network.errors import UnknownNameError, suggest
 from rxnlang.network.network import Network
 from rxnlang.resources import data_folder
 
-_SOLVERS = {
-    "simulate": "solvers.simulation:simulate",
-    "trajectory": "solvers.simulation:trajectory",
-    "statistics": "solvers.simulation:statistics",
-    "ode": "solvers.ode:ode",
-    "steady_states": "solvers.steady_states:steady_states",
-    "lna": "solvers.lna:lna",
-    "moments": "solvers.moments:moments",
-    "spectrum": "solvers.spectrum:spectrum",
-    "autocorrelation": "solvers.spectrum:autocorrelation",
-    "cme": "solvers.cme:cme",
-    "generator": "solvers.cme:generator",
-    "first_passage": "solvers.first_passage:first_passage",
-    "fokker_planck": "solvers.fokker_planck:fokker_planck",
-    "compare": "analysis.compare:compare",
-    "log_likelihood": "analysis.fitting:log_likelihood",
-    "fit": "analysis.fitting:fit",
-}
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from rxnlang.analysis.fitting import Fit
+    from rxnlang.analysis.sweep import Sweep
+    from rxnlang.results.comparison import Comparison
+    from rxnlang.results.distribution import Distribution
+    from rxnlang.results.moments import Moments
+    from rxnlang.solvers.arguments import Times
+    from rxnlang.symbolic.reactions import ReactionView
+    from rxnlang.symbolic.view import Symbolic
+
+    Start = Distribution | str | None
+    Bounds = Mapping[str, tuple[float, float]]
 
 
 class Model:
+    """An immutable reaction network with its values. `load`, `parse` and `example` make one.
+
+    For every solver, `times` is an increasing sequence, or one number T for 101 times from 0 to T.
+    Where it may be left out, that gives the steady state. `start` is a Distribution, or
+    "stationary" for the steady state of the rates at t = 0.
+    """
+
+    _network: Network
+
     def __init__(self, network: Network) -> None:
-        self._network = network
+        object.__setattr__(self, "_network", network)
 
-    def set(self, values: Mapping[str, float] | None = None, /, **named: float) -> Model:
-        return Model(self._network.with_values({**(values or {}), **named}))
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a Model cannot be changed; model.set({name}=...) gives a new one")
 
-    @property
-    def species(self) -> dict[str, float | None]:
-        return {item.name: self._network.known_values[item.name] for item in self._network.species}
-
-    @property
-    def parameters(self) -> dict[str, float | None]:
-        values = self._network.known_values
-        return {item.name: values[item.name] for item in self._network.parameters}
-
-    @cached_property
-    def symbolic(self) -> Any:
-        return import_module("rxnlang.symbolic.view").Symbolic(self._network)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        loading.save(self._network, path)
-
-    def __str__(self) -> str:
-        return language.to_text(self._network)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._network,)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._network == other._network
@@ -65,21 +55,296 @@ class Model:
     def __hash__(self) -> int:
         return hash(self._network)
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in _SOLVERS:
-            raise AttributeError(name)
-        module, function = _SOLVERS[name].split(":")
-        solver = getattr(import_module(f"rxnlang.{module}"), function)
-        return lambda *args, **options: solver(self._network, *args, **options)
+    def __str__(self) -> str:
+        return language.to_text(self._network)
+
+    def __repr__(self) -> str:
+        return f"<rxnlang.Model: {self.describe()}>"
+
+    def _repr_html_(self) -> str:
+        from rxnlang.symbolic.report import to_html
+
+        return to_html(self._network)
+
+    def _repr_latex_(self) -> str:
+        from rxnlang.symbolic.report import to_latex
+
+        return to_latex(self._network)
+
+    def describe(self) -> str:
+        """The model's size, in words."""
+        return self._network.describe()
+
+    @property
+    def species(self) -> dict[str, float | None]:
+        """Each start value, in file order. A random one is given as its mean."""
+        values = self._network.known_values
+        starts = ((item.name, values[item.name]) for item in self._network.species)
+        return {key: int(x) if x is not None and x.is_integer() else x for key, x in starts}
+
+    @property
+    def parameters(self) -> dict[str, float | None]:
+        """Each value, in file order: None if it has none, and its mean if it is random."""
+        values = self._network.known_values
+        return {item.name: values[item.name] for item in self._network.parameters}
+
+    @cached_property
+    def reactions(self) -> tuple[ReactionView, ...]:
+        """Each with its `label`, its `change` by species, and its `propensity`."""
+        from rxnlang.symbolic.reactions import ReactionView
+
+        return tuple(ReactionView(self._network, item) for item in self._network.reactions)
+
+    @cached_property
+    def symbolic(self) -> Symbolic:
+        """The model's equations and closed forms, in sympy."""
+        from rxnlang.symbolic.view import Symbolic
+
+        return Symbolic(self._network)
+
+    def set(self, values: Mapping[str, float] | None = None, /, **named: float) -> Model:
+        """A model with these parameter or start values. It needs no new compile."""
+        return Model(self._network.with_values({**(values or {}), **named}))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .rxn or SBML (.xml, .sbml) file."""
+        loading.save(self._network, path)
+
+    def report(
+        self, sections: Iterable[str] | None = None, *, latex: bool = False, timeout: float = 10
+    ) -> str:
+        """The formulas of `symbolic` as text or LaTeX, as `rxnlang show` prints them."""
+        from rxnlang.symbolic.report import report
+
+        return report(self._network, sections, latex, timeout)
+
+    def source(self, kind: str = "direct") -> str:
+        """The generated kernel of the direct method: for the processor, or with "cuda" the GPU."""
+        from rxnlang.codegen.listing import listing
+
+        return listing(self._network, kind)
+
+    def simulate(
+        self,
+        times: Times,
+        runs: float = 1,
+        *,
+        seed: int | None = None,
+        method: str = "auto",
+        record: str | Iterable[str] | None = None,
+        stop: str | None = None,
+        start: Start = None,
+        threads: int | None = None,
+        path: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> xr.Dataset:
+        """Sample runs, and give each variable by `run` and `time`.
+
+        `method` is exact ("auto", "direct", "first_reaction", "rejection") or approximate
+        ("fixed_step", "tau_leap", "langevin", with the options `dt` and `epsilon`). `record` names
+        what to keep; a reaction's label gives its firings so far. With `stop`, a run halts when
+        that condition is first true. With `path`, the runs stream to that netCDF file. The options
+        `device="cuda"` and `executor=` move the work to a GPU or a cluster.
+        """
+        from rxnlang.solvers import simulation
+
+        options |= {"seed": seed, "method": method, "record": record, "stop": stop}
+        options |= {"start": start, "threads": threads}
+        if path is None:
+            return simulation.simulate(self._network, times, runs, **options)
+        return simulation.simulate_to_netcdf(self._network, path, times, runs, **options)
+
+    def trajectory(
+        self, until: float, runs: int = 1, *, seed: int | None = None, **options: Any
+    ) -> xr.Dataset:
+        """Every event of each run: its `run`, `time` and `reaction`, and the state after it."""
+        from rxnlang.solvers.simulation import trajectory
+
+        return trajectory(self._network, until, runs, seed=seed, **options)
+
+    def statistics(
+        self, times: Times, runs: float, *, seed: int | None = None, **options: Any
+    ) -> Moments:
+        """An ensemble's means and covariances, in fixed memory. Options are `simulate`'s."""
+        from rxnlang.solvers.simulation import statistics
+
+        return statistics(self._network, times, runs, seed=seed, **options)
+
+    def ode(
+        self,
+        times: Times | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        start: Start = None,
+        **options: Any,
+    ) -> xr.Dataset:
+        """The rate equations in time, or the stable steady state that the start leads to."""
+        from rxnlang.solvers.ode import ode
+
+        return ode(self._network, times, start=start, **_given(rtol=rtol, atol=atol), **options)
+
+    def steady_states(self) -> xr.Dataset:
+        """Every non-negative fixed point that is found, along `state`, with `stable`."""
+        from rxnlang.solvers.steady_states import steady_states
+
+        return steady_states(self._network)
+
+    def lna(self, times: Times | None = None, *, start: Start = None, **options: Any) -> Moments:
+        """Means and covariances by the linear-noise approximation."""
+        from rxnlang.solvers.lna import lna
+
+        return lna(self._network, times, start=start, **options)
+
+    def moments(
+        self,
+        times: Times | None = None,
+        *,
+        order: int = 2,
+        closure: str | None = None,
+        start: Start = None,
+        **options: Any,
+    ) -> Moments:
+        """The moment equations' solution: exact, or by the `closure` that is asked for.
+
+        The closures are "normal", "lognormal" and "low_dispersion".
+        """
+        from rxnlang.solvers.moments import moments
+
+        return moments(self._network, times, order=order, closure=closure, start=start, **options)
+
+    def cme(
+        self,
+        times: Times | None = None,
+        *,
+        tol: float = 1e-6,
+        bounds: Bounds | None = None,
+        boundary: str | None = None,
+        start: Start = None,
+        max_memory: float | None = None,
+        max_work: float | None = None,
+    ) -> Distribution:
+        """The whole distribution, from the master equation, to an L1 error of `tol`.
+
+        The states are chosen for you, unless `bounds={"m": (35, 134)}` truncates a species by hand,
+        with `boundary` "reflect" or "absorb".
+        """
+        from rxnlang.solvers.cme import cme
+
+        chosen = _given(bounds=bounds, boundary=boundary, max_memory=max_memory, max_work=max_work)
+        return cme(self._network, times, tol=tol, start=start, **chosen)
+
+    def generator(self, bounds: Bounds | None = None, **options: Any) -> tuple[Any, Any]:
+        """The sparse matrix A of dp/dt = A p within `bounds`, and the state of each row."""
+        from rxnlang.solvers.cme import generator
+
+        return generator(self._network, **_given(bounds=bounds), **options)
+
+    def fokker_planck(
+        self, times: Times | None = None, *, start: Start = None, **options: Any
+    ) -> Distribution:
+        """The diffusion approximation's density, in one or two dimensions."""
+        from rxnlang.solvers.fokker_planck import fokker_planck
+
+        return fokker_planck(self._network, times, start=start, **options)
+
+    def spectrum(self, omega: Times, *, runs: int | None = None, **options: Any) -> xr.Dataset:
+        """The power spectrum of stationary noise: by linear noise, or with `runs` by sampling."""
+        from rxnlang.solvers.spectrum import spectrum
+
+        return spectrum(self._network, omega, runs=runs, **options)
+
+    def autocorrelation(
+        self, lags: Times, *, runs: int | None = None, **options: Any
+    ) -> xr.Dataset:
+        """The autocorrelation of stationary noise: by linear noise, or with `runs` by sampling."""
+        from rxnlang.solvers.spectrum import autocorrelation
+
+        return autocorrelation(self._network, lags, runs=runs, **options)
+
+    def first_passage(
+        self,
+        condition: str,
+        times: Times | None = None,
+        *,
+        before: str | None = None,
+        runs: int | None = None,
+        **options: Any,
+    ) -> xr.DataArray:
+        """The probability that `condition` has been met by each time, and ahead of `before`.
+
+        Without `times`: the probability of ever meeting it, and the mean time. It comes from the
+        master equation, or with `runs` from sampling.
+        """
+        from rxnlang.solvers.first_passage import first_passage
+
+        return first_passage(self._network, condition, times, before=before, runs=runs, **options)
+
+    def compare(
+        self, times: Times, runs: float = 10_000, *, seed: int | None = None, **options: Any
+    ) -> Comparison:
+        """Runs beside the ODE, linear noise and the master equation. Options are `simulate`'s."""
+        from rxnlang.analysis.compare import compare
+
+        return compare(self._network, times, runs, seed=seed, **options)
+
+    def sweep(self, values: Any = None, /, **named: Any) -> Sweep:
+        """The same solvers over a grid of values, or over the rows of a DataFrame."""
+        from rxnlang.analysis.sweep import Sweep
+
+        return Sweep(self._network, values, **named)
+
+    def log_likelihood(
+        self, data: Any, *, columns: Any = None, time: str | None = None, **options: Any
+    ) -> float:
+        """The log-probability of single-cell counts: a DataFrame or CSV file, one row a cell."""
+        from rxnlang.analysis.fitting import log_likelihood
+
+        return log_likelihood(self._network, data, columns=columns, time=time, **options)
+
+    def fit(
+        self,
+        data: Any,
+        free: Bounds,
+        *,
+        columns: Any = None,
+        time: str | None = None,
+        **options: Any,
+    ) -> Fit | Any:
+        """The most likely `free` parameters, each within its (low, high). `by=` gives a table."""
+        from rxnlang.analysis.fitting import fit
+
+        return fit(self._network, data, free, columns=columns, time=time, **options)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    """The options that are not None, so that the solver's own defaults hold for the rest."""
+    return {key: value for key, value in options.items() if value is not None}
 
 
 def parse(text: str) -> Model:
+    """A model from .rxn text."""
     return Model(language.parse(text))
 
 
 def load(path: str | os.PathLike[str], *, scale: float | None = None) -> Model:
+    """A model from a .rxn, SBML (.xml, .sbml) or BioNetGen .net file.
+
+    For SBML, `scale` is the number of molecules in the file's unit of amount.
+    """
     return Model(loading.load(path, scale=scale))
 
 
 def example(name: str) -> Model:
-    return load(data_folder("models") / f"{name}.rxn")
+    """One of the models that come with rxnlang, such as "gene_expression"."""
+    return load(example_path(name))
+
+
+def example_names() -> list[str]:
+    return sorted(path.stem for path in data_folder("models").glob("*.rxn"))
+
+
+def example_path(name: str) -> Path:
+    if name not in example_names():
+        raise UnknownNameError(f"there is no example '{name}'", suggest(name, example_names()))
+    return data_folder("models") / f"{name}.rxn"

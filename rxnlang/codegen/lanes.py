@@ -12,6 +12,7 @@ _HEADER = '''\
 
 from math import inf, nan
 
+from rxnlang.runtime import arithmetic as op
 from rxnlang.runtime.arithmetic import simple
 from rxnlang.runtime.channels import is_count
 from rxnlang.runtime.compiling import kernel

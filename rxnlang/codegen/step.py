@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from rxnlang.codegen.plan import Compiled
 from rxnlang.runtime import layout
-from rxnlang.runtime.arithmetic import ADD, DIV, FIRST_LIBRARY, MUL, SUB
+from rxnlang.runtime.arithmetic import ADD, DIV, FIRST_LIBRARY, MUL, OPCODES, SUB
 from rxnlang.runtime.layout import Plan
 
+_NAMES = [f"op.{key.upper()}" for key in OPCODES]
 _INFIX = {ADD: "+", SUB: "-", MUL: "*", DIV: "/"}
 # Smaller steps than this cannot pass the largest count and return between two outputs.
 _SMALL_STEP = 1e6
@@ -58,9 +59,11 @@ def _block_statements(plan: Plan, index: int) -> list[Statement]:
         operands = tuple(slot for slot in slots if slot != target)
         a, b, c = (f"r{slot}" if slot != target else "0.0" for slot in slots)
         if op >= FIRST_LIBRARY:
-            statements.append(Statement(target, f"{op}, {a}, {b}", operands, op))
+            statements.append(Statement(target, f"{_NAMES[op]}, {a}, {b}", operands, op))
         else:
-            text = f"{a} {_INFIX[op]} {b}" if op in _INFIX else f"simple({op}, {a}, {b}, {c})"
+            text = (
+                f"{a} {_INFIX[op]} {b}" if op in _INFIX else f"simple({_NAMES[op]}, {a}, {b}, {c})"
+            )
             statements.append(Statement(target, text, operands))
     return statements
 

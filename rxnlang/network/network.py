@@ -132,6 +132,17 @@ class Network:
                 values[key] = given[key] = float(evaluate(with_mean_draws(formula), given))
         return values
 
+    def describe(self) -> str:
+        """The network's size, in words."""
+        parts = {
+            "reaction": self.reactions,
+            "parameter": self.parameters,
+            "variable": self.variables,
+            "event": self.events,
+        }
+        sizes = (f"{len(x):,} {kind}{'s' * (len(x) > 1)}" for kind, x in parts.items() if x)
+        return ", ".join([f"{len(self.species):,} species", *sizes])
+
     def values(self) -> dict[str, float]:
         """`known_values`, for a numeric solver: a parameter without a value is an error."""
         missing = [parameter for parameter in self.parameters if parameter.value is None]

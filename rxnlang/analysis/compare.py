@@ -1,0 +1,59 @@
+"""Runs a model through every view, so that they check each other."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from rxnlang.analysis.consistency import p_value
+from rxnlang.network.errors import RxnError, UnsupportedError
+from rxnlang.network.network import Network
+from rxnlang.results.comparison import Comparison
+from rxnlang.solvers.arguments import Times, as_count, as_times
+from rxnlang.solvers.cme import cme
+from rxnlang.solvers.lna import lna
+from rxnlang.solvers.ode import ode
+from rxnlang.solvers.simulation import simulate
+
+T = TypeVar("T")
+
+# Some seconds' worth of the master equation, and of linear noise.
+DEFAULT_WORK = 1e10
+_MOST_SPECIES_FOR_NOISE = 100
+
+
+def compare(
+    network: Network,
+    times: Times,
+    runs: int = 10_000,
+    *,
+    start: Any = None,
+    max_work: float | None = DEFAULT_WORK,
+    **options: Any,
+) -> Comparison:
+    """`max_work` limits the master equation, as in `cme`. `options` go to `simulate`."""
+    grid = as_times(times)
+    if as_count("runs", runs) < 2:
+        raise ValueError("compare needs at least 2 runs, to have a variance")
+    if options.get("stop") is not None:
+        raise TypeError("compare takes no stop: the other views would not halt")
+    sampled = simulate(network, grid, runs, start=start, **options)
+    omitted: dict[str, str] = {}
+
+    def attempt(view: str, solve: Callable[[], T]) -> T | None:
+        try:
+            return solve()
+        except RxnError as error:
+            problem = error.problems[0]
+            line = f" (line {problem.span.line})" if problem.span else ""
+            omitted[view] = problem.cause.rstrip(".") + line
+            return None
+
+    def quick_lna() -> Any:
+        if len(network.species) > _MOST_SPECIES_FOR_NOISE:
+            raise UnsupportedError(f"it is slow for over {_MOST_SPECIES_FOR_NOISE} species")
+        return lna(network, grid, start=start)
+
+    curve = attempt("ode", lambda: ode(network, grid, start=start))
+    noise = attempt("lna", quick_lna)
+    exact = attempt("cme", lambda: cme(network, grid, start=start, max_work=max_work))
+    chance = None if exact is None else float(p_value(sampled, exact))
+    return Comparison(sampled, curve, noise, exact, omitted, chance)

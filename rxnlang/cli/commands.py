@@ -1,0 +1,270 @@
+"""The commands. Each is a thin call of the Python interface."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Exit, Option, Typer
+
+from rxnlang.cli import options as given
+from rxnlang.cli.options import open_model, output_times, tell
+from rxnlang.cli.output import Destination
+from rxnlang.model import example_names, example_path
+from rxnlang.version import __version__
+
+app = Typer(
+    help="Simulate and analyse stochastic reaction networks.",
+    epilog="Try: rxnlang compare gene_expression --until 200 --plot out.png",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rxnlang {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def check(file: given.File, settings: given.Settings = None, scale: given.Scale = None) -> None:
+    """Report every error in a model, or else its size."""
+    model = open_model(file, settings, scale)
+    print(f"{file}: ok, {model.describe()}")
+    waiting = [key for key, value in model.parameters.items() if value is None]
+    if waiting:
+        print(f"Without values, so fit only for `show` until they are set: {', '.join(waiting)}")
+
+
+@app.command()
+def show(
+    file: given.File,
+    sections: Annotated[
+        list[str] | None,
+        Option("--section", "-s", metavar="NAME", help="Only this section, such as odes or noise."),
+    ] = None,
+    latex: Annotated[bool, Option("--latex", help="Write LaTeX in place of text.")] = False,
+    timeout: Annotated[float, Option(help="Seconds allowed for each closed form.")] = 10,
+    settings: given.Settings = None,
+    scale: given.Scale = None,
+) -> None:
+    """Print a model's equations, and its steady state and noise in closed form."""
+    print(open_model(file, settings, scale).report(sections, latex=latex, timeout=timeout))
+
+
+@app.command()
+def simulate(
+    file: given.File,
+    until: given.Until,
+    runs: given.Runs = 1,
+    seed: given.Seed = None,
+    points: given.Points = 101,
+    method: given.Method = "auto",
+    dt: given.Step = None,
+    record: given.Record = None,
+    stop: Annotated[
+        str | None, Option(metavar="CONDITION", help="Halt each run when this is first true.")
+    ] = None,
+    start: given.Start = None,
+    statistics: Annotated[
+        bool, Option("--statistics", help="Keep only the means and variances.")
+    ] = False,
+    threads: given.Threads = None,
+    device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
+    scheduler: given.Scheduler = None,
+    settings: given.Settings = None,
+    scale: given.Scale = None,
+    output: given.Output = None,
+    plot: given.Plot = None,
+) -> None:
+    """Sample runs. A .nc output is streamed, so it may be larger than memory."""
+    model, to = open_model(file, settings, scale), Destination(output, plot)
+    times = output_times(until, points)
+    chosen: dict[str, Any] = {"seed": seed, "method": method, "dt": dt, "record": record}
+    chosen |= {"stop": stop, "start": start, "threads": threads, "device": device}
+    result: Any
+    with _executor(scheduler) as executor:
+        if statistics:
+            result = model.statistics(times, runs, executor=executor, **chosen)
+            _write_moments(result, to)
+        elif to.is_netcdf:
+            result = model.simulate(times, runs, executor=executor, path=output, **chosen)
+        else:
+            result = model.simulate(times, runs, executor=executor, **chosen)
+            to.write(result)
+    if seed is None:
+        tell(f"Repeat this with --seed {result.attrs['seed']}")
+    to.draw(result)
+
+
+@app.command()
+def ode(
+    file: given.File,
+    until: given.UntilOrSteady = None,
+    points: given.Points = 101,
+    rtol: Annotated[float | None, Option(help="The relative tolerance.")] = None,
+    atol: Annotated[float | None, Option(help="By default it follows each amount.")] = None,
+    start: given.Start = None,
+    settings: given.Settings = None,
+    scale: given.Scale = None,
+    output: given.Output = None,
+    plot: given.Plot = None,
+) -> None:
+    """Solve the rate equations, in time or for the stable steady state."""
+    model, to = open_model(file, settings, scale), Destination(output, plot)
+    result = model.ode(output_times(until, points), rtol=rtol, atol=atol, start=start)
+    to.write(result)
+    to.draw(result)
+
+
+@app.command()
+def lna(
+    file: given.File,
+    until: given.UntilOrSteady = None,
+    points: given.Points = 101,
+    start: given.Start = None,
+    settings: given.Settings = None,
+    scale: given.Scale = None,
+    output: given.Output = None,
+    plot: given.Plot = None,
+) -> None:
+    """Give means and variances by the linear-noise approximation."""
+    model, to = open_model(file, settings, scale), Destination(output, plot)
+    result = model.lna(output_times(until, points), start=start)
+    _write_moments(result, to)
+    to.draw(result)
+
+
+@app.command()
+def cme(
+    file: given.File,
+    until: given.UntilOrSteady = None,
+    points: given.Points = 1,
+    tol: Annotated[float, Option(help="The L1 error allowed.")] = 1e-6,
+    bounds: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=LOW..HIGH", help="Truncate a species by hand. May be repeated."),
+    ] = None,
+    boundary: Annotated[str | None, Option(help="At the bounds: reflect or absorb.")] = None,
+    start: given.Start = None,
+    max_memory: Annotated[float | None, Option(help="The bytes allowed, such as 8e9.")] = None,
+    settings: given.Settings = None,
+    scale: given.Scale = None,
+    output: given.Output = None,
+    plot: given.Plot = None,
+) -> None:
+    """Solve the master equation, and give each species' distribution."""
+    model, to = open_model(file, settings, scale), Destination(output, plot)
+    result = model.cme(
+        output_times(until, points),
+        tol=tol,
+        bounds=given.ranges("--bounds", "m=35..134", bounds) or None,
+        boundary=boundary,
+        start=start,
+        max_memory=max_memory,
+    )
+    tell(repr(result))
+    to.write(result.to_xarray() if to.is_netcdf else None, _marginals(result))
+    to.draw(result)
+
+
+@app.command()
+def compare(
+    file: given.File,
+    until: given.Until,
+    runs: given.Runs = 10_000,
+    seed: given.Seed = None,
+    points: given.Points = 101,
+    method: given.Method = "auto",
+    dt: given.Step = None,
+    record: given.Record = None,
+    start: given.Start = None,
+    threads: given.Threads = None,
+    settings: given.Settings = None,
+    scale: given.Scale = None,
+    output: given.Output = None,
+    plot: given.Plot = None,
+) -> None:
+    """Set runs beside the ODE, linear noise and the master equation, and check that they agree."""
+    model, to = open_model(file, settings, scale), Destination(output, plot)
+    chosen = {"method": method, "dt": dt, "record": record, "start": start, "threads": threads}
+    result = model.compare(output_times(until, points), runs, seed=seed, **chosen)
+    print(result, flush=True)
+    if output:
+        to.write(result.to_xarray())
+    to.draw(result)
+
+
+@app.command()
+def convert(
+    file: given.File,
+    target: Annotated[
+        Path | None, Argument(help="A .rxn, .xml or .sbml file. By default .rxn text is printed.")
+    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="The same as TARGET.")] = None,
+    settings: given.Settings = None,
+    scale: given.Scale = None,
+) -> None:
+    """Rewrite a model as .rxn or SBML."""
+    if target and output:
+        raise BadParameter("name the new file once", param_hint="--output")
+    model, path = open_model(file, settings, scale), target or output
+    if path:
+        model.save(path)
+    else:
+        print(model, end="")
+
+
+@app.command()
+def examples(name: Annotated[str | None, Argument(help="Print this example.")] = None) -> None:
+    """List the example models, or print one."""
+    if name:
+        print(example_path(name).read_text(encoding="utf-8"), end="")
+    else:
+        print("\n".join(example_names()))
+
+
+@contextmanager
+def _executor(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    from rxnlang.solvers.executors import connect
+
+    with connect(address) as client:
+        yield client
+
+
+def _write_moments(moments: Any, to: Destination) -> None:
+    from rxnlang.results.tables import long_table
+
+    data = moments.to_xarray()
+    to.write(data, long_table(data[["mean", "variance"]]))
+
+
+def _marginals(distribution: Any) -> Iterator[Any]:
+    """Rows of time, species, count and probability, without those that are impossible."""
+    import numpy as np
+
+    for key in distribution.names:
+        marginal = distribution.marginal(key)
+        places = np.nonzero(marginal.values)
+        times = {"time": marginal.time.values[places[0]]} if marginal.ndim > 1 else {}
+        yield times | {
+            "species": np.full(places[0].size, key, object),
+            "count": marginal[key].values[places[-1]],
+            "probability": marginal.values[places],
+        }

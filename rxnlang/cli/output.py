@@ -1,0 +1,69 @@
+"""Where a command's result goes: standard output, a table, netCDF, a picture."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from typer import BadParameter
+
+from rxnlang.formats.files import whole_file
+
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Checked when it is made, so that a mistyped name does not cost a long computation."""
+
+    output: Path | None
+    plot: Path | None
+
+    def __post_init__(self) -> None:
+        _check("--output", self.output, (".csv", ".nc"))
+        _check("--plot", self.plot, _PICTURES)
+        if self.is_netcdf:
+            from rxnlang.results.netcdf import require_netcdf
+
+            require_netcdf()
+
+    @property
+    def is_netcdf(self) -> bool:
+        return self.output is not None and self.output.suffix.lower() == ".nc"
+
+    def write(self, data: Any, table: Iterator[Any] | None = None) -> None:
+        """Write a Dataset. As CSV, `table` takes its place if it is given."""
+        from rxnlang.results.tables import long_table, write_csv
+
+        if self.output is None:
+            write_csv(table or long_table(data), sys.stdout)
+            sys.stdout.flush()
+        elif self.is_netcdf:
+            from rxnlang.results.netcdf import write_netcdf
+
+            write_netcdf(data, self.output)
+        else:
+            with (
+                whole_file(self.output) as scratch,
+                scratch.open("w", encoding="utf-8", newline="") as file,
+            ):
+                write_csv(table or long_table(data), file)
+
+    def draw(self, result: Any) -> None:
+        if self.plot is not None:
+            from rxnlang.results.plots import plot
+
+            with whole_file(self.plot) as scratch:
+                plot(result).savefig(scratch, format=self.plot.suffix[1:].lower(), dpi=130)
+
+
+def _check(option: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
+    if path is None:
+        return
+    if path.suffix.lower() not in suffixes:
+        raise BadParameter(f"end {path} with {' or '.join(suffixes)}", param_hint=option)
+    if path.is_dir():
+        raise BadParameter(f"{path} is a folder", param_hint=option)
+    if not path.parent.is_dir():
+        raise BadParameter(f"there is no folder {path.parent}", param_hint=option)

@@ -1,0 +1,76 @@
+"""A figure for any result."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rxnlang.results.comparison import Comparison
+from rxnlang.results.plots import series
+from rxnlang.results.plots.distributions import draw_marginal
+from rxnlang.results.plots.figures import choose_names, finish, new_figure
+from rxnlang.results.plots.views import plot_comparison
+from rxnlang.results.summary import Summary
+
+Names = str | Sequence[str] | None
+Draw = Callable[[Axes, str], None]
+
+
+def plot(result: Any, names: Names = None) -> Figure:
+    """Draw a result, with a panel for each of `names`: by default, its first twelve variables."""
+    if isinstance(result, Comparison):
+        return plot_comparison(result, names)
+    if isinstance(result, xr.DataArray):
+        if result.name in ("probability", "density") and result.dims[-1] != "time":
+            return _plot_marginal(result)
+        result = result.to_dataset(name=result.name or "value")
+    if isinstance(result, xr.Dataset):
+        return _panels(*_for_dataset(result), names)
+    if isinstance(result, Summary):
+        return _panels(result.names, _for_summary(result), names)
+    if type(result).__module__.startswith("rxnlang.") and hasattr(result, "plot"):
+        return result.plot()
+    raise TypeError(f"plot takes the result of a solver, not a {type(result).__name__}")
+
+
+def _panels(known: Sequence[str], draw: Draw, names: Names) -> Figure:
+    chosen = choose_names(known, names)
+    figure, panels = new_figure(len(chosen))
+    for panel, key in zip(panels, chosen, strict=False):
+        panel.set_ylabel(key)
+        draw(panel, key)
+    return finish(figure, len(chosen), len(known))
+
+
+def _for_summary(result: Any) -> Draw:
+    if hasattr(result, "marginal"):
+        return lambda panel, key: draw_marginal(panel, result.marginal(key), key)
+    return lambda panel, key: series.draw_mean(panel, result.mean(key), result.std(key))
+
+
+def _for_dataset(data: xr.Dataset) -> tuple[list[str], Draw]:
+    known = [str(key) for key, values in data.items() if values.dtype.kind in "iuf"]
+    if "reaction" in data.coords:
+        until = data.attrs.get("until", data.time.values.max(initial=0))
+        return known, lambda panel, key: series.draw_trajectories(panel, data[key], until)
+    if "run" in data.dims:
+        return known, lambda panel, key: series.draw_runs(panel, data[key].transpose("run", ...))
+    if data.attrs.get("method") == "steady_states" and len(data.dims) == 1:
+        # The verdicts follow the model's own variables, and `stable` is the first of them.
+        stable = next(values for values in data.values() if values.dtype == bool)
+        known = list(map(str, data))[: list(data).index(stable.name)]
+        return known, lambda panel, key: series.draw_fixed_points(panel, data[key], stable)
+    return known, lambda panel, key: series.draw_mean(panel, data[key])
+
+
+def _plot_marginal(marginal: xr.DataArray) -> Figure:
+    figure, (panel,) = new_figure(1)
+    counted = [str(dim) for dim in marginal.dims if dim != "time"]
+    if len(counted) == 2:
+        last = marginal.isel(time=-1) if "time" in marginal.dims else marginal
+        last.T.plot.pcolormesh(ax=panel, rasterized=True)
+    else:
+        draw_marginal(panel, marginal, counted[-1])
+    return finish(figure, 1, 1)

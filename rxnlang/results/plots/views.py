@@ -1,0 +1,57 @@
+"""The figure of a comparison: every view in time, and the last histogram over the exact law."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rxnlang.results.comparison import Comparison
+from rxnlang.results.plots.distributions import visible_range
+from rxnlang.results.plots.figures import ORANGE, RED, choose_names, finish, new_figure
+from rxnlang.results.plots.series import draw_band, draw_histogram, draw_sample_runs
+
+
+def plot_comparison(comparison: Comparison, names: str | Sequence[str] | None) -> Figure:
+    chosen = choose_names(comparison.names, names)
+    pairs_in_row = 1 if len(chosen) <= 4 else 2
+    figure, panels = new_figure(
+        2 * len(chosen), 2 * pairs_in_row, width_ratios=[3, 2] * pairs_in_row
+    )
+    for key, course, last in zip(chosen, panels[::2], panels[1::2], strict=False):
+        _draw_course(course, comparison, key)
+        _draw_last(last, comparison, key)
+    return finish(figure, len(chosen), len(comparison.names))
+
+
+def _draw_course(panel: Axes, comparison: Comparison, key: str) -> None:
+    runs, ode, lna = comparison.runs[key], comparison.ode, comparison.lna
+    times = runs.time.values
+    draw_sample_runs(panel, runs)
+    drawn = [runs[:20].values]
+    if ode is not None and key in ode:
+        panel.plot(times, ode[key].values, color="black", linewidth=1.8, label="ODE")
+        drawn.append(ode[key].values)
+    if lna is not None and key in lna.names:
+        mean, width = lna.mean(key).values, 2 * lna.std(key).values
+        low = np.maximum(mean - width, 0) if runs.dtype.kind == "i" else mean - width
+        draw_band(panel, times, low, mean + width, color=ORANGE, label="linear noise, ±2 sd")
+        # Where linear noise has broken down, its band must not squash the runs.
+        least, most = min(map(np.nanmin, drawn)), max(map(np.nanmax, drawn))
+        if panel.get_ylim()[1] > most + (most - least) > most:
+            panel.set_ylim(least - 0.05 * (most - least), most + 0.4 * (most - least))
+    panel.set_ylabel(key)
+
+
+def _draw_last(panel: Axes, comparison: Comparison, key: str) -> None:
+    last, cme = comparison.runs[key][:, -1], comparison.cme
+    draw_histogram(panel, last.values, label="all runs")
+    if cme is not None and key in cme.names:
+        exact = cme.at(last.time.item()).marginal(key)
+        counts = exact[key].values
+        if counts.dtype.kind == "i":
+            low, high = visible_range(exact)
+            dots = {"marker": "o", "markersize": 3, "linewidth": 0.8} if high - low < 60 else {}
+            panel.plot(counts, exact.values, color=RED, label="master equation", **dots)
+            panel.set_xlim(min(low, last.values.min() - 0.5), max(high, last.values.max() + 0.5))
+    panel.set(xlabel=f"{key} at t = {last.time.item():g}", ylabel="probability", ylim=(0, None))
