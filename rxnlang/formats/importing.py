@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
 from rxnlang.language import is_valid_name
-from rxnlang.language.limits import MAX_NESTING
+from rxnlang.language.limits import MAX_EXPONENT, MAX_NESTING
 from rxnlang.network.errors import ModelError, Span
 from rxnlang.network.expressions import ONE, ZERO, Expr, apply, fold, names_in, walk
 from rxnlang.network.network import Network
@@ -15,6 +15,8 @@ from rxnlang.network.operations import CONDITIONS, evaluate
 from rxnlang.network.parts import Definition, Quantity
 
 MAX_FILE_BYTES = 100_000_000
+# A part that is shared is written out at each use, so a formula can double at each level.
+MAX_FORMULA_NODES = 200_000
 
 
 class Names:
@@ -69,16 +71,33 @@ def operation(op: str, *args: Expr) -> Expr:
 
 def is_bad_start(value: Expr) -> bool:
     """Whether this is made of numbers alone, and is no amount that the language would take."""
-    if any(node.op in ("name", "call") for node in walk((value,))):
-        return False
-    return not 0 <= evaluate(value, {}) < math.inf
+    return not 0 <= (_fixed_value(value) or 0) < math.inf
 
 
-def require_shallow(expr: Expr, span: Span) -> None:
-    if fold(expr, lambda _, depths: 1 + max(depths, default=0)) > MAX_NESTING:
-        raise ModelError(
-            f"this formula is nested more than {MAX_NESTING} deep", "Give its parts names.", span
-        )
+def _fixed_value(expr: Expr) -> float | None:
+    is_open = any(node.op in ("name", "call") for node in walk((expr,)))
+    return None if is_open else evaluate(expr, {})
+
+
+def excess(expr: Expr) -> str:
+    """How a formula is too large to write out, or "" if it is not."""
+
+    def extent(_: Expr, args: list[tuple[int, int]]) -> tuple[int, int]:
+        return 1 + sum(size for size, _ in args), 1 + max((depth for _, depth in args), default=0)
+
+    size, depth = fold(expr, extent)
+    if depth > MAX_NESTING:
+        return f"is nested more than {MAX_NESTING} deep"
+    return f"has more than {MAX_FORMULA_NODES:,} terms" if size > MAX_FORMULA_NODES else ""
+
+
+def within_limits(expr: Expr, span: Span | None) -> Expr:
+    if reason := excess(expr):
+        raise ModelError(f"this formula {reason}", "Give its parts names.", span)
+    powers = (_fixed_value(node.args[1]) for node in walk((expr,)) if node.op == "pow")
+    if any(abs(power) > MAX_EXPONENT for power in powers if power):
+        raise ModelError(f"this formula has an exponent above {MAX_EXPONENT:,}", span=span)
+    return expr
 
 
 def require_no_cycle(network: Network) -> None:

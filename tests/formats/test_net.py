@@ -122,6 +122,8 @@ def test_files_as_people_save_them(load, old, new, saving):
         ("0.5", "Total", "'Total' is not defined, or has no value here"),
         ("0.5", "log(2)", "Write ln or log10"),
         ("0.5", "2^3^2", "parentheses"),
+        ("0.5", "9^(9^9)", "exponent above 10,000"),
+        ("1 2 k #", "1 2 Hill k K 0 #", "cannot be 0"),
         ("0.5", "-2^2", "parentheses"),
         ("0.5", "sin(" * 200 + "1" + ")" * 200, "nested more than 100"),
         ("0.5", "1+" * 60_000 + "1", "longer than 100,000"),

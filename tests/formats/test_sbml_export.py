@@ -37,6 +37,12 @@ MODELS = {
         once x > 6: n = n + 1
         when x > 6: m = m + 1
     """,
+    "a period that floats cannot hold": """
+        species x = 0; 0 -> x @ 10
+        at 1.5: x = x + 7
+        every 0.05: x = x/2
+        at 0.75: x = x + 3
+    """,
     "families and symbols": """
         param κ = 2, δ_m = 0.3, x_1 = 1.5, cell = 1, exp = 1, inf = 1; species x[1..3]
         0 -> x[1] @ κ*x_1*cell*exp*inf
@@ -94,12 +100,14 @@ def test_a_model_read_again_makes_the_same_runs(tmp_path):
         param k = 0.05, n = 3; species P = 30, D = 0
         2 P <-> D @ mass_action(k), mass_action(0.5)
         P -> P + n @ 2
-        every 0.7: P = floor(P/2), D = D + P
+        every 0.7: P = floor(P/2), k = 2*k/2
         once D > 20: k = 0.2
         """,
         tmp_path,
     )
-    runs = [m.simulate([3], 4000, seed=s) for s, m in enumerate((model, rxnlang.load(path)))]
+    again = rxnlang.load(path)
+    assert str(again).split("\n\n")[-1] == str(model).split("\n\n")[-1]
+    runs = [each.simulate([3], 4000, seed=seed) for seed, each in enumerate((model, again))]
     for key in "PD":
         assert ks_2samp(*(run[key].values.ravel() for run in runs)).pvalue > 1e-3
 
@@ -129,5 +137,5 @@ def test_draws_are_refused_and_the_old_file_is_kept(tmp_path, text, named):
 
 
 def test_a_formula_that_doubles_at_each_step_is_refused_quickly(tmp_path):
-    with pytest.raises(rxnlang.UnsupportedError, match="too large for SBML"):
+    with pytest.raises(rxnlang.UnsupportedError, match="more than 200,000 terms"):
         saved("species x = 1; at 1: " + ", ".join(["x = x + x"] * 40), tmp_path)

@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -83,6 +84,13 @@ def test_events_of_one_instant(sbml, trigger, early, expected):
     assert end(sbml.load(), 2, "A", "B") == expected
 
 
+def test_an_event_that_sets_a_concentration_uses_the_size_that_it_finds(tmp_path):
+    together, apart = (SbmlFile(tmp_path, size=2).species(A=1, amount=False) for _ in range(2))
+    together.event("time >= 1", cell="10", A="5*A")
+    apart.event("time >= 1", cell="10").event("time >= 1", A="5*A")
+    assert end(together.load(), 2, "A") + end(apart.load(), 2, "A") == [10, 50]
+
+
 @pytest.mark.parametrize(("persistent", "expected"), [(True, 7), (False, 0)])
 def test_an_event_that_another_cancels(sbml, persistent, expected):
     sbml.species(A=1, B=0).event("time > 1", A="0")
@@ -145,6 +153,13 @@ def test_what_is_not_supported_is_refused_by_name(sbml, named, add):
         add(sbml.species(A=1)).load()
 
 
+def test_a_reaction_without_a_law_is_refused(sbml):
+    text = sbml.species(A=1).reaction("A", "", "A").text()
+    sbml.path.write_text(re.sub("(?s)<kineticLaw>.*</kineticLaw>", "", text))
+    with pytest.raises(rxnlang.UnsupportedError, match="without a kinetic law"):
+        rxnlang.load(sbml.path)
+
+
 def test_fast_reactions_are_refused(tmp_path):
     with pytest.raises(rxnlang.UnsupportedError, match="fast reactions"):
         SbmlFile(tmp_path, version=1).species(A=1).reaction("A", "", "A", fast=True).load()
@@ -161,7 +176,7 @@ def test_fast_reactions_are_refused(tmp_path):
         ("more than one rule", lambda s: s.rule("A", "1").start("A", "2")),
         ("no reaction may change it", lambda s: s.rule("A", "1").reaction("A", "", "1")),
         ("takes 1 argument", lambda s: s.function("f", "lambda(x, x)").rule("A", "f(1, 2)")),
-        ("no kinetic law", lambda s: s.add("Reactions", tag("reaction", id="R", reversible=False))),
+        ("more than 200,000 terms", lambda s: s.rule("A", "rem(" * 15 + "7" + ", 2)" * 15)),
         ("more than 100 deep", lambda s: s.rule("A", "sin(" * 120 + "1" + ")" * 120)),
     ],
 )

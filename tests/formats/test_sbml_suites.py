@@ -90,7 +90,12 @@ def test_the_stochastic_rule_catches_a_rate_that_is_slightly_off():
 
 @pytest.mark.parametrize("case", cases("sbml-stochastic"), ids=str)
 def test_stochastic_cases_by_master_equation(case):
-    result = rxnlang.load(case.file).cme(case.times, tol=1e-9)
+    model = rxnlang.load(case.file)
+    if "\nwhen " in str(model):
+        with pytest.raises(rxnlang.UnsupportedError, match="conditional events"):
+            model.cme(case.times)
+        return
+    result = model.cme(case.times, tol=1e-9)
     for key, mean, sd in moments_of(case):
         np.testing.assert_allclose(result.mean(key), mean, rtol=1e-4, atol=1e-4)
         np.testing.assert_allclose(np.sqrt(result.var(key)), sd, rtol=1e-4, atol=1e-3)

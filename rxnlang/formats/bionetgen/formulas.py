@@ -6,7 +6,7 @@ from functools import cache
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from rxnlang.formats.importing import operation, require_shallow
+from rxnlang.formats.importing import operation, within_limits
 from rxnlang.network.errors import ModelError, Span, UnsupportedError, suggest
 from rxnlang.network.expressions import TIME, Expr, apply, number, total
 from rxnlang.network.operations import OPERATIONS
@@ -68,8 +68,7 @@ def read_formula(text: str, known: Mapping[str, Expr], span: Span) -> Expr:
         args = [done[id(child)] for child in node.children if isinstance(child, Tree)]
         words = [str(child) for child in node.children if isinstance(child, Token)]
         done[id(node)] = _convert(str(node.data), words, args, known, span)
-    require_shallow(done[id(tree)], span)
-    return done[id(tree)]
+    return within_limits(done[id(tree)], span)
 
 
 def _convert(

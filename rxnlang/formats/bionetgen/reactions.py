@@ -6,7 +6,7 @@ from collections.abc import Mapping, Set
 
 from rxnlang.formats.bionetgen.formulas import read_formula
 from rxnlang.network.errors import ModelError, Span, UnsupportedError
-from rxnlang.network.expressions import ONE, Expr, apply, name, total
+from rxnlang.network.expressions import ONE, ZERO, Expr, apply, name, total
 from rxnlang.network.parts import Reaction, Side
 
 MAX_SIDE = 100
@@ -80,6 +80,8 @@ def _saturating(law: str, rate: Expr, constants: list[Expr], amounts: list[Expr]
         saturated = (apply("mm", *pair) for pair in zip(amounts, constants, strict=False))
         return math.prod((rate, *saturated, *amounts[len(constants) :]), start=ONE)
     if law == "Hill" and len(constants) == 2 and amounts:
+        if constants[1] is ZERO:
+            raise ModelError("the exponent of a Hill law cannot be 0", span=at)
         return math.prod((rate, apply("hill", amounts[0], *constants), *amounts[1:]), start=ONE)
     if law == "MM" and len(constants) == 1 and len(amounts) == 2:
         # The free substrate solves a quadratic, as the enzyme binds part of the total.

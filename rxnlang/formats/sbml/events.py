@@ -1,10 +1,13 @@
 """SBML's events, whose assignments are simultaneous, as ours, which run one after another."""
 
+import math
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rxnlang.formats.importing import Names, as_condition
+from rxnlang.formats.importing import as_condition
 from rxnlang.formats.sbml.document import has_math
+from rxnlang.formats.sbml.marks import FAST_CLOCK, FIRINGS
 from rxnlang.formats.sbml.symbols import Symbols
 from rxnlang.network.errors import ModelError, Span
 from rxnlang.network.expressions import TIME, ZERO, Expr, apply, choose, name, names_in
@@ -24,19 +27,23 @@ class Jump:
     early: bool
     span: Span
 
+    @property
+    def minds_others(self) -> bool:
+        """Whether it must know the state from before the other events of its instant."""
+        return self.early or not self.persistent
 
-def read_jumps(model: Any, symbols: Symbols, computed: dict[str, Any]) -> list[Jump]:
+
+def read_jumps(model: Any, symbols: Symbols, computed: Container[str]) -> list[Jump]:
     """`computed` holds the ids that assignment rules set."""
     jumps = []
     for event in model.getListOfEvents():
         trigger, values = event.getTrigger(), {}
         for assignment in filter(has_math, event.getListOfEventAssignments()):
             key = symbols.target(assignment.getVariable(), assignment)
-            if key in computed or symbols.names[key] in values:
+            if key in computed or key in values:
                 cause = f"'{key}' is already set by a rule, or by this event"
                 raise ModelError(cause, "Keep one.", symbols.span(assignment))
-            value = symbols.stored(key, assignment)
-            values[symbols.names[key]] = symbols.counted(value) if key in symbols.species else value
+            values[key] = symbols.math(assignment)
         if values and has_math(trigger):
             jumps.append(
                 Jump(
@@ -51,35 +58,33 @@ def read_jumps(model: Any, symbols: Symbols, computed: dict[str, Any]) -> list[J
     return jumps
 
 
-def with_events(network: Network, jumps: list[Jump], names: Names) -> Network:
-    return _Translation(network, jumps, names).network()
+def with_events(network: Network, jumps: list[Jump], symbols: Symbols) -> Network:
+    return _Translation(network, jumps, symbols).network()
 
 
 class _Translation:
-    def __init__(self, network: Network, jumps: list[Jump], names: Names) -> None:
-        self._network, self._jumps, self._names = network, jumps, names
-        self._assigned = {key for jump in jumps for key in jump.values}
-        self._fixed = {item.name for item in network.parameters} - self._assigned
-        self._held: list[Quantity] = []
+    def __init__(self, network: Network, jumps: list[Jump], symbols: Symbols) -> None:
+        self._network, self._jumps, self._symbols = network, jumps, symbols
+        assigned = {symbols.names[key] for jump in jumps for key in jump.values}
+        self._parameters = {item.name: item for item in network.parameters}
+        self._fixed = self._parameters.keys() - assigned
         self._holding: list[Event] = []
 
     def network(self) -> Network:
-        times = [self._time(jump) for jump in self._jumps]
-        # `at` and `when` events of one instant do not see the same state, so they are not mixed.
-        is_timed = all(times)
+        jumps = self._jumps
+        heads = [self._head(jump) for jump in jumps]
+        is_timed = all(head.kind == "at" for head in heads)
+        if not is_timed and any(jump.minds_others for jump in jumps):
+            # Only among events of one kind is it certain which share an instant.
+            heads = [Event("when", jump.trigger, ()) for jump in jumps]
         events = []
         written: dict[float | None, set[str]] = {}
-        for jump, time in zip(self._jumps, times, strict=True):
-            # What earlier events that may share this one's instant have set.
-            earlier = written.setdefault(self._at_start(time) if time and is_timed else None, set())
-            event = Event("at", time, ()) if time and is_timed else Event("when", jump.trigger, ())
-            events.append(self._event(replace(event, span=jump.span), jump, earlier))
-            earlier.update(jump.values)
-        return replace(
-            self._network,
-            parameters=(*self._network.parameters, *self._held),
-            events=(*self._holding, *events),
-        )
+        for jump, head in zip(jumps, heads, strict=True):
+            earlier = written.setdefault(self._at_start(head.trigger) if is_timed else None, set())
+            events.append(self._event(replace(head, span=jump.span), jump, earlier))
+            earlier.update(self._symbols.names[key] for key in jump.values)
+        parameters = tuple(self._parameters.values())
+        return replace(self._network, parameters=parameters, events=(*self._holding, *events))
 
     def _reads(self, expr: Expr) -> set[str]:
         return names_in(self._network.inline(expr))
@@ -88,37 +93,69 @@ class _Translation:
         values = {key: self._network.known_values.get(key, 0.0) for key in self._reads(expr)}
         return None if None in values.values() else evaluate(self._network.inline(expr), values)
 
-    def _time(self, jump: Jump) -> Expr | None:
-        """The T of a trigger `t >= T` that is sure to fire."""
-        if jump.trigger.op not in ("ge", "le"):
-            return None
-        clock, time = jump.trigger.args[:: 1 if jump.trigger.op == "ge" else -1]
-        if clock is not TIME or not self._reads(time) <= self._fixed:
-            return None
-        value = self._at_start(time)
-        fires = value is not None and (value > 0 or (value == 0 and jump.fires_at_start))
-        return time if fires and value != float("inf") else None
+    def _is_sure_time(self, time: Expr, jump: Jump) -> bool:
+        value = self._at_start(time) if self._reads(time) <= self._fixed else None
+        return value is not None and (0 < value < math.inf or (value == 0 and jump.fires_at_start))
 
-    def _event(self, event: Event, jump: Jump, earlier: set[str]) -> Event:
-        values = dict(jump.values)
-        if jump.early:
-            for key, value in values.items():
-                if self._reads(value) & earlier:
-                    values[key] = self._hold(event, key, value)
+    def _head(self, jump: Jump) -> Event:
+        """The event without its assignments, in the plainest kind that means the same."""
+        trigger = jump.trigger
+        if trigger.op in ("ge", "le"):
+            clock, time = trigger.args[:: 1 if trigger.op == "ge" else -1]
+            if clock in (TIME, FAST_CLOCK) and self._is_sure_time(time, jump):
+                return Event("at", time, ())
+        return self._counted_head(jump) or Event("when", trigger, ())
+
+    def _counted_head(self, jump: Jump) -> Event | None:
+        """The `every` or `once` that rxnlang wrote with a counter, if it is still as written."""
+        key = next(reversed(jump.values))
+        count, trigger = name(key), jump.trigger
+        if not key.startswith(FIRINGS) or self._parameters.get(key) != Quantity(key, ZERO):
+            return None
+        # The counter is dropped, so nothing may use it but the three places where we wrote it.
+        is_private = self._symbols.mentions[key] == 3 and len(jump.values) > 1
+        if not (is_private and jump.fires_at_start and jump.values[key] is count + 1):
+            return None
+        if trigger.op == "and" and trigger.args[1] is apply("eq", count, 0):
+            return Event("once", trigger.args[0], ())
+        if trigger.op == "ge" and trigger.args[0] is FAST_CLOCK and trigger.args[1].op == "add":
+            *start, repeats = trigger.args[1].args
+            first = start[0] if len(start) == 1 else apply("add", *start)
+            if repeats.op == "mul" and repeats.args[1] is count:
+                period = repeats.args[0]
+                if self._is_sure_time(first, jump) and self._is_sure_time(period, jump):
+                    return Event("every", period, (), None if first is period else first)
+        return None
+
+    def _event(self, head: Event, jump: Jump, earlier: set[str]) -> Event:
+        """`earlier` names what has been set by events that may share this one's instant."""
+        symbols, given = self._symbols, dict(jump.values)
+        if head.kind in ("every", "once"):
+            del self._parameters[given.popitem()[0]]
         conditions = []
-        if event.kind == "when" and not jump.fires_at_start and self._at_start(jump.trigger) != 0:
+        if head.kind == "when" and not jump.fires_at_start and self._at_start(jump.trigger) != 0:
             conditions.append(apply("gt", TIME, 0))
         if not jump.persistent and self._reads(jump.trigger) & earlier:
             conditions.append(jump.trigger)
-        for condition in conditions:
-            values = {key: choose(condition, value, name(key)) for key, value in values.items()}
-        return replace(event, assignments=self._in_sequence(values))
+        values = {}
+        for key, value in given.items():
+            target = symbols.names[key]
+            if jump.early and self._reads(value) & earlier:
+                value = self._hold(head, target, value)
+            value = symbols.stored(key, value)
+            if target in self._network.species_index:
+                value = symbols.counted(value)
+            for condition in conditions:
+                value = choose(condition, value, name(target))
+            values[target] = value
+        return replace(head, assignments=self._in_sequence(values))
 
-    def _hold(self, event: Event, key: str, value: Expr) -> Expr:
+    def _hold(self, head: Event, target: str, value: Expr) -> Expr:
         """Keep a value in a parameter, by an event that runs before all those of the file."""
-        held = self._names.fresh(f"{key}_next")
-        self._held.append(Quantity(held, ZERO, None, event.span, f"what an event will make {key}"))
-        self._holding.append(replace(event, assignments=(Assignment(held, value),)))
+        held = self._symbols.names.fresh(f"{target}_next")
+        note = f"what an event is about to give {target}"
+        self._parameters[held] = Quantity(held, ZERO, None, head.span, note)
+        self._holding.append(replace(head, assignments=(Assignment(held, value),)))
         return name(held)
 
     def _in_sequence(self, values: dict[str, Expr]) -> tuple[Assignment, ...]:
@@ -126,8 +163,9 @@ class _Translation:
         done: set[str] = set()
         for key, value in values.items():
             if self._reads(value) & done:
-                first.append(Assignment(self._names.fresh(f"new_{key}"), value, local=True))
-                value = name(first[-1].target)
+                local = self._symbols.names.fresh(f"new_{key}")
+                first.append(Assignment(local, value, local=True))
+                value = name(local)
             then.append(Assignment(key, value))
             done.add(key)
         return (*first, *then)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import libsbml
 
-from rxnlang.formats.importing import as_condition, operation, require_shallow
+from rxnlang.formats.importing import as_condition, operation, within_limits
 from rxnlang.network.errors import ModelError, Span, UnsupportedError
 from rxnlang.network.expressions import ONE, TIME, ZERO, Expr, apply, number
 
@@ -44,10 +44,7 @@ def _piecewise(*args: Expr) -> Expr:
 
 
 def _xor(*args: Expr) -> Expr:
-    def differ(a: Expr, b: Expr) -> Expr:
-        return apply("and", apply("or", a, b), apply("not", apply("and", a, b)))
-
-    return reduce(differ, map(as_condition, args)) if args else ZERO
+    return reduce(partial(apply, "ne"), map(as_condition, args)) if args else ZERO
 
 
 def _quotient(a: Expr, b: Expr) -> Expr:
@@ -111,9 +108,7 @@ _BY_TYPE = {getattr(libsbml, f"AST_{key}"): entry for key, entry in _BY_NAME.ite
 
 
 def read_math(node: Any, scope: Scope, span: Span) -> Expr:
-    expr = _convert(node, scope, span)
-    require_shallow(expr, span)
-    return expr
+    return within_limits(_convert(node, scope, span), span)
 
 
 def _convert(node: Any, scope: Scope, span: Span) -> Expr:

@@ -4,13 +4,10 @@ import math
 from collections.abc import Mapping
 from xml.etree.ElementTree import Element
 
+from rxnlang.formats.importing import excess
 from rxnlang.network.errors import Span, UnsupportedError
 from rxnlang.network.expressions import ONE, TIME, ZERO, Expr, apply, fold, number
 from rxnlang.network.operations import CONDITIONS, MACROS
-
-# Functions and assignments in sequence are written out in full, and may double at each step.
-MAX_WRITTEN_NODES = 1_000_000
-MAX_WRITTEN_DEPTH = 250
 
 _NAMESPACE = "http://www.w3.org/1998/Math/MathML"
 _CLOCK = {"encoding": "text", "definitionURL": "http://www.sbml.org/sbml/symbols/time"}
@@ -40,13 +37,11 @@ class MathWriter:
     def __init__(self, ids: Mapping[str, str]) -> None:
         self._ids = ids
         self._plain: dict[Expr, Expr] = {}
-        self._extents: dict[Expr, tuple[int, int]] = {}
 
     def math(self, expr: Expr, span: Span | None, *, condition: bool = False) -> Element:
         plain = fold(expr, _without_extras, self._plain)
-        size, depth = fold(plain, _extent, self._extents)
-        if size > MAX_WRITTEN_NODES or depth > MAX_WRITTEN_DEPTH:
-            cause = "with its functions written out, this formula is too large for SBML"
+        if reason := excess(plain):
+            cause = f"written out in full for SBML, this formula {reason}"
             raise UnsupportedError(cause, "Name its parts with `let`.", span)
         body = self._condition(plain) if condition else self._number(plain)
         return element("math", body, xmlns=_NAMESPACE)
@@ -103,7 +98,3 @@ def _without_extras(node: Expr, args: list[Expr]) -> Expr:
     if node.op in MACROS and args:
         return MACROS[node.op].function(*args)
     return node.with_args(args)
-
-
-def _extent(_: Expr, args: list[tuple[int, int]]) -> tuple[int, int]:
-    return 1 + sum(size for size, _ in args), 1 + max((depth for _, depth in args), default=0)

@@ -37,8 +37,8 @@ class Quantities:
     def _read(self, setters: Iterable[tuple[str, Any]]) -> dict[str, tuple[Expr, Span]]:
         symbols = self._symbols
         return {
-            symbols.target(key, element): (symbols.stored(key, element), symbols.span(element))
-            for key, element in setters
+            symbols.target(key, item): (symbols.stored(key, symbols.math(item)), symbols.span(item))
+            for key, item in setters
         }
 
     def network(self) -> Network:
@@ -52,7 +52,7 @@ class Quantities:
                     Definition(own, self.assigned[key][0], True, self.assigned[key][1])
                 )
                 continue
-            if key in symbols.references and key not in symbols.mentioned:
+            if key in symbols.references and key not in symbols.mentions:
                 continue
             start = self._starts[key][0] if key in self._starts else self._declared(key, element)
             # Only a parameter may lack a value, and only through one may a species be negative.

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rxnlang.formats.importing import excess, within_limits
 from rxnlang.formats.sbml.algebra import Laws, cancel
 from rxnlang.formats.sbml.document import has_math
 from rxnlang.formats.sbml.marks import MASS_ACTION
@@ -14,7 +15,7 @@ from rxnlang.language import unguarded_reactant
 from rxnlang.language.limits import MAX_MASS_ACTION_ORDER
 from rxnlang.language.names import directed_labels
 from rxnlang.network.errors import ModelError, Problem, Span
-from rxnlang.network.expressions import ONE, ZERO, Expr, apply, fold, name, number, total
+from rxnlang.network.expressions import ONE, TIME, ZERO, Expr, apply, fold, name, number, total
 from rxnlang.network.kinetics import flux, product_law
 from rxnlang.network.network import Network
 from rxnlang.network.parts import Quantity, Reaction, Side
@@ -44,11 +45,12 @@ class Process:
 
 def read_laws(symbols: Symbols) -> tuple[dict[str, Expr], list[Quantity]]:
     """Each reaction's law, and the local parameters, which keep their ids if no other has it."""
-    laws = {key: reaction.getKineticLaw() for key, reaction in symbols.reactions.items()}
-    for key, law in laws.items():
-        if not has_math(law):
-            span = symbols.span(symbols.reactions[key])
-            raise ModelError(f"reaction '{key}' has no kinetic law", "Give it a rate.", span)
+    laws = {}
+    for key, reaction in symbols.reactions.items():
+        if has_math(reaction.getKineticLaw()):
+            laws[key] = reaction.getKineticLaw()
+        elif reaction.getNumReactants() or reaction.getNumProducts():
+            raise symbols.lawless(key)
     local = {
         key: [law.getParameter(i) for i in range(law.getNumParameters())]
         for key, law in laws.items()
@@ -104,7 +106,7 @@ def read_process(
 def _stoichiometry(reference: Any, symbols: Symbols) -> Expr:
     if reference.isSetStoichiometryMath() and has_math(reference.getStoichiometryMath()):
         return symbols.math(reference.getStoichiometryMath())
-    if reference.getId() in symbols.references and reference.getId() in symbols.mentioned:
+    if reference.getId() in symbols.references and reference.getId() in symbols.mentions:
         return name(symbols.names[reference.getId()])
     if not math.isfinite(reference.getStoichiometry()):
         cause = f"the stoichiometry of '{reference.getSpecies()}' has no value"
@@ -143,7 +145,7 @@ class ReactionBuilder:
         parts = self._laws.parts(self._network.inline(process.rate))
         if parts and parts[1] is ZERO:
             return [process]
-        if parts:
+        if parts and not any(map(excess, parts)):
             forward = replace(process, rate=parts[0])
             backward = process.backwards(parts[1])
             if self._is_own_rate(forward) and self._is_own_rate(backward):
@@ -178,9 +180,10 @@ class ReactionBuilder:
 
         def restored(node: Expr, args: list[Expr]) -> Expr:
             if node.op == "call" and node.value.startswith(MASS_ACTION) and args:
-                meant = apply("mass_action", args[0])
-                if network.inline(node) is flux(network, replace(reaction, rate=meant)):
-                    return meant
+                # Any name can stand for the constant, so that a 1 is not simplified away.
+                written = network.inline(node.with_args((TIME, *args[1:])))
+                if written is flux(network, replace(reaction, rate=apply("mass_action", TIME))):
+                    return apply("mass_action", args[0])
             return node.with_args(args)
 
         if self._symbols.scale is ONE:
@@ -192,7 +195,7 @@ class ReactionBuilder:
         if any(others[key] != count for key, count in reaction.reactants):
             return reaction.rate
         kept = (name(key) for key in others.elements() if key not in dict(reaction.reactants))
-        constant = math.prod(kept, start=law.constant)
+        constant = within_limits(math.prod(kept, start=law.constant), reaction.span)
         return apply("mass_action", cancel(constant, self._symbols.sizes))
 
 

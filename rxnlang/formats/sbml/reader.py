@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from rxnlang.formats.importing import require_no_cycle
+from rxnlang.formats.importing import require_no_cycle, within_limits
 from rxnlang.formats.sbml.algebra import cancel
 from rxnlang.formats.sbml.document import has_math, read_document
 from rxnlang.formats.sbml.events import read_jumps, with_events
@@ -59,13 +59,11 @@ def read_sbml(path: Path, scale: float | None = None) -> Network:
     changes = tuple(_rates_of_change(network, processes, symbols))
     network = replace(network, definitions=network.definitions + changes)
     require_no_cycle(network)
-    assigned = {key for jump in jumps for key in jump.values}
+    assigned = {symbols.names[key] for jump in jumps for key in jump.values}
     network = with_fixed_starts(network, assigned, symbols.names)
 
     builder = ReactionBuilder(network, symbols)
-    network = replace(
-        with_events(network, jumps, symbols.names), reactions=builder.build(processes)
-    )
+    network = replace(with_events(network, jumps, symbols), reactions=builder.build(processes))
     problems = builder.problems()
     if scale is None:
         problems = unit_problems(model, symbols, network) + problems
@@ -98,7 +96,7 @@ def _rates_of_change(
                     differentiate(formula, key) * symbols.change(name(key), span) for key in moving
                 )
                 change = total((differentiate(formula, "t"), *terms))
-            yield Definition(own, change, span=span)
+            yield Definition(own, within_limits(change, span), span=span)
 
 
 def _without_unused(network: Network) -> Network:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +49,7 @@ class Symbols:
             )
         }
         self.function_names = {key: self._function_name(key) for key in self.functions}
-        self.mentioned: set[str] = set()
+        self.mentions: Counter[str] = Counter()
         # The names given to reactions' rates and to rates of change, once a formula needs them.
         self.rates: dict[str, str] = {}
         self.changes: dict[Expr, tuple[str, Span]] = {}
@@ -77,7 +78,7 @@ class Symbols:
     def target(self, key: str, element: Any) -> str:
         """An id that a rule or an assignment sets."""
         self.require(key, self.valued, "species, compartment or parameter", self.span(element))
-        self.mentioned.add(key)
+        self.mentions[key] += 1
         return key
 
     def volume(self, key: str) -> Expr:
@@ -98,9 +99,13 @@ class Symbols:
         scope = _Local(self, local) if local else self
         return read_math(element.getMath(), scope, self.span(element))
 
-    def stored(self, key: str, element: Any) -> Expr:
-        """The formula of an element that sets an id, in the unit that we keep it in."""
-        return cancel(self.math(element) * self.unit(key), self.sizes)
+    def stored(self, key: str, value: Expr) -> Expr:
+        """A value given to an id, in the unit that we keep it in."""
+        return cancel(value * self.unit(key), self.sizes)
+
+    def lawless(self, key: str) -> UnsupportedError:
+        cause = f"reactions without a kinetic law are not supported: '{key}' has none"
+        return UnsupportedError(cause, "Give it a rate.", self.span(self.reactions[key]))
 
     def counted(self, amount: Expr) -> Expr:
         """A scaled amount as whole molecules."""
@@ -108,11 +113,13 @@ class Symbols:
 
     def value(self, key: str, span: Span) -> Expr:
         if key in self.reactions:
+            if not has_math(self.reactions[key].getKineticLaw()):
+                raise self.lawless(key)
             if key not in self.rates:
                 self.rates[key] = self.names.fresh(f"{key}_rate")
             return name(self.rates[key])
         self.require(key, self.valued, "species, compartment or parameter", span)
-        self.mentioned.add(key)
+        self.mentions[key] += 1
         return name(self.names[key]) / self.unit(key)
 
     def call(self, key: str, args: list[Expr], span: Span) -> Expr:

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, indent, tostring
 
 from rxnlang.formats.importing import Names
 from rxnlang.formats.sbml.algebra import Laws
-from rxnlang.formats.sbml.marks import FILE_ORDER, MASS_ACTION
+from rxnlang.formats.sbml.marks import FAST_CLOCK, FILE_ORDER, FIRINGS, MASS_ACTION
 from rxnlang.formats.sbml.mathml_writer import MathWriter, element, number_text
 from rxnlang.network.draws import draws_in
 from rxnlang.network.errors import Problem, Span, UnsupportedError
@@ -81,6 +81,7 @@ class _Writer:
         self._math = MathWriter(self._ids)
         self._without_calls = Inliner((), network.functions).inline
         self._laws = Laws(network)
+        self._clock = FAST_CLOCK if any(item.kind == "every" for item in network.events) else TIME
         self._lists: defaultdict[str, list[Element]] = defaultdict(list)
         self._pair_counters: dict[tuple[float, ...], str] = {}
         self._moving = {*network.species_index, *(item.name for item in network.variables), "t"}
@@ -238,13 +239,16 @@ class _Writer:
 
     def _event(self, event: Event, position: int) -> None:
         key, values = self._helper(f"event{position}"), self._simultaneous(event)
-        trigger = apply("ge", TIME, event.trigger) if event.kind == "at" else event.trigger
+        trigger = apply("ge", self._clock, event.trigger) if event.kind == "at" else event.trigger
         if event.kind in ("every", "once"):
-            firings = name(self._helper(f"{key}_firings"))
+            firings = name(self._helper(f"{FIRINGS}_{position}"))
             self._add("Parameters", "parameter", id=firings.value, value="0", constant="false")
             values[firings.value] = firings + 1
             if event.kind == "every":
-                trigger = apply("ge", TIME, (event.first or trigger) + firings * trigger)
+                first = event.first or trigger
+                trigger = apply(
+                    "ge", self._clock, apply("add", first, apply("mul", trigger, firings))
+                )
             else:
                 trigger = apply("and", trigger, apply("eq", firings, 0))
         condition = self._math.math(self._without_calls(trigger), event.span, condition=True)
