@@ -7,12 +7,7 @@ from math import prod
 
 import numpy as np
 
-from rxnlang.language.limits import (
-    MAX_FAMILY_NAME_LENGTH,
-    MAX_FAMILY_NODES,
-    MAX_FAMILY_SIZE,
-    MAX_NESTING,
-)
+from rxnlang.language.limits import MAX_FAMILY_NODES, MAX_FAMILY_SIZE, MAX_NESTING
 from rxnlang.language.source import Mistake, Node, Source
 from rxnlang.network.operations import LARGEST_COUNT, OPERATIONS
 
@@ -124,8 +119,7 @@ class Families:
         self._nodes_left -= size * weight
         if self._nodes_left < 0:
             cause = f"the families expand to more than {MAX_FAMILY_NODES:,} names and operations"
-            self._source.report(place, cause, "Make them smaller.")
-            self._source.finish()
+            self._source.abandon(place, cause, "Make them smaller.")
 
     def _range(self, node: Node, indices: Indices, may_be_empty: bool = False) -> range:
         ends = node.args if node.type == "range" else (node, node)
@@ -190,9 +184,6 @@ class Families:
 
 
 def _member_name(family: Node, position: Sequence[int]) -> str:
-    if len(family.value) > MAX_FAMILY_NAME_LENGTH:
-        cause = f"a family's name has at most {MAX_FAMILY_NAME_LENGTH} letters"
-        raise Mistake(family, cause, "Shorten it.")
     return f"{family.value}[{','.join(map(str, position))}]"
 
 

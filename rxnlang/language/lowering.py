@@ -9,7 +9,7 @@ from rxnlang.language.names import BUILT_IN, FUNCTIONS
 from rxnlang.language.scope import Scope, offer
 from rxnlang.language.source import Node, Source
 from rxnlang.network.draws import LAWS, draw
-from rxnlang.network.expressions import ONE, TIME, Expr, apply, name, number, substitute
+from rxnlang.network.expressions import ONE, TIME, Expr, apply, name, names_in, number, substitute
 from rxnlang.network.operations import COMPARISONS
 
 # Stands for whatever has been reported as wrong. Later checks let it pass.
@@ -98,7 +98,8 @@ class Lowering:
     def _note(self, checks: list[tuple[Expr, Node]], expr: Expr, node: Node) -> None:
         if self._local:
             # An argument could be anything, and 1 passes both as a condition and as an exponent.
-            expr = substitute(expr, {name(key): ONE for key in self._local})
+            own = (key for key in names_in(expr) if key in self._local)
+            expr = substitute(expr, {name(key): ONE for key in own})
         checks.append((expr, node))
 
     def _is_ambiguous(self, node: Node) -> bool:

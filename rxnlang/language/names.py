@@ -2,6 +2,7 @@
 
 import unicodedata
 
+from rxnlang.language.limits import MAX_NAME_LENGTH
 from rxnlang.network.draws import LAWS
 from rxnlang.network.operations import CONDITIONS, MACROS, OPERATIONS
 
@@ -49,6 +50,8 @@ BUILT_IN = frozenset((*FUNCTIONS, *LAWS, "mass_action"))
 def is_valid_name(text: str) -> bool:
     """Whether a species, parameter, label or argument can be called this."""
     if text in KEYWORDS or text in RESERVED or not text.isidentifier():
+        return False
+    if len(text) > MAX_NAME_LENGTH:
         return False
     return text.isascii() or (
         all(letter.isalnum() or letter == "_" or "\u0300" <= letter <= "\u036f" for letter in text)

@@ -14,6 +14,7 @@ from rxnlang.network.parts import Reaction
 # -1, 0 or 1 for an expression whose other names are all positive, or None if that does not tell.
 Sign = int | None
 
+_LONG = 50
 _KEEP_SIGN = ("sinh", "tanh", "asinh", "atan")
 _ZERO_AT_ZERO = ("sin", "tan", "asin", "atanh", "floor", "ceil", "mod")
 
@@ -23,7 +24,7 @@ def check_propensity(source: Source, network: Network, reaction: Reaction, node:
     if order > MAX_MASS_ACTION_ORDER and any(n.op == "mass_action" for n in walk([reaction.rate])):
         cause = f"mass_action() takes at most {MAX_MASS_ACTION_ORDER} molecules, not {order:g}"
         return source.report(node, cause, "Write the propensity out.")
-    if _is_plain_product(reaction):
+    if _is_plain_product(reaction) or source.has_problem(node):
         return
     value = fixed_value(network, reaction.rate)
     if value is not None and not 0 <= value < math.inf and not network.not_stochastic:
@@ -74,22 +75,17 @@ def unguarded_reactant(network: Network, reaction: Reaction) -> str | None:
     reactants = [key for key, count in reaction.reactants if count][:MAX_MASS_ACTION_ORDER]
     if not reactants or _is_plain_product(reaction):
         return None
-    expanded = _expansions(network)
-    rate = expand_macros(network.inline(reaction.rate), expanded)
-    # A `let` may be a long sum that every reaction uses, so first try without looking inside.
-    written = (
-        expand_macros(network.inline(name(key)), expanded) for key in names_in(reaction.rate)
+    expanded, outlined = _memories(network)
+    rate = fold(expand_macros(network.inline(reaction.rate), expanded), _outline, outlined)
+    nodes = list(walk((rate,)))
+    if INVALID in nodes:
+        return None
+    uses_state = any(
+        node.op in ("mass_action", "long") or node.value in network.species_index for node in nodes
     )
-    opaque: dict[Expr, Sign] = {node: None for node in written if node.args}
     for key in reactants:
         absent: dict[Expr, Sign] = {name(key): 0}
-        if fold(rate, _sign, opaque | absent) == 0:
-            continue
-        nodes = list(walk((rate,)))
-        if INVALID in nodes:
-            return None
         sign = fold(rate, _sign, absent)
-        uses_state = any(n.op == "mass_action" or n.value in network.species_index for n in nodes)
         # An unknown sign may be 0 in every state that is reached, as `1 - on` is without `off`.
         if sign or (sign is None and not uses_state):
             return key
@@ -97,14 +93,24 @@ def unguarded_reactant(network: Network, reaction: Reaction) -> str | None:
 
 
 @per_structure
-def _expansions(network: Network) -> dict[Expr, Expr]:
-    return {}
+def _memories(network: Network) -> tuple[dict[Expr, Expr], dict[Expr, Expr]]:
+    return {}, {}
+
+
+def _outline(node: Expr, args: list[Expr]) -> Expr:
+    """Stands one sign in for a long sum, which each of a thousand reactions may use."""
+    if len(args) <= _LONG:
+        return node.with_args(args)
+    is_total = node.op == "add" and all(arg.op == "name" for arg in args) and len(set(args)) > 1
+    return Expr("long", (), 1 if is_total else None)
 
 
 def _sign(node: Expr, args: list[Sign]) -> Sign:
     op = node.op
     if op == "number":
         return None if math.isnan(node.value) else (node.value > 0) - (node.value < 0)
+    if op == "long":
+        return node.value
     if op in ("name", "exp", "cosh"):
         return 1
     if op == "mass_action" or (op in ("mul", "and") and 0 in args):

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from lark.lexer import TerminalDef
 
-from rxnlang.language.limits import MAX_STATEMENT_TOKENS
+from rxnlang.language.limits import MAX_NAME_LENGTH, MAX_STATEMENT_TOKENS
 from rxnlang.language.names import PASTED, STATEMENT_KEYWORDS
 from rxnlang.language.source import Node, Source
 
@@ -17,6 +17,7 @@ _CONTINUING = frozenset(
     ("+", "-", "*", "/", "^", "**", "<", "<=", ">", ">=", "==", "!=", "and", "or", "not")
 ) | {"->", "<->", "@", ",", "=", "~", ":"}
 _NEVER_IN_BRACKETS = frozenset(("->", "<->", "@", ";", ":", "~", *STATEMENT_KEYWORDS))
+_BETWEEN_STATEMENTS = re.compile(r"(?:[\s;]|#.*)++")
 _LAYOUT = _NEVER_IN_BRACKETS | set("()[]\n")
 
 
@@ -42,10 +43,14 @@ class Scanner:
         tokens: list[Node] = []
         brackets: list[Node] = []
         text, types = source.text, self._types
-        for match in self._token.finditer(text, position):
+        gap = _BETWEEN_STATEMENTS.match(text, position, len(text) - 1)
+        for match in self._token.finditer(text, gap.end() if gap else position):
             kind: str = match.lastgroup  # type: ignore[assignment]
             value = match[kind]
             start, end = match.span(kind)
+            if end - start > MAX_NAME_LENGTH:
+                cause = f"this word has more than {MAX_NAME_LENGTH} characters"
+                source.abandon(Node(kind, "", start, end), cause, "Shorten it.")
             if kind != "BAD":
                 if not value.isascii():
                     value = _plain(value, kind)
@@ -64,8 +69,7 @@ class Scanner:
             tokens.append(token)
             if len(tokens) > MAX_STATEMENT_TOKENS:
                 cause = f"this statement has more than {MAX_STATEMENT_TOKENS:,} words and symbols"
-                source.report(tokens[0], cause, "Split it up.")
-                source.finish()
+                source.abandon(tokens[0], cause, "Split it up.")
         token.type = "$END"
         return [*tokens, token], brackets[-1] if brackets else None
 

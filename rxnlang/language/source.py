@@ -80,6 +80,11 @@ class Source:
             if len(self._problems) == MAX_PROBLEMS:
                 self.finish(Problem(f"stopped after {MAX_PROBLEMS} errors"))
 
+    def abandon(self, node: Node, cause: str, remedy: str) -> None:
+        """Note a problem after which reading on would take too long, and raise them all."""
+        self.report(node, cause, remedy)
+        self.finish()
+
     def finish(self, *more: Problem) -> None:
         """Raise the problems, if there are any, in the order of the text."""
         if self._problems or more:

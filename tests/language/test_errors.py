@@ -15,6 +15,7 @@ AMBIGUOUS = [
     ("A -> B @ »if(t > 5, k, 0)", "no 'A'"),
     ("A -> B @ »total; let total = A + B", "no 'A'"),
     ("A -> B @ »A(2); fn A(x) = x", "no 'A'"),
+    ("species x[1..60]; x[1] -> 0 @ »sum(x)", "no 'x[1]'"),
     ("A <-> B @ A, »k", "no 'B'"),
     ("X -> »2*X @ X", "`X -> 2 X`", "`X -> X + (X)`"),
     ("X -> »X + 2*X @ X", "`X -> 3 X`", "`X -> X + (2*X)`"),

@@ -69,7 +69,7 @@ PAST_A_LIMIT = {
     "members": lambda: "species x[1..1e12]",
     "100,000 members": lambda: "species x[1..1000, 1..1000]",
     "families expand": lambda: "0 -> x[i] @ 1+2+3+4+5+6+7+8+9 for i in 1..90000",
-    "at most 200 letters": lambda: f"species {'x' * 300}[1..2]",
+    "500 characters": lambda: "species a" + "\u0301\u0316" * 100_000,
     "functions expand": lambda: (
         "fn f0(x) = x + 1\n" + chain("fn f{i}(x) = f{before}(x + 1)*f{before}(x*2)", 60)
     ),
