@@ -43,7 +43,7 @@ def lanes_source(compiled: Compiled) -> str:
         made = {statement.target for statement in statements}
         later = {slot for loop in loops[position + 1 :] for s in loop for slot in s.operands}
         kept = made & (step.results | later | (set() if is_last else final_reads))
-        loads = _inputs(statements, final_reads if is_last else ())
+        loads = inputs_of(statements, final_reads if is_last else ())
         if is_last:
             kept |= {layout.NEXT, layout.CHOICE}
             body += step.proposal
@@ -73,7 +73,7 @@ def _split_into_loops(statements: list[Statement]) -> list[list[Statement]]:
     return loops
 
 
-def _inputs(statements: list[Statement], read_after: Iterable[int]) -> list[int]:
+def inputs_of(statements: list[Statement], read_after: Iterable[int]) -> list[int]:
     """The registers that are read before these statements have set them."""
     made: set[int] = set()
     needed: set[int] = set()

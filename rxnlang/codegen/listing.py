@@ -1,5 +1,6 @@
 """A generated kernel for people to read, with a key to its registers."""
 
+from rxnlang.codegen.cuda import cuda_source
 from rxnlang.codegen.lanes import lanes_source
 from rxnlang.codegen.plan import Variant, compile_plan
 from rxnlang.network.network import Network
@@ -11,6 +12,8 @@ def listing(network: Network, kind: str) -> str:
     compiled = compile_plan(network, Variant(()))
     if kind in ("direct", "ssa", "lanes"):
         source = lanes_source(compiled)
+    elif kind == "cuda":
+        source = cuda_source(compiled)
     else:
         raise ValueError(
             f'there is no generated source for {kind!r}: ask for "direct" or "cuda". '

@@ -97,7 +97,8 @@ def _proposal(compiled: Compiled) -> tuple[list[str], set[int]]:
         lines.append(f"rate{index} = " + " * ".join([f"r{channel['coefficient']}", *terms]))
         lines.append(f"sum{index} = rate{index}" + (f" + sum{index - 1}" if index else ""))
     last = plan.channels.size - 1
-    signed = [f"rate{index}" for index in range(last + 1)]
+    total = f"sum{last}" if last >= 0 else "0.0"
+    signed = [f"rate{index}" for index in range(last + 1)] or ["0.0"]
     for slot, changes in _plain_changes(plan).items():
         sizes = [compiled.literals.get(amount) for _, amount in changes]
         reads.add(slot)
@@ -107,7 +108,7 @@ def _proposal(compiled: Compiled) -> tuple[list[str], set[int]]:
             signed.append(f"r{slot}")
     lines.append(f"least = {signed[0]}")
     lines += [f"least = {value} if {value} < least else least" for value in signed[1:]]
-    fine += ["(least >= 0.0)", f"(sum{last} < inf)"]
+    fine += ["(least >= 0.0)", f"({total} < inf)"]
     start, stop, watch = plan.blocks[layout.WATCH].tolist()
     if stop > start:
         fine.append(f"(r{watch} == 0.0)")
@@ -115,8 +116,8 @@ def _proposal(compiled: Compiled) -> tuple[list[str], set[int]]:
     passed = " + ".join(f"int(sum{index} <= target)" for index in range(last)) or "0"
     return [
         *lines,
-        f"target = r{layout.PICK} * sum{last}",
+        f"target = r{layout.PICK} * {total}",
         f"r{layout.CHOICE} = small_to_float({passed})",
-        f"following = r{layout.CLOCK} + r{layout.WAIT} / abs(sum{last})",
+        f"following = r{layout.CLOCK} + r{layout.WAIT} / abs({total})",
         f"r{layout.NEXT} = following if {' & '.join(fine)} else nan",
     ], reads

@@ -7,14 +7,15 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any, TypeVar
 
-from rxnlang.network.errors import SimulationError
+from rxnlang.network.errors import SimulationError, UnsupportedError
 from rxnlang.version import __version__
 
 Item = TypeVar("Item")
@@ -24,6 +25,7 @@ T = TypeVar("T")
 _AHEAD_PER_WORKER = 4
 _SECONDS_BETWEEN_COUNTS = 2.0
 _SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_TO_CONNECT = 5.0
 
 # The maps that were given up lately, for the workers that are threads of this process.
 _abandoned: deque[str] = deque(maxlen=64)
@@ -77,6 +79,27 @@ def count_workers(executor: Any) -> int:
             f"such as Client(cluster) or ProcessPoolExecutor(), not {executor!r}"
         )
     return getattr(executor, "_max_workers", None) or os.cpu_count() or 1
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """A client of the Dask scheduler at an address such as tcp://host:8786."""
+    if find_spec("distributed") is None:
+        raise UnsupportedError(
+            "using a Dask scheduler needs distributed, which is not installed",
+            "Install rxnlang's `dask` extra, or run: pip install distributed",
+        )
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise SimulationError(
+            f"no Dask scheduler answered at {address}: {error}",
+            "Give the address that `dask scheduler` printed, such as tcp://host:8786.",
+        ) from error
+    with client:
+        yield client
 
 
 def stop_if_abandoned() -> None:

@@ -76,7 +76,7 @@ class Engine:
     def __init__(self, request: Request, job: Job) -> None:
         self._plan = request.compiled.plan
         self._job = job._replace(attendant=_attendant(request.compiled, job))
-        self.state = _idle_state(job.template.size, 1)
+        self.state = idle_state(job.template.size, 1)
         job.cursor[layout.BUSY_LANES] = 1
         self._kernel, self._memory = _scalar_kernel(request)
         on_lanes = request.method == "direct" and not job.log.size
@@ -95,7 +95,7 @@ class Engine:
 
     def _move_to_lanes(self, lanes: LaneKernel) -> None:
         cursor = self._job.cursor
-        state = _idle_state(self._job.template.size, LANES)
+        state = idle_state(self._job.template.size, LANES)
         state[:, 0] = self.state[:, 0]
         waiting = cursor[layout.END_RUN] - cursor[layout.NEXT_RUN]
         cursor[layout.BUSY_LANES] = min(LANES, waiting + (state[layout.RUN, 0] >= 0))
@@ -115,7 +115,7 @@ def _attendant(compiled: Compiled, job: Job) -> int:
     return _attendants[compiled.is_simple]
 
 
-def _idle_state(registers: int, lanes: int) -> Floats:
+def idle_state(registers: int, lanes: int) -> Floats:
     # A vector that straddles two cache lines costs twice as much to move.
     padded = np.zeros(registers * lanes + 8)
     skipped = -padded.ctypes.data % 64 // 8

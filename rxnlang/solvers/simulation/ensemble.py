@@ -50,7 +50,7 @@ class Ensemble:
             spent = time.perf_counter() - started
             if status == layout.FINISHED:
                 engine.note_time(min(spent, _SLICE_SECONDS), 0.0)
-                self._add_done(job.cursor[layout.END_RUN] - first - done)
+                self.add_done(job.cursor[layout.END_RUN] - first - done)
                 return
             if status == layout.LOG_FULL and on_full_log:
                 on_full_log()
@@ -60,7 +60,7 @@ class Ensemble:
                 raise explain(request, status, engine.state[:, job.cursor[layout.LANE_AT_FAULT]])
             gained = _runs_reached(job, engine) - first - done
             done += gained
-            self._add_done(gained)
+            self.add_done(gained)
             if warm and spent > _SLICE_SECONDS / 5:
                 ahead = spent * (request.total_runs - self._runs_done) / max(gained, 1e-12)
                 # A run that can halt may do so at any moment.
@@ -88,7 +88,7 @@ class Ensemble:
             self._cancelled = True
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _add_done(self, runs: float) -> None:
+    def add_done(self, runs: float) -> None:
         with self._lock:
             self._runs_done += runs
             if self._report and not self._cancelled:

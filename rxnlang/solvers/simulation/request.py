@@ -12,7 +12,7 @@ from rxnlang.codegen.plan import Compiled, Variant, compile_plan
 from rxnlang.language import parse_condition
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.draws import draws_in
-from rxnlang.network.errors import UnknownNameError, suggest
+from rxnlang.network.errors import UnknownNameError, UnsupportedError, suggest
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.operations import is_whole
 from rxnlang.runtime.interpreter import Floats
@@ -24,6 +24,8 @@ METHODS = ("direct", "first_reaction", "rejection", "fixed_step", "tau_leap", "l
 MAX_RUNS = 10**12
 # With more reactions than this, computing every rate at every firing costs more than rejection.
 _MOST_FOR_DIRECT = 64
+# A GPU's kernel spells out every rate, and takes ever longer to compile.
+_MOST_FOR_GPU = 300
 _DEFAULT_EPSILON = 0.03
 
 
@@ -41,6 +43,7 @@ class Request:
     epsilon: float | None
     swept: dict[str, Floats]
     start: tuple[Floats, Floats] | None
+    device: str
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Request, tuple(getattr(self, name) for name in self.__dataclass_fields__)
@@ -73,6 +76,10 @@ class Request:
     @property
     def drawn_names(self) -> list[str]:
         return _drawn(self.network)
+
+    @property
+    def values_per_run(self) -> int:
+        return len(self.variant.recorded) * self.times.size + len(self.drawn_names) + 2
 
     def job(self, first: int, last: int, log_rows: int = 0) -> Job:
         """The job for runs first..last-1, with room for their results."""
@@ -112,7 +119,9 @@ class Request:
 def make_request(
     network: Network,
     times: Floats,
-    runs: int,
+    runs: float,
+    device: str = "cpu",
+    /,
     *,
     seed: int | None = None,
     method: str = "auto",
@@ -125,7 +134,7 @@ def make_request(
 ) -> Request:
     """Check the arguments of a sampler. `points` gives paired values to sweep through."""
     swept = {key: np.array(values, np.float64) for key, values in (points or {}).items()}
-    method = _choose_method(network, method)
+    method = _choose_method(network, method, device)
     whole_counts = method != "langevin"
     if swept:
         network = _with_swept(network, swept, whole_counts)
@@ -144,15 +153,35 @@ def make_request(
     runs = as_count("runs", runs, MAX_RUNS)
     dt, epsilon = _step_settings(method, dt, epsilon)
     begin = None if start is None else _start_table(network, start)
-    return Request(network, variant, method, times, runs, as_seed(seed), dt, epsilon, swept, begin)
+    seed = as_seed(seed)
+    return Request(network, variant, method, times, runs, seed, dt, epsilon, swept, begin, device)
 
 
-def _choose_method(network: Network, method: str) -> str:
+def _choose_method(network: Network, method: str, device: str) -> str:
+    if method not in ("auto", *METHODS):
+        raise ValueError(f"unknown method {method!r}. {suggest(str(method), ('auto', *METHODS))}")
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f'device must be "cpu" or "cuda", not {device!r}')
+    if device == "cuda":
+        _require_fit_for_gpu(network, method)
+        return "direct"
     if method == "auto":
         return "direct" if len(network.reactions) <= _MOST_FOR_DIRECT else "rejection"
-    if method not in METHODS:
-        raise ValueError(f"unknown method {method!r}. {suggest(str(method), ('auto', *METHODS))}")
     return method
+
+
+def _require_fit_for_gpu(network: Network, method: str) -> None:
+    if method not in ("auto", "direct"):
+        raise UnsupportedError(
+            f'device="cuda" does not take method="{method}"',
+            'Use method="direct", or device="cpu".',
+        )
+    if len(network.reactions) > _MOST_FOR_GPU:
+        raise UnsupportedError(
+            f'device="cuda" takes up to {_MOST_FOR_GPU} reactions, '
+            f"and this model has {len(network.reactions):,}",
+            'Use device="cpu", whose rejection method suits large networks.',
+        )
 
 
 def _step_settings(

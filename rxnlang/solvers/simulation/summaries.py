@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +15,16 @@ from rxnlang.runtime.compiling import kernel
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.vector import LANES
 from rxnlang.solvers.arguments import Times, as_times
+from rxnlang.solvers.executors import count_workers
 from rxnlang.solvers.memory import fits_in_memory
-from rxnlang.solvers.progress import progress
 from rxnlang.solvers.simulation.ensemble import Ensemble, Range, count_threads, split
+from rxnlang.solvers.simulation.gpu_check import require_gpu
+from rxnlang.solvers.simulation.ranges import BLOCK_VALUES, each_range, fill, runs_per_task
 from rxnlang.solvers.simulation.request import Request, make_request
-from rxnlang.solvers.simulation.runs import fill, settings, values_per_run
+from rxnlang.solvers.simulation.runs import settings
 
-_CHUNK_VALUES = 2**21
-_WANTED_CHUNKS = 32
+_CHUNK_VALUES_ON_GPU = 2**27
+_MOST_CHUNKS_PER_TASK = 16
 # Past either of these, only variances are kept.
 MOST_NAMES_WITH_COVARIANCE = 200
 MOST_COVARIANCES = 3 * 10**7
@@ -45,23 +48,30 @@ class Sums(NamedTuple):
 
 
 def statistics(
-    network: Network, times: Times, runs: int, *, threads: int | None = None, **options: Any
+    network: Network,
+    times: Times,
+    runs: float,
+    *,
+    threads: int | None = None,
+    device: str = "cpu",
+    executor: Any = None,
+    **options: Any,
 ) -> Moments:
     """The sample means and covariances of the runs that `simulate` would give."""
-    request = make_request(network, as_times(times), runs, **options)
+    request = make_request(network, as_times(times), runs, device, **options)
     threads, pairs = count_threads(threads), name_pairs(request)
     if not fits_in_memory(40.0 * request.points * len(pairs) * request.times.size):
         raise SimulationError(
             "these statistics would take more memory than is free",
             "Keep fewer variables with record=[...], or ask for fewer times.",
         )
-    threads = min(threads, math.ceil(request.total_runs / _chunk_size(request)))
+    size = _chunk_size(request)
+    threads = min(threads, math.ceil(request.total_runs / size))
+    batch = 1 if executor is None else _chunks_per_task(request, size, count_workers(executor))
     parts: list[Sums] = []
-    with progress("Simulating") as report:
-        ensemble = Ensemble(request, report)
-        for sums in ensemble.in_order(
-            lambda chunk: summarise(ensemble, request, chunk), chunks(request), threads
-        ):
+    results = each_range(summarise, request, _chunks(request, size), threads, executor, batch)
+    with closing(results):
+        for sums in results:
             if parts and parts[-1].runs < request.runs:
                 sums = parts.pop().merged(sums, pairs)
             parts.append(sums)
@@ -78,15 +88,28 @@ def name_pairs(request: Request) -> Any:
 
 
 def _chunk_size(request: Request) -> int:
-    """It must not depend on the threads, or the rounding of the sums would."""
-    least = min(LANES, math.ceil(request.total_runs / 4)) if request.method == "direct" else 1
-    wanted = max(least, request.total_runs // _WANTED_CHUNKS)
-    return max(1, min(wanted, _CHUNK_VALUES // (values_per_run(request) + 30)))
+    """It must not depend on the threads, workers or card, or the rounding of the sums would."""
+    if request.device == "cuda":
+        registers = request.compiled.program.template.size
+        return max(1, _CHUNK_VALUES_ON_GPU // (request.values_per_run + registers))
+    total, least = request.total_runs, 1
+    if request.method == "direct":
+        least = min(LANES, math.ceil(total / 4))
+    # Enough chunks for a machine's threads, and for a cluster's if they are still not small.
+    wanted = max(least, min(total // 32, 32 * least), total // 256)
+    return max(1, min(wanted, BLOCK_VALUES // (request.values_per_run + 30)))
 
 
-def chunks(request: Request) -> Iterator[Range]:
+def _chunks_per_task(request: Request, size: int, workers: int) -> int:
+    """A scheduler would be swamped by a task for each of many short chunks."""
+    values = math.ceil(size / request.runs) * len(name_pairs(request)) * request.times.size
+    most = min(_MOST_CHUNKS_PER_TASK, BLOCK_VALUES // max(values, 1))
+    return max(1, min(most, runs_per_task(request, workers) // size))
+
+
+def _chunks(request: Request, size: int) -> Iterator[Range]:
     """Ranges of runs that hold either whole points or part of one point."""
-    size, runs = _chunk_size(request), request.runs
+    runs = request.runs
     if size >= runs:
         yield from split(0, request.total_runs, size // runs * runs)
     else:
@@ -95,9 +118,14 @@ def chunks(request: Request) -> Iterator[Range]:
 
 
 def summarise(ensemble: Ensemble, request: Request, chunk: Range) -> Sums:
+    runs, pairs = min(request.runs, chunk[1] - chunk[0]), name_pairs(request)
+    if request.device == "cuda":
+        require_gpu()
+        from rxnlang.solvers.simulation.gpu_sums import sums_on_gpu
+
+        return Sums(runs, *sums_on_gpu(ensemble, request, chunk, runs, pairs))
     job = request.job(*chunk)
     fill(ensemble, request, job, threads=1)
-    runs, pairs = min(request.runs, chunk[1] - chunk[0]), name_pairs(request)
     points, times = (chunk[1] - chunk[0]) // runs, request.times.size
     names = len(job.counts) + len(job.reals)
     sums = Sums(runs, np.zeros((points, names, times)), np.zeros((points, len(pairs), times)))

@@ -1,0 +1,56 @@
+"""netCDF files, written whole or not at all."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import xarray as xr
+
+from rxnlang.formats.files import whole_file
+from rxnlang.network.errors import UnsupportedError
+
+
+def require_netcdf() -> None:
+    if find_spec("netCDF4") is None:
+        raise UnsupportedError(
+            "writing netCDF needs netCDF4, which is not installed",
+            "Install rxnlang's `netcdf` extra, or run: pip install netCDF4",
+        )
+
+
+def write_netcdf(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
+    # netCDF has no truth values.
+    flags = {key: int(value) for key, value in dataset.attrs.items() if isinstance(value, bool)}
+    with whole_netcdf(path, dataset.nbytes) as scratch, library_errors(path):
+        dataset.assign_attrs(flags).to_netcdf(scratch, engine="netcdf4")
+
+
+@contextmanager
+def whole_netcdf(path: str | os.PathLike[str], size: float) -> Iterator[Path]:
+    """`whole_file`, for a netCDF file of about this many bytes."""
+    require_netcdf()
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(errno.EINVAL, "netCDF can only be written to a plain file", os.fspath(path))
+    with whole_file(path) as scratch:
+        free = shutil.disk_usage(scratch.parent).free
+        if size > free:
+            cause = f"the file would take {size / 1e9:,.2f} GB, and {free / 1e9:,.2f} GB is free"
+            raise OSError(errno.ENOSPC, cause, os.fspath(path))
+        yield scratch
+        # A network disk may report that it is full only now.
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+@contextmanager
+def library_errors(path: str | os.PathLike[str]) -> Iterator[None]:
+    """The netCDF library reports a failed write as a bare RuntimeError, with no cause."""
+    try:
+        yield
+    except RuntimeError as error:
+        cause = f"the write failed ({error}); the disk or your quota may be full"
+        raise OSError(errno.EIO, cause, os.fspath(path)) from error
