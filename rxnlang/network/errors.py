@@ -1,9 +1,9 @@
 """Errors, and the places in a model's text that they point to."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 _EXCERPT_WIDTH = 120
 
@@ -63,6 +63,11 @@ class RxnError(Exception):
 
     def __str__(self) -> str:
         return "\n\n".join(map(str, self.problems))
+
+    def at(self, values: Mapping[str, float]) -> Self:
+        """The same error, saying for which of many values it arose."""
+        where = ", ".join(f"{key} = {value:.6g}" for key, value in values.items())
+        return type(self)(replace(item, cause=f"{item.cause} ({where})") for item in self.problems)
 
 
 class ModelError(RxnError):
