@@ -23,11 +23,12 @@ def free_name(wanted: str, taken: Collection[str]) -> str:
 
 
 def runs_dataset(
-    variables: Variables, runs: int, times: NDArray[np.float64], attrs: dict[str, Any]
+    variables: Variables, runs: int | None, times: NDArray[np.float64], attrs: dict[str, Any]
 ) -> xr.Dataset:
-    """Label arrays by `run` and `time`."""
-    if runs + times.size > _MOST_REMEMBERED or any(POINT in dims for dims, _ in variables.values()):
-        return xr.Dataset(variables, {"run": np.arange(runs), "time": times}, attrs)
+    """Label arrays by `run` and `time`, or with `runs` None by `time` alone."""
+    swept = any(POINT in dims for dims, _ in variables.values())
+    if (runs or 0) + times.size > _MOST_REMEMBERED or swept:
+        return xr.Dataset(variables, _coords(runs, times), attrs)
     # Building a Dataset takes longer than a short run does; filling a copy does not.
     shapes = tuple((key, dims) for key, (dims, _) in variables.items())
     dataset = _template(shapes, runs, times.tobytes()).copy(
@@ -37,11 +38,15 @@ def runs_dataset(
     return dataset
 
 
+def _coords(runs: int | None, times: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
+    return {"time": times} if runs is None else {"run": np.arange(runs), "time": times}
+
+
 @lru_cache(maxsize=16)
 def _template(
-    shapes: tuple[tuple[str, tuple[str, ...]], ...], runs: int, times: bytes
+    shapes: tuple[tuple[str, tuple[str, ...]], ...], runs: int | None, times: bytes
 ) -> xr.Dataset:
-    coords = {"run": np.arange(runs), "time": np.frombuffer(times)}
+    coords = _coords(runs, np.frombuffer(times))
     blanks = {
         dims: xr.Variable(dims, np.broadcast_to(0, [coords[dim].size for dim in dims]))
         for dims in {dims for _, dims in shapes}

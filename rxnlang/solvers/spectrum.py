@@ -9,6 +9,7 @@ from scipy.linalg import expm, schur, solve_triangular
 from rxnlang.network.errors import Problem
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
+from rxnlang.results.runs import free_name
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.arguments import DEFAULT_POINTS, Times, as_positive
 from rxnlang.solvers.capabilities import require
@@ -119,7 +120,6 @@ def _dataset(
     network: Network, axis: str, grid: Floats, table: Floats, method: str, **settings: Any
 ) -> xr.Dataset:
     names = [*network.species_index, *network.observables]
-    while axis in names:
-        axis += "_"
+    axis = free_name(axis, names)
     columns = {key: (axis, column) for key, column in zip(names, table.T, strict=True)}
     return xr.Dataset(columns, {axis: grid}, provenance(network, method, **settings))

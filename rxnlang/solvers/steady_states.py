@@ -8,6 +8,7 @@ import xarray as xr
 from rxnlang.network.errors import SimulationError, UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
+from rxnlang.results.runs import free_name
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.ode.equations import equations_of
@@ -42,7 +43,7 @@ def steady_states(network: Network) -> xr.Dataset:
     search = _Search(Balance(system), start_scale(system, 1.0).min(initial=1.0))
     with np.errstate(all="ignore"):
         states = search.run()
-    leading = np.array([search.balance.linearised(state).leading() for state in states], complex)
+    leading = np.array([search.leading(state) for state in states], complex)
     columns = named_columns(system, states, np.zeros(len(states)), np.empty((len(states), 0)))
     verdicts = {
         "stable": leading.real < 0,
@@ -50,17 +51,13 @@ def steady_states(network: Network) -> xr.Dataset:
         "frequency": leading.imag,
         "isolated": np.array([not search.is_on_line(state) for state in states], np.bool_),
     }
-    columns.update({_unused(key, columns): verdict for key, verdict in verdicts.items()})
-    dimension = _unused("state", columns)
+    columns.update({free_name(key, columns): verdict for key, verdict in verdicts.items()})
+    dimension = free_name("state", columns)
     return xr.Dataset(
         {key: (dimension, column) for key, column in columns.items()},
         {dimension: np.arange(len(states))},
         provenance(network, "steady_states"),
     )
-
-
-def _unused(label: str, taken: dict[str, Floats]) -> str:
-    return _unused(f"{label}_", taken) if label in taken else label
 
 
 class _Search:
@@ -90,9 +87,10 @@ class _Search:
         """A level common to all species, a scatter about it, and now and then absent species."""
         known = np.array([self._system.start, *self._found])
         most = max(known.max(initial=0.0), self._least)
-        low, high = np.log(self._least * 1e-3), np.log(most * 1e6)
         shape = count, self._system.size
-        levels = np.linspace(low, high, count)[:, None]
+        # Densest near the known amounts, and reaching 1e-6 and 1e14 times them.
+        spread = 2 + 3 * np.sinh(np.linspace(-2.4, 3.0, count))
+        levels = np.log(self._least * most) / 2 + spread[:, None]
         if self._found and self._found[0].any():
             # Half the guesses keep the proportions of a state that is known.
             levels[::2] = np.linspace(-3, 3, len(levels[::2]))[:, None]
@@ -134,6 +132,13 @@ class _Search:
             and (np.abs(system.derivative(state, 0.0)) <= 1e-10 * gross).all()
             and (drift <= 1e-9 * np.abs(balance.laws) @ system.start).all()
         )
+
+    def leading(self, state: Floats) -> complex:
+        """At a double root the real part changes sign within the root's own error, and is 0."""
+        below, at, above = (
+            self.balance.linearised(state * share).leading() for share in (1 - 1e-7, 1, 1 + 1e-7)
+        )
+        return complex(0.0, at.imag) if below.real * above.real < 0 else at
 
     def is_on_line(self, state: Floats) -> bool:
         """Whether another root lies just beside it, along a direction with no restoring force."""

@@ -27,13 +27,16 @@ from rxnlang.solvers.ode.integration import (
     solve_course,
 )
 from rxnlang.solvers.ode.solver import check_tolerances, start_label
-from rxnlang.solvers.ode.stepping import Tolerance
+from rxnlang.solvers.ode.stepping import DENSE_LIMIT, Tolerance
 from rxnlang.solvers.progress import progress
 from rxnlang.solvers.start import Start, start_distribution
 
+# Each step costs the cube of the number of species, so many species get fewer steps.
+_FEW_SPECIES, _RTOL_FOR_MANY = 15, 1e-5
+
 
 def lna(
-    network: Network, times: Times | None = None, *, rtol: float = DEFAULT_RTOL, start: Start = None
+    network: Network, times: Times | None = None, *, rtol: float | None = None, start: Start = None
 ) -> Moments:
     """Means and covariances by the linear noise approximation (van Kampen; Elf and Ehrenberg 2003).
 
@@ -41,6 +44,8 @@ def lna(
     near one stable state. Without `times` it gives the steady state, which must be stable.
     """
     require(network, "lna", steady=times is None)
+    if rtol is None:
+        rtol = DEFAULT_RTOL if len(network.species) <= _FEW_SPECIES else _RTOL_FOR_MANY
     check_tolerances(rtol, None)
     grid = None if times is None else as_times(times)
     first = _first_moments(network, start)
@@ -49,7 +54,7 @@ def lna(
         noise = stationary_noise(network, first)
         means, covariance = np.array([noise.means[key] for key in names]), noise.covariance()
     else:
-        require_room(len(grid), 2 * len(names) ** 2)
+        require_room(len(grid), len(names) ** 2)
         means, covariance = _in_time(network, first, grid, rtol)
     variances = np.einsum("...ii->...i", covariance)
     np.maximum(variances, 0.0, out=variances)
@@ -77,19 +82,20 @@ def _in_time(
 ) -> tuple[Floats, Floats]:
     equations = noise_equations_of(network)
     system = NoiseSystem(equations, *first)
+    path = solve_course(equations, first.values, times, min(rtol, DEFAULT_RTOL))
+    moment = path.states, times, path.parameters
+    require_positive_rates(system, *moment)
     # A covariance may stay at 0 by cancellation, so its scale must come from the means.
-    scale = solve_course(equations, first.values, times, max(rtol, 1e-4)).peaks
-    scale = np.where(scale > 0, np.maximum(scale, 1e-12), 1.0)
+    scale = np.where(path.peaks > 0, np.maximum(path.peaks, 1e-6), 1.0)
     rows, columns = system.triangle
     shared = np.sqrt(scale[rows] * scale[columns]) * np.where(rows == columns, 1e-3, 0.1)
-    tolerance = Tolerance(rtol, rtol * np.concatenate([DEPTH * np.minimum(scale, 1.0), shared]))
+    for_means = np.minimum(scale, 1.0) * (DEPTH if system.size <= DENSE_LIMIT else 1e-3)
+    tolerance = Tolerance(rtol, rtol * np.concatenate([for_means, shared]))
     with progress("Solving for linear noise") as report:
         try:
             course = Course(system, times, tolerance, False, lambda t: report(t / times[-1])).run()
         except Stuck as stuck:
             raise SimulationError(stuck.problems) from None
-    moment = course.states[:, : equations.size], times, course.parameters
-    require_positive_rates(system, *moment)
     series = named_columns(system, *moment)
     means = np.array([series[key] for key in (*equations.names, *network.observables)])
     covariance = course.states.take(system.places, axis=1)

@@ -15,7 +15,7 @@ from rxnlang.solvers.lna.equations import NoiseEquations, noise_equations_of
 from rxnlang.solvers.lna.lyapunov import Lyapunov
 from rxnlang.solvers.ode.integration import named_columns
 from rxnlang.solvers.ode.resting import RestlessError, come_to_rest, describe
-from rxnlang.solvers.ode.system import System, dense
+from rxnlang.solvers.ode.system import System
 from rxnlang.symbolic.draw_moments import covariance, expectation, start_outcomes
 
 
@@ -68,7 +68,9 @@ def stationary_noise(network: Network, start: Gaussian) -> Stationary:
         )
     moment = state[None], np.zeros(1), np.empty((1, 0))
     require_positive_rates(system, *moment)
-    diffusion = dense(equations.diffusion, system.evaluator(equations.diffusion.sums)(state, 0.0))
+    sums, rows, columns, _ = equations.diffusion
+    diffusion = np.zeros((len(state),) * 2)
+    diffusion[rows, columns] = system.evaluator(sums)(state, 0.0)
     diffusion = diffusion[linear.free][:, linear.free]
     spread = Lyapunov(linear.jacobian).solve(-diffusion) if linear.free.size else diffusion
     readout = np.vstack([np.eye(len(state)), observed_slopes(system, *moment)[0]])

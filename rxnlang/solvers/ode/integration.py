@@ -8,6 +8,7 @@ import numpy as np
 from rxnlang.network.errors import ModelError, SimulationError
 from rxnlang.network.network import Network
 from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.memory import fits_in_memory
 from rxnlang.solvers.ode.course import Course, Stuck
 from rxnlang.solvers.ode.equations import Equations, equations_of
 from rxnlang.solvers.ode.rewriting import with_ramps
@@ -17,7 +18,6 @@ from rxnlang.solvers.progress import progress
 from rxnlang.solvers.signals import switches_in
 
 DEFAULT_RTOL = 1e-8
-MAX_RESULT_BYTES = 4 * 2**30
 # An amount is followed to its relative tolerance down to this share of its scale.
 DEPTH = 1e-6
 _RAMPED = ("lt", "le", "gt", "ge")
@@ -87,10 +87,10 @@ def follow(
 
 
 def require_room(times: int, columns: int) -> None:
-    if 8 * times * columns > MAX_RESULT_BYTES:
+    if not fits_in_memory(3 * 8 * times * columns):
         raise ValueError(
-            f"{columns:,} values at each of {times:,} times would take more than "
-            f"{MAX_RESULT_BYTES >> 30} GB: ask for fewer times"
+            f"{columns:,} values at each of {times:,} times would not fit in memory: "
+            "ask for fewer times"
         )
 
 

@@ -97,13 +97,13 @@ def describe(system: System, state: Floats) -> str:
 def _follow_to_rest(
     balance: Balance,
     values: Mapping[str, float],
-    scale: Floats,
+    first_scale: Floats,
     rtol: float,
     atol: float | None,
     allow_negative: bool,
 ) -> Rest:
     system = balance.system
-    state, peaks = system.start, np.abs(system.start)
+    state, peaks, scale = system.start, np.abs(system.start), first_scale
     span, spent = 10 * quickest(system, state), 0
     with progress("Finding the steady state") as report:
 
@@ -116,7 +116,6 @@ def _follow_to_rest(
 
         for _ in range(_MOST_STAGES):
             before = state
-            scale = np.where(peaks > 0, np.clip(peaks, 1e-30 * scale, scale), scale)
             tolerance = Tolerance(rtol, np.full(len(state), atol or rtol * DEPTH * scale))
             try:
                 course = follow(
@@ -125,7 +124,12 @@ def _follow_to_rest(
             except _OutOfPatience:
                 return _spiral_centre(balance, state)
             system = balance.system = course.system
+            # Only an amount that has stopped shooting up is known to be small.
+            is_known = (peaks > 0) & (course.peaks < 2 * _GROWTH * peaks)
             state, peaks = course.states[0], np.maximum(peaks, course.peaks)
+            scale = np.where(
+                is_known, np.clip(1e3 * peaks, 1e-30 * first_scale, first_scale), scale
+            )
             slack = np.abs(state) + 1e-3 * peaks + balance.rounding(state) / _CLOSE
             if (np.abs(state - before) <= 0.01 * slack).all():
                 horizon = max(1e9 * quickest(system, state), 100 * span)

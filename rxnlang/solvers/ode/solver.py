@@ -4,6 +4,7 @@ import xarray as xr
 
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
+from rxnlang.results.runs import runs_dataset
 from rxnlang.solvers.arguments import Times, as_positive, as_times
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.ode.integration import DEFAULT_RTOL, integrate
@@ -39,9 +40,7 @@ def ode(
         )
     grid = as_times(times)
     columns = integrate(network, grid, rtol=rtol, atol=atol, values=values, allow_negative=negative)
-    return xr.Dataset(
-        {key: ("time", column) for key, column in columns.items()}, {"time": grid}, attrs
-    )
+    return runs_dataset({key: (("time",), row) for key, row in columns.items()}, None, grid, attrs)
 
 
 def check_tolerances(rtol: float, atol: float | None) -> None:

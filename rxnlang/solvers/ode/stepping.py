@@ -44,9 +44,11 @@ class Stepper:
         self, system: System, tolerance: Tolerance, until: float, report: Callable[[float], None]
     ) -> None:
         self._system, self._tolerance = system, tolerance
+        self._rates = system.derivative
         self._until, self._report = until, report
         self._origin = self._window_start = 0.0
-        self._slow_windows = self.evaluations = 0
+        self._slow_windows = self._reports = 0
+        self._countdown = REPORT_EVERY
 
     def sample(self, piece: Piece, state: Floats, elapsed: Floats) -> Floats:
         """The state at each of these times since the piece's start. The last must be its end."""
@@ -109,14 +111,15 @@ class Stepper:
         return self._system.jacobian(state, elapsed)
 
     def _derivative(self, state: Floats, elapsed: float) -> Floats:
-        self.evaluations += 1
-        if not self.evaluations % REPORT_EVERY:
+        self._countdown -= 1
+        if not self._countdown:
             self._check_pace(self._origin + elapsed, state)
-        return self._system.derivative(state, elapsed)
+        return self._rates(state, elapsed)
 
     def _check_pace(self, time: float, state: Floats) -> None:
         self._report(time)
-        if self.evaluations % _WINDOW:
+        self._countdown, self._reports = REPORT_EVERY, self._reports + 1
+        if self._reports * REPORT_EVERY % _WINDOW:
             return
         gained, self._window_start = abs(time - self._window_start), time
         is_slow = not gained * _MOST_EVALUATIONS > (self._until - time) * _WINDOW

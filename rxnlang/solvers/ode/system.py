@@ -1,7 +1,7 @@
 """Equations with values: what a solver calls while it runs."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,9 +9,7 @@ from rxnlang.codegen.program import Block
 from rxnlang.runtime.interpreter import Floats, execute_for_each
 from rxnlang.solvers.ode.equations import Equations
 from rxnlang.solvers.ode.newton import Shifted
-from rxnlang.solvers.ode.sums import SparseSums, Sums, add_up
-
-Derivative = Callable[[Floats, float], Floats]
+from rxnlang.solvers.ode.sums import Derivative, Positions, Sums, evaluator
 
 
 class System:
@@ -34,31 +32,25 @@ class System:
         self.enter(0.0, np.inf)
         self._refresh_constants()
         self.derivative = self.evaluator(equations.rates)
-        self._slopes = self.evaluator(equations.jacobian.sums)
+        # An infinite slope, as that of sqrt(x) at 0, is of no use to Newton's method.
+        self.slopes = self.evaluator(equations.jacobian.sums, finite=True)
 
     def enter(self, origin: float, latest: float) -> None:
         self._registers[-2:] = origin, latest
 
-    def evaluator(self, sums: Sums) -> Derivative:
-        """A function of the state and the time. Each call overwrites the last result."""
-        registers, code = self._registers, self._code(sums.block)
-        _, first, factors, weights = sums
-        out = np.empty(len(first) - 1)
-
-        def evaluate(state: Floats, elapsed: float) -> Floats:
-            add_up(state, elapsed, registers, code, first, factors, weights, out)
-            return out
-
-        return evaluate
-
-    def slopes(self, state: Floats, elapsed: float) -> Floats:
-        """The Jacobian's sparse entries. An infinite one, as of sqrt(x) at 0, is left out."""
-        entries = self._slopes(state, elapsed)
-        entries[~np.isfinite(entries)] = 0.0
-        return entries
+    def evaluator(self, sums: Sums, *, finite: bool = False) -> Derivative:
+        return evaluator(sums, self._program.code, self._registers, finite=finite)
 
     def jacobian(self, state: Floats, elapsed: float) -> Floats:
-        return dense(self.equations.jacobian, self.slopes(state, elapsed))
+        """As a dense matrix, which the next call overwrites."""
+        matrix, places = self._dense
+        matrix.put(places, self.slopes(state, elapsed))
+        return matrix
+
+    @cached_property
+    def _dense(self) -> tuple[Floats, Positions]:
+        pattern, size = self.equations.jacobian, self.equations.size
+        return np.zeros((size, size)), pattern.rows * size + pattern.columns
 
     def shifted(self, state: Floats, elapsed: float) -> Shifted:
         """Solvers of (I - c * jacobian) x = b, for a large system."""
@@ -72,7 +64,8 @@ class System:
             moments = np.hstack([moments, parameters])
         outputs = np.array(block.outputs, np.uint32)
         results = np.empty((len(moments), len(outputs)))
-        execute_for_each(self._code(block), registers, inputs, moments, outputs, results)
+        code = self._program.code[block.start : block.stop]
+        execute_for_each(code, registers, inputs, moments, outputs, results)
         return results
 
     def run_at(self, block: Block, state: Floats, time: float) -> Floats:
@@ -103,14 +96,5 @@ class System:
             "t": time,
         }
 
-    def _code(self, block: Block) -> np.ndarray:
-        return self._program.code[block.start : block.stop]
-
     def _refresh_constants(self) -> None:
         self.run_at(self._program.hoisted[0], self.start, 0.0)
-
-
-def dense(pattern: SparseSums, entries: Floats) -> Floats:
-    matrix = np.zeros((len(pattern.first) - 1,) * 2)
-    matrix[pattern.rows, pattern.columns] = entries
-    return matrix
