@@ -34,6 +34,7 @@ _HABITS = [
     (r"√", "'√' is not an operator", "Write sqrt(x)."),
     (r"∞", "'∞' is not a number", "Write inf()."),
     (r"(?<=\d)·(?=\d)", "'·' could be a decimal point or a product", "Write 1.5 or 1*5."),
+    (r"10[−–]\d+", "'{}' could be a power that lost its superscript", "Write 10^-3 or 10 - 3."),
     (r"\d+,\d+", "'{}' looks like a number with a comma in it", _POINT),
     (r"\d+\s\d{3}\b", "'{}' looks like a number with a space in it", _POINT),
 ]
@@ -48,18 +49,15 @@ _OTHER_LANGUAGES = {
 
 def decimal_comma(source: Source, left: Node, right: Node) -> Mistake | None:
     """The mistake, if only a comma parts two digits at the join of these neighbours."""
-    if re.fullmatch(r"(?<![\w.])[0-9]+,[0-9]", _around_join(source, left, right)):
+    before = source.text[max(left.start, left.end - 40) : left.end]
+    after = source.text[left.end : right.start + 40]
+    if re.search(r"(?<![\w.])[0-9]+\Z", before) and re.match(r",[0-9]++(?!\.)", after):
         return Mistake(
             Node("", "", left.end - 1, right.start + 1),
             "this comma could be a decimal comma or could separate two values",
             "Write decimals with a point, as in 0.5, or put a space after the comma.",
         )
     return None
-
-
-def _around_join(source: Source, left: Node, right: Node) -> str:
-    last_word = re.split(r"[^\w.]", source.text[max(left.start, left.end - 40) : left.end])[-1]
-    return last_word + source.text[left.end : right.start + 1]
 
 
 def explain(source: Source, tokens: list[Node], index: int, unclosed: Node | None) -> Mistake:

@@ -210,7 +210,9 @@ class Lowering:
         signature = _SIGNATURES.get(call.value, ())
         form = f"{call.value}({', '.join(signature)})".replace("k, size", "k, size=Omega")
         given = len(call.args)
-        if given != arity and self._has_decimal_comma(call, surely=arity is not None):
+        # `max(0,5)` and `max(1,2,3)` are innocent, but `max(x, 0,5)` is not.
+        is_odd = given > 2 and any(arg.type != "NUMBER" for arg in call.args)
+        if (is_odd if arity is None else given > arity) and self._has_decimal_comma(call):
             return None
         if given != arity and (arity is not None or not given):
             wanted = "at least 1" if arity is None else arity
@@ -233,12 +235,10 @@ class Lowering:
             args.append(self._lower(arg))
         return tuple(args)
 
-    def _has_decimal_comma(self, call: Node, surely: bool) -> bool:
-        """`max(0,5)` is innocent, but not `max(x, 0,5)`, whose other comma has a space."""
-        pairs = list(pairwise(call.args))
-        if surely or any(right.start > left.end + 1 for left, right in pairs):
-            for left, right in pairs:
-                if left.end < right.start and (mistake := decimal_comma(self._source, left, right)):
-                    self._source.report(*mistake.args)
-                    return True
+    def _has_decimal_comma(self, call: Node) -> bool:
+        for left, right in pairwise(call.args):
+            # The terms of `sum(... for ...)` share one place.
+            if left.end < right.start and (mistake := decimal_comma(self._source, left, right)):
+                self._source.report(*mistake.args)
+                return True
         return False

@@ -32,20 +32,27 @@ def check_propensity(source: Source, network: Network, reaction: Reaction, node:
         remedy = remedy if value < 0 else "Look for a division by zero, or a log or root below 0."
         source.report(node, f"this propensity is always {value:g}", remedy)
     elif absent := unguarded_reactant(network, reaction):
-        is_simple = node.end - node.start < 60 and "mass_action" not in source.quote(node)
-        written = source.quote(node) if is_simple else "k"
-        needs_parentheses = is_simple and not node.grouped and node.type in ("add", *CONDITIONS)
-        factor = f"({written})" if needs_parentheses else written
-        used = names_in(network.inline(reaction.rate))
-        missing = [(key, n) for key, n in reaction.reactants if key == absent or key not in used]
-        product = "*".join([factor, *(_falling(key, count) for key, count in missing)])
-        law = written if len(missing) == len(reaction.reactants) else "k"
-        source.report(
-            node,
-            f"this propensity is not 0 when there is no '{absent}'",
-            f"What follows @ is the whole propensity: write `{product}` or `mass_action({law})`. "
-            "If it is meant, write the reaction as an update, as in `x -> x - 1`.",
-        )
+        cause = f"this propensity is not 0 when there is no '{absent}'"
+        source.report(node, cause, _guarded_spelling(source, network, reaction, node, absent))
+
+
+def _guarded_spelling(
+    source: Source, network: Network, reaction: Reaction, node: Node, absent: str
+) -> str:
+    if node.type == "add" and any(term.type == "neg" for term in node.args):
+        return "For a net rate, give each direction its own, as in `A <-> B @ kf*A, kr*B`."
+    is_simple = node.end - node.start < 60 and "mass_action" not in source.quote(node)
+    written = source.quote(node) if is_simple else "k"
+    needs_parentheses = is_simple and not node.grouped and node.type in ("add", *CONDITIONS)
+    factor = f"({written})" if needs_parentheses else written
+    used = names_in(network.inline(reaction.rate))
+    missing = [(key, n) for key, n in reaction.reactants if key == absent or key not in used]
+    product = "*".join([factor, *(_falling(key, count) for key, count in missing)])
+    law = written if absent not in used and len(missing) == len(reaction.reactants) else "k"
+    return (
+        f"What follows @ is the whole propensity: write `{product}` or `mass_action({law})`. "
+        "If it is meant, write the reaction as an update, as in `x -> x - 1`."
+    )
 
 
 def _falling(species: str, count: float) -> str:

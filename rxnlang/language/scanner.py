@@ -30,7 +30,9 @@ class Scanner:
         self._token = re.compile(
             r"(?:[^\S\n]|[\u200b\u2060\ufeff]|#.*)*+"
             # `1·5` is one and a half in some journals, but `2·10^3` is a product.
-            r"(?:(?P<BAD>(?<=[0-9])·(?!10\^)(?=[0-9]))"
+            r"(?:(?P<BAD>(?<=[0-9])·(?!10[\^−–])(?=[0-9])"
+            # Pasting turns 10⁻³ into 10−3.
+            r"|(?<=\b10)[−–](?=[0-9]))"
             rf"|(?P<NAME>{patterns['NAME'].value})|(?P<NUMBER>{patterns['NUMBER'].value})"
             rf"|(?P<SYMBOL>{symbols}|.|\n))"
         )

@@ -35,7 +35,7 @@ def changes(network):
         ("if(1 > 2 or 2 >= 2 and not 1 == 2, 7, 8)", 7),
         ("if(not 1 != 1 and 1 > 2, 7, 8)", 8),
         ("log(exp(2)) + log10(1000) + log2(8) + sqrt(16) + abs(-1)", 13),
-        ("min(3, 1, 2) + max(0,5) + floor(1.5) + ceil(1.5) + round(2.5) + mod(-1, 3)", 14),
+        ("min(3,1,2) + max(0,5) + floor(1.5) + ceil(1.5) + round(2.5) + mod(-1, 3)", 14),
         ("factorial(5) + cos(pi) + tanh(0)", 119),
         ("hill(2, 1, 2) + 10*hillr(2, 1, 2) + 100*mm(1, 3)", 27.8),
         ("sum(i^2 for i in 1..4)", 30),
@@ -75,6 +75,7 @@ def test_expressions(text, value):
         ("-> m @ 1", {"m": "1"}),
         ("m -> @ m", {"m": "-1"}),
         ("m -> m @ m", {}),
+        ("0 <-> m @ 50,0.5*m", {"m": "1"}),
     ],
 )
 def test_forms_of_reaction(text, change):
