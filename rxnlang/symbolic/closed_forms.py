@@ -57,7 +57,7 @@ def steady_states(rates: State, laws: State, positive: set[sympy.Symbol]) -> lis
 def tidy(formula: sympy.Expr) -> sympy.Expr:
     """Factored, where that is no longer."""
     require_printable(formula, {})
-    if sympy.count_ops(formula) > _LONGEST_TIDIED:
+    if not formula.has(sympy.Add) or sympy.count_ops(formula) > _LONGEST_TIDIED:
         return formula
     return min(sympy.factor(formula), formula, key=sympy.count_ops)
 

@@ -91,8 +91,9 @@ def _noise(
         terms = [
             (weights[a][i] * weights[b][j]).xreplace(state) * solved[_pair((i, j))]
             for i, j in product(weights[a], weights[b])
+            if solved[_pair((i, j))] != 0
         ]
-        entries[a, b] = terms[0] if len(terms) == 1 else sympy.factor(sympy.Add(*terms))
+        entries[a, b] = sympy.factor(sympy.Add(*terms)) if len(terms) > 1 else sympy.Add(*terms)
     return [tidy(formula.xreplace(state)) for formula in wanted], entries
 
 
@@ -139,17 +140,22 @@ def _covariances(size: int, jacobian: Entries, diffusion: Entries) -> Entries:
         rows[i][j] = tidy(exact(slope))
     solved: Entries = {}
     blocks = loops({i: set(row) for i, row in enumerate(rows)})
+
+    def rate(i: int, j: int) -> sympy.Expr:
+        return sympy.Add(
+            exact(diffusion.get((i, j), sympy.S.Zero)),
+            *(slope * solved[_pair((k, j))] for k, slope in rows[i].items()),
+            *(slope * solved[_pair((i, k))] for k, slope in rows[j].items()),
+        )
+
     for first, second in combinations_with_replacement(blocks, 2):
-        unknowns = {pair: sympy.Dummy() for pair in map(_pair, product(first, second))}
-        entries = solved | unknowns
-        equations = [
-            sympy.Add(
-                exact(diffusion.get((i, j), sympy.S.Zero)),
-                *(slope * entries[_pair((k, j))] for k, slope in rows[i].items()),
-                *(slope * entries[_pair((i, k))] for k, slope in rows[j].items()),
-            )
-            for i, j in unknowns
-        ]
+        pairs = dict.fromkeys(map(_pair, product(first, second)), sympy.S.Zero)
+        solved |= pairs
+        if not any(rate(*pair) != 0 for pair in pairs):
+            continue
+        unknowns = {pair: sympy.Dummy() for pair in pairs}
+        solved |= unknowns
+        equations = [rate(*pair) for pair in pairs]
         values = linear_solution(equations, list(unknowns.values()))
         if values is None:
             raise NotImplementedError("the noise does not settle, as the Jacobian is singular")

@@ -1,0 +1,136 @@
+"""The region in which the counts diffuse, and where in it they start."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from rxnlang.network.counts import bad_propensity
+from rxnlang.network.errors import RxnError, UnsupportedError
+from rxnlang.network.expressions import ZERO, name, total
+from rxnlang.network.features import Feature, features_of
+from rxnlang.network.kinetics import propensity
+from rxnlang.network.network import Network
+from rxnlang.network.operations import evaluate
+from rxnlang.results.distribution import Distribution, Snapshot
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.cme import cme
+from rxnlang.solvers.fokker_planck.grids import corners, distinct
+from rxnlang.solvers.ode import integrate, settle
+from rxnlang.solvers.start import Start, start_distribution
+from rxnlang.symbolic.conservation import conservation
+from rxnlang.symbolic.jumps import drift_and_diffusion
+
+_NEGLIGIBLE = 1e-9
+
+
+class Domain:
+    """The `free` species, and in `counts` every species in terms of them. None may be negative."""
+
+    def __init__(self, network: Network, start: Start) -> None:
+        self._network = network
+        keys = list(network.species_index)
+        independent, laws = conservation(network)
+        if len(independent) not in (1, 2):
+            raise UnsupportedError(
+                "fokker_planck takes one or two species after conservation laws, "
+                f"and this model has {len(independent)}",
+                "Use cme, lna, or simulate(method='langevin').",
+            )
+        if start is None and Feature.RANDOM_STARTS in features_of(network):
+            start = cme(network, [0.0], tol=_NEGLIGIBLE)
+        if start is None:
+            states, self._chances = np.rint([[network.values()[key] for key in keys]]), np.ones(1)
+        else:
+            states, self._chances = start_distribution(network, start)
+        self.free = [keys[i] for i in independent]
+        self._points, self._largest = states[:, independent], states.max(0)
+        self._slopes = np.array(
+            [
+                [
+                    -float(laws[i].get(j, 0)) if i in laws else float(i == j)
+                    for i in range(len(keys))
+                ]
+                for j in independent
+            ]
+        )
+        totals = states - self._points @ self._slopes
+        if np.ptp(totals, axis=0).max() > 1e-6:
+            raise UnsupportedError(
+                "fokker_planck does not take random start values that make a conserved total random",
+                "Use cme or moments.",
+            )
+        self._totals = totals[0]
+        self.counts = {
+            key: total(
+                float(slope) * name(free) for slope, free in zip(slopes, self.free, strict=True)
+            )
+            + float(rest)
+            for key, slopes, rest in zip(keys, self._slopes.T, self._totals, strict=True)
+        }
+
+    def look_ahead(self, times: Floats | None) -> None:
+        """Learn from the ODE how large the counts get, and where to seek a steady state."""
+        network = self._network
+        with suppress(RxnError):
+            path = settle(network) if times is None else integrate(network, times)
+            reached = np.array([np.max(path[key]) for key in self.counts])
+            self._largest = np.maximum(self._largest, reached)
+            # Unless a species can die out, the long way from the start has no say in the limit.
+            if times is None and self._none_dies_out(dict(zip(self.counts, reached, strict=True))):
+                self._points = np.array([[path[key] for key in self.free]])
+                self._chances = np.ones(1)
+
+    def first_spacings(self) -> Floats:
+        """Powers of 2 below the width of a Poisson peak at the largest counts."""
+        with np.errstate(divide="ignore"):
+            widths = (np.sqrt(np.maximum(self._largest, 1)) / np.abs(self._slopes)).min(axis=1)
+        return 2.0 ** np.floor(np.log2(widths / 2))
+
+    def start_on(self, spacings: Floats) -> Distribution:
+        """The start, shared among the nearest nodes of a lattice."""
+        nodes, sources, weights = corners(self._points / spacings)
+        inside = (self._states(nodes, spacings) >= -_NEGLIGIBLE).all(axis=1)
+        nodes, places = distinct(nodes[inside])
+        chances = np.bincount(places, (weights * self._chances[sources])[inside])
+        return Distribution(self.free, None, [Snapshot(nodes, chances / chances.sum(), {})], {})
+
+    def in_counts(
+        self, snapshots: Sequence[Snapshot], spacings: Floats, errors: Floats
+    ) -> list[Snapshot]:
+        """A lattice's snapshots, with all the species and all the mass."""
+        nodes = {id(snapshot.states): snapshot.states for snapshot in snapshots}
+        states = {key: np.maximum(self._states(rows, spacings), 0) for key, rows in nodes.items()}
+        return [
+            snapshot._replace(
+                states=states[id(snapshot.states)],
+                probabilities=snapshot.probabilities / snapshot.probabilities.sum(),
+                error=snapshot.error + error,
+            )
+            for snapshot, error in zip(snapshots, errors.tolist(), strict=True)
+        ]
+
+    def require_defined(self, solved: Distribution, spacings: Floats) -> None:
+        """Refuse a propensity that is NaN or infinite where the lattice's chain has come to a stop."""
+        network, last = self._network, solved.snapshots[-1]
+        states = self._states(last.states[last.probabilities > _NEGLIGIBLE], spacings)
+        given: dict[str, Any] = {**last.values, **dict(zip(self.counts, states.T, strict=True))}
+        for reaction in network.reactions:
+            rates = np.broadcast_to(evaluate(propensity(network, reaction), given), len(states))
+            for row in np.flatnonzero(~np.isfinite(rates)):
+                state = dict(zip(self.counts, states[row].tolist(), strict=True))
+                raise bad_propensity(network, reaction, rates[row], state)
+
+    def _none_dies_out(self, state: Mapping[str, float]) -> bool:
+        """Whether each species would be made again if it alone were gone from this state."""
+        values = {**self._network.values(), **state}
+        drifts = drift_and_diffusion(self._network, list(state))
+        return all(
+            evaluate(drifts.get((i,), ZERO), {**values, key: 0.0}) > 0
+            for i, (key, count) in enumerate(self.counts.items())
+            if count.op != "number"
+        )
+
+    def _states(self, nodes: Any, spacings: Floats) -> Floats:
+        return self._totals + (nodes * spacings) @ self._slopes

@@ -1,0 +1,162 @@
+"""The Fokker-Planck equation as a Markov chain on a fine lattice, written as another network.
+
+The diffusion matrix is a sum of non-negative parts along lattice directions, so no rate is
+negative, even with cross-diffusion. The drift is shared among the directions in proportion to
+those parts. The chain's counts are x / spacing.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from rxnlang.network.errors import UnsupportedError
+from rxnlang.network.expressions import ZERO, Expr, apply, choose, name, number, substitute, total
+from rxnlang.network.kinetics import is_constant, propensity
+from rxnlang.network.network import Network
+from rxnlang.network.operations import evaluate
+from rxnlang.network.parts import Quantity, Reaction
+from rxnlang.symbolic.jumps import drift_and_diffusion, step_moments
+
+Direction = tuple[int, ...]
+
+_LONGEST_DIRECTION = 10_000
+_ROUNDING = 1e-9
+_RAMP_SLOPE = 1000
+_STEEPEST = 100
+
+
+def diffusion_by_direction(network: Network, free: Sequence[str]) -> dict[Direction, Expr]:
+    """The weights w with which the diffusion matrix of the `free` species is the sum of w e e'."""
+    index = {key: position for position, key in enumerate(free)}
+    axes = [tuple(int(i == j) for j in index.values()) for i in index.values()]
+    parts: dict[Direction, list[Expr]] = defaultdict(list, {axis: [] for axis in axes})
+    for reaction in network.reactions:
+        rate = propensity(network, reaction)
+        moments = dict(step_moments(network, reaction, index, 2))
+        if moments.get((0, 1), ZERO) is ZERO:
+            for i, axis in enumerate(axes):
+                parts[axis].append(moments.get((i, i), ZERO) * rate)
+            continue
+        entries = [moments[key] for key in ((0, 0), (0, 1), (0, 1), (1, 1))]
+        if not all(is_constant(network, entry) for entry in entries):
+            raise UnsupportedError(
+                "fokker_planck does not take steps that depend on the state "
+                "in a reaction that moves both dimensions",
+                "Use cme or simulate.",
+                reaction.span,
+            )
+        matrix = np.reshape([evaluate(entry, network.values()) for entry in entries], (2, 2))
+        for direction, weight in _selling(matrix).items():
+            parts[direction].append(weight * rate)
+    return {direction: total(terms) for direction, terms in parts.items()}
+
+
+def lattice_network(
+    network: Network,
+    free: Sequence[str],
+    counts: Mapping[str, Expr],
+    spacings: Sequence[float],
+    steady: bool,
+) -> Network:
+    """`counts` gives each species by the `free` ones. Slanted directions need equal spacings."""
+
+    def placed(expr: Expr, shift: Sequence[int] = (0, 0)) -> Expr:
+        position = {name(key): (name(key) + shift[i]) * spacings[i] for i, key in enumerate(free)}
+        return substitute(substitute(expr, {name(k): v for k, v in counts.items()}), position)
+
+    def stays_inside(shift: Direction) -> Expr:
+        """1 or 0 on the nodes. Between them it is a ramp, on which the chain's ODE cannot chatter."""
+        least = apply("min", 0, *(placed(count, shift) + _ROUNDING for count in counts.values()))
+        return apply("max", 0, 1 + least * (_RAMP_SLOPE / min(1.0, *spacings)))
+
+    terms = drift_and_diffusion(network, free)
+    drift = [placed(terms.get((i,), ZERO)) / spacing for i, spacing in enumerate(spacings)]
+    # Between whole counts a propensity such as x*(x - 1) dips below zero.
+    spreads = {
+        e: apply("max", placed(weight), 0) / spacings[0 if e[0] else 1] ** 2
+        for e, weight in diffusion_by_direction(network, free).items()
+    }
+    # Where a propensity is undefined the chain stops, and the solver reports it if it gets there.
+    is_defined = apply("lt", total(apply("abs", x) for x in [*drift, *spreads.values()]), math.inf)
+    reactions = []
+    for direction, pull in _shared_drift(drift, spreads).items():
+        for sign in (1, -1):
+            step = tuple(sign * size for size in direction)
+            rate = (_fitted_rate if steady else _central_rate)(sign * pull, spreads[direction])
+            # A node on the boundary holds only half a cell.
+            rate *= 2 - stays_inside(tuple(-size for size in step))
+            updates = tuple(
+                (key, number(size)) for key, size in zip(free, step, strict=True) if size
+            )
+            rate = choose(is_defined, rate * stays_inside(step), 0)
+            reactions.append(Reaction(rate, updates=updates))
+    values = network.values()
+    return Network(
+        tuple(Quantity(key, ZERO, span=network.quantities[key].span) for key in free),
+        tuple(Quantity(item.name, number(values[item.name])) for item in network.parameters),
+        tuple(reactions),
+    )
+
+
+def _central_rate(pull: Expr, spread: Expr) -> Expr:
+    """Gives the exact drift, and the exact diffusion wherever that is the larger."""
+    return (apply("max", spread, apply("abs", pull)) + pull) / 2
+
+
+def _fitted_rate(pull: Expr, spread: Expr) -> Expr:
+    """Scharfetter and Gummel's rate, which gets the height of a barrier right."""
+    size = apply("max", apply("abs", pull), 1e-6 * spread, 1e-300)
+    # Capped, so that a steep slope is still climbed now and then, as by the diffusion itself.
+    steepness = apply("min", 2 * size / spread, _STEEPEST)
+    uphill = apply("min", size / (apply("exp", steepness) - 1), spread)
+    return uphill + apply("max", pull, 0)
+
+
+def _shared_drift(drift: list[Expr], spreads: dict[Direction, Expr]) -> dict[Direction, Expr]:
+    """The pulls c with drift = sum of c e, each as small beside its spread as can be."""
+    if len(spreads) == len(drift):
+        return dict(zip(spreads, drift, strict=True))
+    # With a trace of spread on every direction, any drift has somewhere to go.
+    trace = 1e-9 * total(spreads.values()) + 1e-100
+    shares = {direction: spread + trace for direction, spread in spreads.items()}
+    whole = total(_cross(e, f) ** 2 * shares[e] * shares[f] for e, f in combinations(shares, 2))
+    across = {f: drift[0] * f[1] - drift[1] * f[0] for f in shares}
+    pulls = {
+        e: shares[e] * total(_cross(e, f) * shares[f] * across[f] for f in shares) / whole
+        for e in shares
+    }
+    # That trace must not carry a count off a boundary that it cannot leave.
+    least = 1e-6 * total(apply("abs", part) for part in drift)
+    return {
+        e: pull - apply("min", least, apply("max", -least, pull)) * apply("not", spreads[e])
+        for e, pull in pulls.items()
+    }
+
+
+def _cross(first: Direction, second: Direction) -> int:
+    return first[0] * second[1] - first[1] * second[0]
+
+
+def _selling(matrix: np.ndarray) -> dict[Direction, float]:
+    """Selling's decomposition of a positive semi-definite 2 x 2 matrix along whole directions."""
+    base = [np.array(vector) for vector in ((1, 0), (0, 1), (-1, -1))]
+    triples, slack = ((0, 1, 2), (0, 2, 1), (1, 2, 0)), 1e-12 * np.trace(matrix)
+    for _ in range(_LONGEST_DIRECTION):
+        acute = [(i, j) for i, j, _ in triples if base[i] @ matrix @ base[j] > slack]
+        if not acute:
+            weights = {_across(base[k]): float(-base[i] @ matrix @ base[j]) for i, j, k in triples}
+            return {direction: weight for direction, weight in weights.items() if weight > slack}
+        first, second = (base[i] for i in acute[0])
+        base = [-first, second, first - second]
+    raise UnsupportedError(
+        f"fokker_planck does not take a step {_LONGEST_DIRECTION:,} times another in one reaction",
+        "Use lna or simulate.",
+    )
+
+
+def _across(vector: np.ndarray) -> Direction:
+    x, y = vector.tolist()
+    return max((-y, x), (y, -x))

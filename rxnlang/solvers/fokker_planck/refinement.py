@@ -1,0 +1,71 @@
+"""Solves on finer and finer lattices, until two of them agree.
+
+Early outputs are narrow. They need the finest lattices but few of their nodes, so each lattice is
+followed only as far as the last output that is not yet good enough.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnlang.network.errors import UnsupportedError
+from rxnlang.results.distribution import Snapshot
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.fokker_planck.grids import distances
+
+INSTEAD = "Raise tol or max_work, or leave out the earliest times; or use lna, cme or simulate."
+_FINEST_SPACING = 2.0**-14
+# Two grids can agree on a peak that neither resolves. Only one this fine shows a true point mass.
+_POINT_SPACING = 1 / 16
+
+
+class Level(NamedTuple):
+    """Successive outputs that share a lattice, with their estimated errors."""
+
+    snapshots: Sequence[Snapshot]
+    spacings: Floats
+    errors: Floats
+
+
+def refine(
+    solve: Callable[[Floats, int], Sequence[Snapshot]],
+    count: int,
+    spacings: Floats,
+    groups: list[list[int]],
+    tol: float,
+) -> list[Level]:
+    """All `count` outputs, in order. `solve` gives the first so many on a lattice.
+
+    Each round halves the spacing of the group of axes that has the largest error.
+    """
+    levels: list[Level] = []
+    snapshots = solve(spacings, count)
+    changes, errors = np.full((2, len(groups), count), np.inf)
+    while count:
+        group = int(errors[:, count - 1].argmax())
+        spacings = spacings.copy()
+        spacings[groups[group]] /= 2
+        if spacings.min() < _FINEST_SPACING:
+            reached = errors.sum(0).max()
+            cause = f"fokker_planck's error is still {reached:.2g} on its finest grid"
+            raise UnsupportedError(f"{cause}, against tol={tol:g}", INSTEAD)
+        coarse, snapshots = snapshots[:count], solve(spacings, count)
+        change = distances(coarse, snapshots, groups[group])
+        # What is left is the sum of all later changes, which fall by 4 each at second order.
+        fall = np.nan_to_num(changes[group, :count] / (change + 1e-300), posinf=2.0).clip(2, 4)
+        changes[group, :count], errors[group, :count] = change, change / (fall - 1)
+        if spacings[groups[group][0]] > _POINT_SPACING:
+            errors[group, :count][[_is_narrow(item, groups[group]) for item in snapshots]] = np.inf
+        reached = errors.sum(0)[:count]
+        count = int(np.flatnonzero(reached > tol).max(initial=-1)) + 1
+        if count < len(snapshots):
+            levels.insert(0, Level(snapshots[count:], spacings, reached[count:]))
+    return levels
+
+
+def _is_narrow(snapshot: Snapshot, axes: list[int]) -> bool:
+    """Whether the standard deviation is under two nodes on one of these axes."""
+    nodes, chances = snapshot.states[:, axes].astype(np.float64), snapshot.probabilities
+    offsets = nodes - np.average(nodes, axis=0, weights=chances)
+    return bool((chances @ offsets**2 < 4).any())
