@@ -34,7 +34,9 @@ def assign(
     steps = list(steps)
     for target, expr, span in steps:
         if target in network.quantities and target not in network.species_index:
-            values[target] = _one_value(target, _outcomes(expr, columns, values, limits, span)[1], span)
+            values[target] = _one_value(
+                target, _outcomes(expr, columns, values, limits, span)[1], span
+            )
         elif weights.size:
             columns, weights = _assigned(target, expr, span, columns, values, weights, limits)
             if target in network.species_index:
@@ -44,7 +46,9 @@ def assign(
     for key, formula in network.derived.items():
         if not names_in(formula) & {"t", *network.species_index}:
             values[key] = float(evaluate(formula, values))
-    counts, rows = distinct(_table([columns[key] for key in network.species_index], weights.size, int))
+    counts, rows = distinct(
+        _table([columns[key] for key in network.species_index], weights.size, int)
+    )
     return counts, np.bincount(rows, weights, len(counts)).astype(np.float64)
 
 

@@ -39,7 +39,9 @@ class Balance:
     def stationary(self, guess: Floats) -> Floats:
         """The stationary distribution, for states that all reach each other."""
         envelope = self._envelope()
-        found = None if self._prefers(envelope) else self._iterated(self._transitions, guess, envelope)
+        found = (
+            None if self._prefers(envelope) else self._iterated(self._transitions, guess, envelope)
+        )
         return self._factor(envelope, None).stationary() if found is None else found
 
     def time_spent(self, kill: Floats, order: Indices) -> Callable[[Floats], Floats]:

@@ -13,26 +13,15 @@ from numpy.typing import NDArray
 
 from rxnlang.runtime.compiling import kernel
 from rxnlang.runtime.interpreter import Floats, Indices
-from rxnlang.solvers.cme.blocks import WIDTH, add_product, aligned_zeros, padded
+from rxnlang.solvers.cme.blocks import WIDTH, aligned_zeros, padded
 from rxnlang.solvers.cme.bounds import States
+from rxnlang.solvers.cme.elimination import Offsets, Rows, balance, eliminate, fill, solve
 from rxnlang.solvers.cme.lookup import extents_of, sorted_order
 
-Offsets = NDArray[np.int64]
-
 # Multiplications and additions in the time of one update of a state.
-_PER_UPDATE = 4.0
+_PER_UPDATE = 8.0
 _WORK_PER_CALL = 2e8
-_NARROW_WORK = 1500
-_LEAST_PIVOT = 1e-280
-_RESCALE_ABOVE = 1e30
-
-
-class Rows(NamedTuple):
-    """Row i has the columns from `first[i]` at `entries[starts[i]:starts[i + 1]]`."""
-
-    first: Offsets
-    starts: Offsets
-    entries: Floats
+_NARROW_WORK = 1000
 
 
 class Envelope:
@@ -65,10 +54,11 @@ class Envelope:
         first, last = rows.copy(), rows.copy()
         _reach(rank, self._sources, self._targets, first, last)
         # Fill-in carries each row's last column on to the rows after it.
-        beyond = (np.maximum.accumulate(last) // WIDTH + 1) * WIDTH
         own = rows // WIDTH * WIDTH
+        last = np.maximum.accumulate(last).take(own + WIDTH - 1, mode="clip")
+        beyond = (last // WIDTH + 1) * WIDTH
         row_work = np.append(0.0, np.cumsum(beyond - own + 16, dtype=np.float64))
-        cumulative = np.cumsum(row_work[1:] - row_work[first]) / _PER_UPDATE
+        cumulative = np.cumsum(row_work[1:] - row_work[first] + 800) / _PER_UPDATE
         work = float(cumulative[-1]) if self.size else 0.0
         if work < self.work:
             self.work, self.cumulative, self.order, self.rank = work, cumulative, order, rank
@@ -84,12 +74,12 @@ class Envelope:
             Rows(first, starts, aligned_zeros(int(starts[-1])))
             for first, starts in (self.lower, self.upper)
         )
-        _fill(self.rank, self._sources, self._targets, rates, lower, upper)
+        fill(self.rank, self._sources, self._targets, rates, lower, upper)
         lost = np.zeros(self.size) if kill is None else kill[self.order]
         pivots, row = np.empty(self.size), aligned_zeros(padded(self.size))
         stops = np.searchsorted(self.cumulative, np.arange(0, self.work, _WORK_PER_CALL)[1:])
         for start, stop in pairwise([0, *stops.tolist(), self.size]):
-            _eliminate(lower, upper, lost, pivots, row, start, stop)
+            eliminate(lower, upper, lost, pivots, row, start, stop)
         return Banded(self.order, self.rank, lower, upper, pivots)
 
 
@@ -109,14 +99,14 @@ class Banded(NamedTuple):
         """
         x = aligned_zeros(padded(supply.size))
         x[: supply.size] = supply.take(self.order)
-        _solve(self.lower, self.upper, self.pivots, x)
+        solve(self.lower, self.upper, self.pivots, x)
         return x.take(self.rank)
 
     def stationary(self) -> Floats:
         """The stationary distribution of an irreducible chain with no kill."""
         size = self.pivots.size
         x, scales = aligned_zeros(padded(size)), np.zeros(size)
-        _stationary(self.lower, self.pivots, x, scales)
+        balance(self.lower, self.upper, self.pivots, x, scales)
         chances = x[:size]
         if scales.any():
             with np.errstate(divide="ignore"):
@@ -126,90 +116,9 @@ class Banded(NamedTuple):
 
 
 @kernel
-def _reach(rank: Indices, sources: Indices, targets: Indices, first: Offsets, last: Offsets) -> None:
+def _reach(
+    rank: Indices, sources: Indices, targets: Indices, first: Offsets, last: Offsets
+) -> None:
     for transition in range(sources.size):
         row, column = rank[sources[transition]], rank[targets[transition]]
         first[row], last[row] = min(first[row], column), max(last[row], column)
-
-
-@kernel
-def _fill(
-    rank: Indices, sources: Indices, targets: Indices, rates: Floats, lower: Rows, upper: Rows
-) -> None:
-    for transition in range(sources.size):
-        row, column = rank[sources[transition]], rank[targets[transition]]
-        if column < row:
-            lower.entries[lower.starts[row] + column - lower.first[row]] += rates[transition]
-        else:
-            upper.entries[upper.starts[row] + column - upper.first[row]] += rates[transition]
-
-
-@kernel
-def _eliminate(
-    lower: Rows, upper: Rows, lost: Floats, pivots: Floats, row: Floats, start: int, stop: int
-) -> None:
-    """Leave in `lower` the rates to earlier states, and in `upper` the chances of later ones."""
-    for i in range(start, stop):
-        first, own = lower.first[i], upper.first[i]
-        below, above = lower.starts[i] - first, upper.starts[i] - own
-        beyond = upper.starts[i + 1] - above
-        for j in range(first, own + WIDTH, WIDTH):
-            add_product(row, j, 1.0, 0, lower.entries, below + j)
-        for j in range(own, beyond, WIDTH):
-            add_product(row, j, 1.0, 0, upper.entries, above + j)
-        leaving = lost[i]
-        for k in range(first, i):
-            rate = row[k]
-            lower.entries[below + k] = rate
-            if rate > 0:
-                leaving += rate * lost[k]
-                shift = upper.first[k] - upper.starts[k]
-                for place in range(upper.starts[k], upper.starts[k + 1], WIDTH):
-                    add_product(row, place + shift, rate, 0, upper.entries, place)
-        pivot = leaving
-        for j in range(i + 1, beyond):
-            pivot += row[j]
-        if i < pivots.size - 1:
-            pivot = max(pivot, _LEAST_PIVOT)
-        scale = 1 / pivot if pivot > 0 else 0.0
-        pivots[i], lost[i] = pivot, leaving * scale
-        for j in range(np.uint64(i + 1), np.uint64(beyond)):
-            upper.entries[np.uint64(above) + j] = row[j] * scale
-        for j in range(np.uint64(first), np.uint64(beyond)):
-            row[j] = 0.0
-
-
-@kernel
-def _solve(lower: Rows, upper: Rows, pivots: Floats, x: Floats) -> None:
-    for i in range(pivots.size):
-        value, shift = x[i], upper.first[i] - upper.starts[i]
-        for place in range(upper.starts[i], upper.starts[i + 1], WIDTH):
-            add_product(x, place + shift, value, 0, upper.entries, place)
-    for i in range(pivots.size - 1, -1, -1):
-        value, shift = x[i] / pivots[i] if pivots[i] > 0 else 0.0, lower.first[i] - lower.starts[i]
-        for place in range(lower.starts[i], lower.starts[i + 1], WIDTH):
-            add_product(x, place + shift, value, 0, lower.entries, place)
-    for i in range(pivots.size):
-        x[i] = x[i] / pivots[i] if pivots[i] > 0 else 0.0
-
-
-@kernel
-def _stationary(lower: Rows, pivots: Floats, x: Floats, scales: Floats) -> None:
-    """State i gets x[i] * 2^scales[i]: a valley may be deeper than a float can hold."""
-    scale, lowest = 0, pivots.size - 1
-    x[lowest] = 1.0
-    for i in range(pivots.size - 1, -1, -1):
-        pivot = pivots[i] if i < pivots.size - 1 else 1.0
-        if not pivot / _RESCALE_ABOVE < x[i] < pivot * _RESCALE_ABOVE:
-            largest = x[i] / pivot
-            for j in range(lowest, i):
-                largest = max(largest, x[j])
-            if largest > _RESCALE_ABOVE or 0 < largest < 1 / _RESCALE_ABOVE:
-                power = int(max(math.log2(largest), -1000.0))
-                scale += power
-                for j in range(lowest, i + 1):
-                    x[j] *= 2.0**-power
-        value, shift = x[i] / pivot, lower.first[i] - lower.starts[i]
-        for place in range(lower.starts[i], lower.starts[i + 1], WIDTH):
-            add_product(x, place + shift, value, 0, lower.entries, place)
-        x[i], scales[i], lowest = value, scale, min(lowest, lower.first[i])

@@ -41,7 +41,9 @@ def beginning(chain: Chain, start: Start, tol: float) -> Beginning:
         held = probabilities > 0
         counts = space.states[held, : len(network.species)]
         return Beginning(counts, probabilities[held], first.error + error, False)
-    states, weights = _own(chain, allowed / 2) if start is None else start_distribution(network, start)
+    states, weights = (
+        _own(chain, allowed / 2) if start is None else start_distribution(network, start)
+    )
     inside = chain.bounds.hold(states)
     if weights[~inside].sum() > allowed / 2:
         state = states[~inside][weights[~inside].argmax()]

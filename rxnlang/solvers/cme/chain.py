@@ -63,7 +63,8 @@ class Chain:
         self.values = {"t": 0.0, **(network.values() if values is None else values)}
         self.bounds = bounds or as_bounds(network, None, None)
         self.limits = limits or Limits()
-        self.steps, self.rates = _expressions(network)
+        self.steps, self.propensities = _expressions(network)
+        self.rates = self.propensities
         bursts = self._geometric_bursts() if passing and not self.bounds.are_given else {}
         self.has_phase = bool(bursts)
         self.columns = [*network.species_index, *[_PHASE.value] * self.has_phase]

@@ -32,7 +32,9 @@ class Classes:
         self._space, self._accuracy, self._tails = space, accuracy, tails
         size = space.size
         inner = np.flatnonzero((space.targets < size) & (space.rates > 0))
-        sources, targets, rates = (part.take(inner) for part in (space.sources, space.targets, space.rates))
+        sources, targets, rates = (
+            part.take(inner) for part in (space.sources, space.targets, space.rates)
+        )
         self._transitions = sources, targets, rates
         graph = csr_array((rates, (sources, targets)), (size, size))
         count, self.labels = connected_components(graph, connection="strong")

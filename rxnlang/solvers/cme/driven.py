@@ -38,7 +38,9 @@ class Drive:
         for number, stop in enumerate([*outputs.tolist(), span]):
             while elapsed < stop:
                 left = stop - elapsed
-                duration = left / max(1, math.ceil(left / min(self._step, piece.longest_step) - 0.01))
+                duration = left / max(
+                    1, math.ceil(left / min(self._step, piece.longest_step) - 0.01)
+                )
                 if self._try(piece, elapsed, duration, allowed * max(duration / span, 1e-4)):
                     elapsed = stop if duration == left else elapsed + duration
                     report(elapsed)
@@ -51,7 +53,7 @@ class Drive:
         if self._limits.spent > self._fitted_at + 2e7 + 4000 * window.space.size:
             window.refit(duration, allowed / 4, 4.0)
             self._fitted_at = self._limits.spent
-        self._outlook.review(window)
+        self._outlook.review(window.space)
         stages = [
             self._stages(piece, start + offset * duration, share * duration)
             for offset, share in ((0, 1), (0, 0.5), (0.5, 0.5))

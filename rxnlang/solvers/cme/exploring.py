@@ -39,6 +39,7 @@ class Rules(NamedTuple):
     low: NDArray[np.int64]
     high: NDArray[np.int64]
     slopes: Floats
+    centre: Floats
 
 
 def bytes_per_state(chain: Chain) -> float:
@@ -59,6 +60,7 @@ def explore(
     budgets: Floats,
     slopes: Floats,
     *,
+    centre: Floats | None = None,
     within: Bounds | None = None,
     most: int | None = None,
 ) -> States | None:
@@ -66,8 +68,10 @@ def explore(
 
     A budget is the log of how far a state's probability is above what can be ignored. A move costs
     a guess at the fall in that log: from the odds against it, and at least `slopes` per count.
+    Drifting towards the `centre` is free, which leaves no pocket for a reflecting edge to fill.
     """
-    rules = _rules(chain, slopes, within or chain.bounds)
+    centre = np.full(slopes.size, np.nan) if centre is None else centre
+    rules = _rules(chain, slopes, centre, within or chain.bounds)
     each = bytes_per_state(chain)
     room = int(chain.limits.free / each)
     spare = len(rules.shares) + 1
@@ -102,7 +106,7 @@ def _resized(states: States, budgets: Floats, head: int, count: int, spare: int)
     return Search(wider, longer, table_for(wider, count, capacity), np.array([head, count]))
 
 
-def _rules(chain: Chain, slopes: Floats, bounds: Bounds) -> Rules:
+def _rules(chain: Chain, slopes: Floats, centre: Floats, bounds: Bounds) -> Rules:
     program, outputs = chain.program()
     reactions, steps, shares = chain.moves
     moves, columns = np.nonzero(steps)
@@ -119,6 +123,7 @@ def _rules(chain: Chain, slopes: Floats, bounds: Bounds) -> Rules:
         np.append(bounds.low, 0),
         np.append(bounds.high, UNBOUNDED),
         slopes,
+        centre,
     )
 
 
@@ -129,9 +134,7 @@ def _rarity(moves: Moves) -> Floats:
     return np.log(likeliest[moves.reactions]) - np.log(moves.shares)
 
 
-def _varying_seeds(
-    chain: Chain, search: Search, first: int, rules: Rules
-) -> tuple[States, Floats]:
+def _varying_seeds(chain: Chain, search: Search, first: int, rules: Rules) -> tuple[States, Floats]:
     """Where the reactions whose steps depend on the state lead, from the states from `first` on."""
     states, budgets = (part[first : search.counts[1]] for part in search[:2])
     going = ~(chain.holds(chain.stops.hit, states) | chain.holds(chain.stops.before, states))
@@ -177,6 +180,9 @@ def _price_axes(rules: Rules, costs: Floats) -> None:
         up, down, slope = costs[0, column], costs[1, column], rules.slopes[column]
         odds = math.log(down / up) if slope > 0 and up > 0 and down > 0 else 0.0
         costs[0, column], costs[1, column] = max(slope, odds), max(slope, -odds)
+        offset = rules.registers[column] - rules.centre[column]
+        if offset * (down - up) > 0:
+            costs[0 if offset < 0 else 1, column] = 0.0
 
 
 @kernel
@@ -213,9 +219,7 @@ def _search(
                 column, step = rules.columns[entry], rules.steps[entry]
                 state[column] += step
                 inside &= rules.low[column] <= state[column] <= rules.high[column]
-                cost += max(
-                    costs[0 if step > 0 else 1, column], abs(step) * rules.slopes[column]
-                )
+                cost += costs[0 if step > 0 else 1, column] + (abs(step) - 1) * rules.slopes[column]
             left = search.budgets[row] - max(cost, rules.rarity[move])
             if inside and left >= 0:
                 _visit(search, state, left)

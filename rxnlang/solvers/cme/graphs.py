@@ -39,7 +39,9 @@ class Graph(NamedTuple):
         first, sources = np.zeros(count + 1, np.uint32), np.empty(self.sources.size, np.uint32)
         places, latest = np.empty_like(sources), np.full(count, -1)
         used = _merge(self, groups, members, latest, first, sources, places)
-        return Graph(first, sources[:used].copy(), np.empty(used + 1)), np.minimum(places, np.uint32(used))
+        return Graph(first, sources[:used].copy(), np.empty(used + 1)), np.minimum(
+            places, np.uint32(used)
+        )
 
 
 @kernel

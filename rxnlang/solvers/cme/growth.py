@@ -14,13 +14,16 @@ _DOUBLING = 25.0
 _FIRST_STATES = 1000
 
 
-def around(chain: Chain, known: States, seeds: States, budgets: Floats) -> Space:
+def around(
+    chain: Chain, known: States, seeds: States, budgets: Floats, centre: Floats | None = None
+) -> Space:
     """The space of the known states, the seeds, and what these lead to within their budgets."""
     species = len(chain.network.species)
     slopes = np.zeros(len(chain.columns))
     extents = extents_of(known if len(known) else seeds)[:species]
     slopes[:species] = _DOUBLING / (extents + _FIRST_STATES ** (1 / max(species, 1.5)))
-    return Space(chain, explore(chain, known, seeds, np.minimum(budgets, _DOUBLING), slopes))
+    budgets = np.minimum(budgets, _DOUBLING)
+    return Space(chain, explore(chain, known, seeds, budgets, slopes, centre=centre))
 
 
 def first_space(chain: Chain, states: States) -> Space:
@@ -28,10 +31,17 @@ def first_space(chain: Chain, states: States) -> Space:
     return around(chain, states[:0], states, np.full(len(states), _DOUBLING / 2))
 
 
-def widened(space: Space, pressures: Floats, allowed: float) -> Space:
+def widened(space: Space, pressures: Floats, allowed: float, centre: Floats | None = None) -> Space:
     """A wider space, given how much presses on each exit and how much may in all."""
     escaping = np.flatnonzero(space.fates == ESCAPED)
-    threshold = min(allowed / (10 * escaping.size), pressures[escaping].max() / 3)
+    threshold = _level(pressures[escaping], min(allowed, pressures[escaping].sum()) / 3)
     pressed = escaping[pressures[escaping] >= threshold]
     budgets = 1 + np.log(pressures[pressed] + 1e-300) - np.log(threshold + 1e-300)
-    return around(space.chain, space.states, space.ends[pressed], budgets)
+    return around(space.chain, space.states, space.ends[pressed], budgets, centre)
+
+
+def _level(amounts: Floats, total: float) -> float:
+    """The cap at which the amounts would add up to `total`."""
+    rising = np.sort(amounts)
+    below = np.cumsum(rising) - rising
+    return float(((total - below) / np.arange(rising.size, 0, -1)).max())

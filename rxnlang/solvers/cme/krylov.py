@@ -12,12 +12,13 @@ import numpy as np
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.growth import widened
 from rxnlang.solvers.cme.limits import TooLarge
+from rxnlang.solvers.cme.outlook import Outlook
 from rxnlang.solvers.cme.resolvent import Resolvent
 from rxnlang.solvers.cme.space import ESCAPED, TALLIES, WALLED, Space
 from rxnlang.solvers.cme.window import Window
 
 # The implicit steps in one leap. Taken as they are, they also show how wide the window must be.
-_STEPS = 12
+_STEPS = 16
 _USUAL_BASIS, _LARGEST_BASIS = 40, 90
 _CHECK_EVERY = 4
 _BEST_ACCURACY = 1e-11
@@ -30,23 +31,32 @@ class Leap(NamedTuple):
     error: float
 
 
-def leap_work(resolvent: Resolvent, size: int) -> float:
+def is_worth_leaping(window: Window, duration: float) -> bool:
+    size = window.space.size
+    window.space.chain.limits.spend(100 * size)
+    return _leap_work(Resolvent(window.space), size) < _stepping_work(window, duration)
+
+
+def _stepping_work(window: Window, duration: float) -> float:
+    return 1.5 * window.stepper.pace * duration * window.stepper.step_work
+
+
+def _leap_work(resolvent: Resolvent, size: int) -> float:
     solves = (2 * _STEPS + _USUAL_BASIS) * resolvent.solve_work
     return 8e6 + 2 * resolvent.work + solves + size * (500 + _USUAL_BASIS**2 / 2)
 
 
-def leap(window: Window, durations: Floats, allowed: float) -> Leap | None:
-    """The vector after each duration; None if that is no cheaper than stepping, or stalls."""
+def leap(window: Window, durations: Floats, allowed: float, outlook: Outlook) -> Leap | None:
+    """The vector after each duration; None if the window grows too wide, or it stalls."""
     space, vector = window.space, np.append(window.probabilities, np.zeros(TALLIES))
     limits, span = space.chain.limits, float(durations[-1])
-    stepping = window.stepper.pace * span * window.stepper.step_work
     while True:
         resolvent = Resolvent(space)
         needed = space.bytes + resolvent.bytes + 8 * space.size * (_LARGEST_BASIS + len(durations))
         # Stepping would get dearer too as the window grew.
-        rival = stepping * (space.size / window.space.size) ** 0.8
+        rival = 2 * _stepping_work(window, span) * (space.size / window.space.size) ** 0.8
         limits.spend(100 * space.size)
-        if needed > limits.free or leap_work(resolvent, space.size) > rival:
+        if needed > limits.free or _leap_work(resolvent, space.size) > rival:
             return None
         limits.spend(resolvent.work + _STEPS * resolvent.solve_work)
         resolvent.factor(_STEPS / span)
@@ -54,12 +64,15 @@ def leap(window: Window, durations: Floats, allowed: float) -> Leap | None:
         for _ in range(_STEPS):
             probe, more = resolvent.step(probe)
             flows += more
+            if probe[space.size + ESCAPED] > 0.01:
+                break
         if probe[space.size + ESCAPED] <= allowed / 4:
             break
         try:
-            space = widened(space, flows, allowed / 4)
+            space = widened(space, flows, allowed / 20)
         except TooLarge:
             return None
+        outlook.review(space)
         start = space.vector(window.space.states, window.probabilities)
         vector = np.append(start, np.zeros(TALLIES))
     found = _project(space, resolvent, vector, durations * (_STEPS / span), allowed / 2)

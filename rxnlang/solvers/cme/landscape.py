@@ -1,15 +1,14 @@
 """What the drift says of places that a window has not reached.
 
 A truncation between two modes shows no outflow, so every fixed point of the rate equations is
-covered from the outset. One that chases a drift to infinity would never stop, so that is seen too.
+covered from the outset.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.network.draws import with_mean_draws
-from rxnlang.network.expressions import ZERO, total
 from rxnlang.network.operations import evaluate
+from rxnlang.results.runs import free_name
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.bounds import Bounds, States
 from rxnlang.solvers.cme.chain import Chain
@@ -17,8 +16,6 @@ from rxnlang.solvers.cme.exploring import bytes_per_state, explore
 from rxnlang.solvers.cme.growth import first_space
 from rxnlang.solvers.cme.space import Space
 from rxnlang.solvers.signals import switches_in
-
-_RUNAWAY_SIZE = 20_000
 
 
 class Landscape:
@@ -39,7 +36,9 @@ class Landscape:
         corners = np.concatenate([self._points, starts[:, : len(self._species)]])
         low, high = corners.min(axis=0), corners.max(axis=0)
         longest = float((high - low).max())
-        chain.limits.need(longest * bytes_per_state(chain), f"over {longest:,.0f} states to span its modes")
+        chain.limits.need(
+            longest * bytes_per_state(chain), f"over {longest:,.0f} states to span its modes"
+        )
         box = Bounds(
             np.maximum(low - 2 * np.sqrt(low), chain.bounds.low).astype(np.int64),
             np.minimum(high + 2 * np.sqrt(high) + 3, chain.bounds.high).astype(np.int64),
@@ -57,35 +56,6 @@ class Landscape:
             lowest = min(lowest, around) if around > 1e-100 else lowest
         return lowest
 
-    def runaway(self, space: Space, pressures: Floats) -> str | None:
-        """A species that presses on the edge and meets no restoring drift however large it gets."""
-        if space.size < _RUNAWAY_SIZE or pressures.sum() < 1e-3:
-            return None
-        count = len(self._species)
-        heaviest = np.argsort(pressures)[-2000:]
-        ends, weights = space.ends[heaviest], pressures[heaviest] / pressures[heaviest].sum()
-        far = np.flatnonzero(
-            (weights @ ends[:, :count] > 30 + 4 * self._points.max(axis=0, initial=0))
-            & (self._chain.bounds.high >= 2**60)
-        )
-        groups = [[column] for column in far] + [list(far)] * (far.size > 1)
-        for columns in groups:
-            if all(self._drift(ends, columns, 4.0**power) @ weights >= 0 for power in range(16)):
-                return self._species[columns[0]]
-        return None
-
-    def _drift(self, states: States, columns: list[int], scale: float) -> Floats:
-        """The drift of these species' sum, with their counts scaled up. Rounding counts as up."""
-        chain, keys = self._chain, [self._species[column] for column in columns]
-        given = chain.given(chain.as_rows(states[:, : len(self._species)]))
-        given |= {key: given[key] * scale for key in keys}
-        drift = np.zeros(len(states))
-        for rate, steps in zip(chain.rates, chain.steps, strict=False):
-            step = total(with_mean_draws(steps.get(key, ZERO)) for key in keys)
-            term = np.nan_to_num(evaluate(rate * step, given), posinf=1e200, neginf=-1e200)
-            drift += term + 1e-14 * np.abs(term)
-        return drift
-
     def _shortcut(self) -> States | None:
         """A state near the only fixed point, which whole numbers of moves reach from the start.
 
@@ -94,7 +64,7 @@ class Landscape:
         chain, starts = self._chain, self._starts
         if len(starts) > 1 or not len(self._points) or chain.varying:
             return None
-        rates = chain.rates[: len(chain.steps)]
+        rates = chain.propensities
         point = np.append(self._points[0], [0.0] * chain.has_phase)
         given = {**chain.values, **dict(zip(chain.columns, point, strict=True))}
         if (
@@ -119,11 +89,11 @@ def _fixed_points(chain: Chain, centre: Floats) -> tuple[Floats, NDArray[np.bool
 
     species = list(chain.network.species_index)
     start = dict(zip(species, centre.tolist(), strict=True))
-    values = {parameter.name: chain.values[parameter.name] for parameter in chain.network.parameters}
+    values = {
+        parameter.name: chain.values[parameter.name] for parameter in chain.network.parameters
+    }
     chain.limits.spend(0, 1e6 * len(species) ** 2)
     found = steady_states(chain.network.with_values(values | start))
     points = np.array([found[key].values for key in species]).T
-    verdict = "stable"
-    while verdict in species or verdict in chain.network.observables:
-        verdict += "_"
+    verdict = free_name("stable", [*species, *chain.network.observables])
     return np.clip(points, chain.bounds.low, chain.bounds.high), found[verdict].values

@@ -47,7 +47,9 @@ class Counts:
             for _ in range(_BISECTIONS):
                 middle = (near + far) / 2
                 step = side * middle
-                back = np.where(b == 0, step, (a / b + mean + step) * np.log1p(step / (a / b + mean)))
+                back = np.where(
+                    b == 0, step, (a / b + mean + step) * np.log1p(step / (a / b + mean))
+                )
                 beyond = (mean + step) * np.log1p(step / mean) - back > _LOG_TAIL
                 near, far = np.where(beyond, near, middle), np.where(beyond, middle, far)
         return np.where(mean > 0, far, 0.0)

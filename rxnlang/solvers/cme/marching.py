@@ -1,19 +1,20 @@
 """Carries a window through a stretch of constant rates, by whichever method is cheaper."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.cme.krylov import leap
+from rxnlang.solvers.cme.krylov import is_worth_leaping, leap
 from rxnlang.solvers.cme.outlook import Outlook
 from rxnlang.solvers.cme.space import ESCAPED, TALLIES
 from rxnlang.solvers.cme.window import Window
 
 _FEWEST_JUMPS, _MOST_JUMPS = 200, 20_000
 _LEAP_JUMPS = 2000
-# How far past the time so far a leap may go: the distribution changes ever more slowly.
-_LEAP_RATIO = 40
+# A basis serves outputs that differ this many times over in how long the stretch has run.
+_LEAP_RATIO = 22
 _ROUNDING = 2.3e-16
 
 
@@ -23,52 +24,57 @@ class March:
     def __init__(self, window: Window, outlook: Outlook) -> None:
         self._window, self._outlook = window, outlook
         self._limits = window.space.chain.limits
-        self._stretching, self._margin = 1.0, 4.0
+        self._stretching, self._margin, self._is_pressed = 1.0, 4.0, False
         self._fitted_at = self._leap_after = 0.0
 
     def run(
         self, outputs: Floats, span: float, allowed: float, report: Callable[[float], None]
     ) -> Iterator[Floats]:
         """Go on for `span`, adding at most `allowed` to the error, and give each output's vector."""
-        window, elapsed, reach, may_reach = self._window, 0.0, 0.0, _LEAP_RATIO
+        window, elapsed, longest = self._window, 0.0, math.inf
         ceiling = window.error + allowed
         while elapsed < span:
             left, spare = span - elapsed, max(ceiling - window.error, 1e-3 * allowed)
             due = np.maximum(outputs - elapsed, 0.0)
-            duration = left if left < 2 * reach else reach
+            duration = min(_leap_length(elapsed, due, left), longest)
             vectors = None
-            if self._may_leap(duration):
+            if elapsed > 0 and self._may_leap(duration):
                 share = spare * max(duration / left, 0.05)
                 vectors = self._leap(np.append(due[due < duration], duration), share)
-                may_reach = _LEAP_RATIO if vectors is not None else may_reach / 4
                 if vectors is None:
-                    reach = duration / 4
+                    longest = duration / 4
                     continue
             if vectors is None:
-                duration, vectors = self._step(due, left, spare, lambda done: report(elapsed + done))  # noqa: B023
+                duration, vectors = self._step(
+                    due, left, spare, lambda done: report(elapsed + done)
+                )  # noqa: B023
             yield from vectors[:-1]
             window.vector = vectors[-1].copy()
             outputs = outputs[len(vectors) - 1 :]
             elapsed = span if duration == left else elapsed + duration
-            reach = max(may_reach * elapsed, 2 * duration)
+            longest += duration
             report(elapsed)
         for _ in outputs:
             yield window.vector
 
     def _may_leap(self, duration: float) -> bool:
-        long = self._window.stepper.pace * duration > _LEAP_JUMPS
-        return long and self._limits.spent >= self._leap_after
+        window, spent = self._window, self._limits.spent
+        if window.stepper.pace * duration < _LEAP_JUMPS or spent < self._leap_after:
+            return False
+        if is_worth_leaping(window, duration):
+            return True
+        self._leap_after = spent + 2000 * window.space.size
+        return False
 
     def _leap(self, durations: Floats, allowed: float) -> Floats | None:
         window, before = self._window, self._limits.spent
-        found = leap(window, durations, allowed)
+        found = leap(window, durations, allowed, self._outlook)
         if not found:
             # Failed leaps take a bounded share of the work.
-            self._leap_after = self._limits.spent + 2 * (self._limits.spent - before)
+            self._leap_after = self._limits.spent + (self._limits.spent - before) / 2
             return None
         window.move_to(found.space)
         window.slack, window.is_bound = window.slack + found.error, False
-        self._outlook.review(window)
         return found.vectors
 
     def _step(
@@ -77,12 +83,12 @@ class March:
         window = self._window
         duration, allowed = self._plan(left, spare)
         refit_work = 2e6 + 400 * window.space.size
-        if self._limits.spent > self._fitted_at + 10 * refit_work:
-            window.refit(duration, allowed, self._margin)
+        if self._is_pressed or self._limits.spent > self._fitted_at + 10 * refit_work:
+            window.refit(duration, allowed, self._margin if self._is_pressed else 1.0)
             self._fitted_at = self._limits.spent
         retried = False
         while True:
-            self._outlook.review(window)
+            self._outlook.review(window.space)
             duration, allowed = self._plan(left, spare)
             stepper = window.stepper
             ahead = min(stepper.pace * left, 2 * _LEAP_JUMPS) * stepper.step_work
@@ -90,12 +96,15 @@ class March:
             durations = np.append(due[due < duration], duration)
             self._limits.need(8 * window.space.size * len(durations), "room for its outputs")
             vectors = stepper.advance(
-                window.vector, durations, allowed / 8, lambda part: report(part * duration)  # noqa: B023
+                window.vector,
+                durations,
+                allowed / 8,
+                lambda part: report(part * duration),  # noqa: B023
             )
             escaped = vectors[-1, ESCAPED - TALLIES] - window.tallies[ESCAPED]
             if escaped <= allowed / 2:
                 break
-            window.widen(stepper.flows, allowed / 50)
+            window.widen(stepper.flows, allowed / 20)
             retried = True
         window.slack += allowed / 8 + _ROUNDING * stepper.jumps
         self._learn(retried, escaped / allowed)
@@ -116,5 +125,12 @@ class March:
         elif pressure < 1e-3:
             self._stretching = min(1.4 * self._stretching, 100.0)
             self._margin = max(self._margin - 0.5, 2.0)
-        if pressure > 1e-2:
-            self._fitted_at = -np.inf
+        self._is_pressed = pressure > 0.03
+
+
+def _leap_length(elapsed: float, due: Floats, left: float) -> float:
+    """The shortest leap that leaves the rest to the fewest: early windows are the small ones."""
+    end, first = elapsed + left, elapsed + (due[0] if due.size else left)
+    while end > _LEAP_RATIO * first > 0:
+        end /= _LEAP_RATIO
+    return left if end == elapsed + left else end - elapsed

@@ -7,10 +7,10 @@ import numpy as np
 from rxnlang.network.errors import RxnError, SimulationError
 from rxnlang.network.network import Network
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.cme.chain import Chain
+from rxnlang.solvers.cme.chain import Chain, Stops
 from rxnlang.solvers.cme.exploring import bytes_per_state
+from rxnlang.solvers.cme.runaway import diverges
 from rxnlang.solvers.cme.space import ESCAPED, Space
-from rxnlang.solvers.cme.window import Window
 
 FORECAST_AT = 100_000
 _EXPLOSION_AT = 2000
@@ -19,18 +19,18 @@ _RADIUS = 5.5
 
 
 class Outlook:
-    """`now` is kept up to date by the solver."""
+    """The solver keeps `now` up to date, and `horizon`, up to which the rates stay as they are."""
 
     def __init__(self, chain: Chain, times: Floats) -> None:
-        self.now, self._until = 0.0, float(times[-1])
-        self._has_forecast = chain.bounds.are_given
-        self._checked_width = _EXPLOSION_AT / 4
+        self.now, self.horizon, self._until = 0.0, 0.0, float(times[-1])
+        # The rate equations know nothing of bounds, or of conditions that end a path.
+        self._has_forecast = chain.bounds.are_given or chain.stops != Stops()
+        self._checked_width = math.inf if self._has_forecast else _EXPLOSION_AT / 4
 
-    def review(self, window: Window) -> None:
-        space = window.space
-        if space.extents.max(initial=0) > 4 * self._checked_width:
+    def review(self, space: Space) -> None:
+        if space.extents.max(initial=0) > 4 * self._checked_width and self.now < self.horizon:
             self._checked_width = space.extents.max()
-            _refuse_explosion(space, self._until - self.now)
+            _refuse_explosion(space, self.horizon - self.now)
         if space.size > FORECAST_AT and not self._has_forecast:
             self._has_forecast = True
             refuse_forecast(space.chain, np.linspace(0, self._until, 9)[1:])
@@ -38,32 +38,21 @@ class Outlook:
 
 def _refuse_explosion(space: Space, left: float) -> None:
     """Refuse if the rate equations blow up, in the time left, from the window's far edge."""
-    from rxnlang.solvers.ode import ode
-
     chain, beyond = space.chain, space.ends[space.fates == ESCAPED]
-    network = chain.network
-    if not len(beyond) or chain.bounds.are_given or any(part.op != "number" for part in chain.stops):
-        return
-    farthest = beyond[beyond.sum(axis=1).argmax()].tolist()
-    values = {key: chain.values[key] for key in network.assigned}
-    there = network.frozen().with_values(values | dict(zip(network.species_index, farthest)))  # noqa: B905
-    try:
-        ode(there, [left])
-    except RxnError as error:
-        if "without bound" in error.problems[0].cause:
-            key = chain.columns[int(space.extents.argmax())]
-            raise SimulationError(
-                f"'{key}' explodes: some cells reach counts beyond any limit in the time asked for",
-                "Stop earlier, add what limits it, or give bounds to see how much is lost.",
-                network.quantities[key].span,
-            ) from None
+    if len(beyond) and diverges(chain, beyond[beyond.sum(axis=1).argmax()], left):
+        key = chain.columns[int(space.extents.argmax())]
+        raise SimulationError(
+            f"'{key}' explodes: some cells reach counts beyond any limit in the time asked for",
+            "Stop earlier, add what limits it, or give bounds to see how much is lost.",
+            chain.network.quantities[key].span,
+        )
 
 
 def refuse_forecast(chain: Chain, times: Floats | None) -> None:
     """Refuse if the linear-noise approximation foresees far more states than fit."""
     states = _forecast(chain.network, times)
     needed = states * bytes_per_state(chain)
-    if needed > 2 * chain.limits.free and all(part.op == "number" for part in chain.stops):
+    if needed > 2 * chain.limits.free:
         raise chain.limits.too_large(needed, f"an estimated {states:.1g} states")
 
 

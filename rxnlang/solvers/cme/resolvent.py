@@ -22,7 +22,7 @@ class Resolvent:
         self._envelope = band = Envelope(size, *self._ends, space.states)
         self.work, self.solve_work, self.bytes = band.work, band.solve_work, band.bytes
         # Rough costs of a minimum-degree order, from the band: it gains most on two long axes.
-        width = 2 * math.sqrt(band.work / max(size, 1))
+        width = math.sqrt(8 * band.work / max(size, 1))
         depth = max(1.0, width**2 / max(size, 1))
         sparse_work = 1e6 + size * (2000 + 20 * width) * depth
         self._sparse = sparse_work < min(band.work, _MOST_SPARSE_WORK)

@@ -130,7 +130,9 @@ class Space:
             origin, moves = chain.varying_moves(reaction, self.states[firing])
             ends = self.states[firing[origin]] + moves.steps
             targets = self.rows_of(ends)
-            parts.append((firing[origin], targets, moves.reactions, moves.shares, ends[targets < 0]))
+            parts.append(
+                (firing[origin], targets, moves.reactions, moves.shares, ends[targets < 0])
+            )
         joined = map(np.concatenate, zip(*parts, strict=True)) if chain.varying else parts[0]
         self.sources, self.targets, self.reactions, self.shares, self.ends = joined
         self.exits = np.flatnonzero(self.targets < 0) if chain.varying else exits

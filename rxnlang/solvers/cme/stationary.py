@@ -15,6 +15,7 @@ from rxnlang.solvers.cme.exploring import reachable
 from rxnlang.solvers.cme.growth import widened
 from rxnlang.solvers.cme.landscape import Landscape
 from rxnlang.solvers.cme.outlook import FORECAST_AT, refuse_forecast
+from rxnlang.solvers.cme.runaway import runaway
 from rxnlang.solvers.cme.space import ESCAPED, WALLED, Space
 
 # A finite chain up to this size is solved whole, and any chain this small gets its far tails.
@@ -43,7 +44,9 @@ def stationary(
     whole = reachable(chain, states, None if boxed else SMALL + len(states))
     if whole is not None:
         space = Space(chain, whole)
-        steady, _ = _settle(space, space.vector(states, weights), np.ones(space.size), tol / 4, True)
+        steady, _ = _settle(
+            space, space.vector(states, weights), np.ones(space.size), tol / 4, True
+        )
         return steady._replace(error=steady.error + _beyond_walls(steady))
     landscape = Landscape(chain, states, weights)
     space, states = landscape.first_space()
@@ -61,12 +64,12 @@ def stationary(
         accuracy = max(tol / 2, min(0.1, 1e4 * pressure)) if pressure > wanted else tol / 2
         guess = steady.probabilities
         if pressure > wanted:
-            if key := landscape.runaway(space, pressures):
+            if key := runaway(space, pressures):
                 raise _no_steady_state(chain, key)
             if space.size > FORECAST_AT and not forecast:
                 forecast = True
                 refuse_forecast(chain, None)
-            wider = widened(space, pressures, wanted)
+            wider = widened(space, pressures, wanted, guess @ space.states)
             guess, space = wider.vector(space.states, guess), wider
         guess = guess + 1e-30
 

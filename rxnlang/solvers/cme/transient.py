@@ -46,12 +46,17 @@ def follow(
                 values["t"] = piece.inside(piece.start + span / 2)
                 window.place(chain.with_values(values), *window.support())
             allowed, outlook.now = 0.8 * tol * span / until, piece.start
+            outlook.horizon = piece.end
 
             def told(elapsed: float, start: float = piece.start) -> None:
                 outlook.now = start + elapsed
                 report(outlook.now / until)
 
-            stretch = drive.run(due, piece, allowed, told) if smooth else march.run(due, span, allowed, told)
+            stretch = (
+                drive.run(due, piece, allowed, told)
+                if smooth
+                else march.run(due, span, allowed, told)
+            )
             yield from ((window, vector) for vector in stretch)
         now = values["t"] = instant.time
         if instant.events:

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from rxnlang.runtime.compiling import helper, kernel
 from rxnlang.runtime.interpreter import Floats, Indices
-from rxnlang.solvers.cme.blocks import WIDTH, add_product, aligned_zeros, padded
+from rxnlang.solvers.cme.blocks import WIDTH, add_product, add_rows, aligned_zeros, padded
+from rxnlang.solvers.cme.elimination import Offsets
 from rxnlang.solvers.cme.laws import from_ratios
 from rxnlang.solvers.cme.space import HIT, TALLIES, WALLED, Space
 
-_BATCH_NUMBERS = 100_000
+_BATCH_NUMBERS = 50_000
+_WORK_PER_CALL = 1e8
 
 
 class Steps(NamedTuple):
@@ -96,23 +98,23 @@ class Uniformization:
         firsts = np.array([first for first, _ in windows])
         stops = firsts + [weights.size for _, weights in windows]
         total = int(stops.max())
-        batch = min(total, max(4 if len(windows) > 1 else 2, _BATCH_NUMBERS // self._length))
-        iterates = aligned_zeros((batch + 1) * self._length).reshape(batch + 1, -1)
+        batch = padded(min(total, 1 + _BATCH_NUMBERS // self._length))
+        iterates = aligned_zeros(batch * self._length).reshape(batch, -1)
         iterates[0, WIDTH:][: vector.size] = vector
-        results = np.zeros((len(windows), self._length))
-        flows = np.zeros(self._single.size)
-        for start in range(0, total, batch):
-            count = min(batch, total - start)
-            _iterate(self._steps, iterates, count, flows)
-            active = np.flatnonzero((firsts < start + count) & (stops > start))
-            if active.size:
-                mixture = np.zeros((active[-1] + 1 - active[0], count))
-                for row, output in zip(active - active[0], active, strict=True):
-                    first, weights = windows[output]
-                    used = weights[max(0, start - first) : start + count - first]
-                    mixture[row, max(0, first - start) :][: used.size] = used
-                _mix(mixture, iterates, results[active[0] :])
-            iterates[0] = iterates[count]
+        results = aligned_zeros(len(windows) * self._length).reshape(len(windows), -1)
+        flows, start, latest = np.zeros(self._single.size), 0, 0
+        while start < total:
+            waiting = np.flatnonzero(stops > start)
+            # Steps that no output uses go back and forth between two rows, which stay in the cache.
+            unused = min(firsts[waiting].min() - start, 1 + _WORK_PER_CALL // self.step_work)
+            count, ring = (int(unused), 2) if unused > 2 else (min(batch, total - start), batch)
+            latest = _iterate(self._steps, iterates, latest, int(start == 0), count, ring, flows)
+            if unused <= 2:
+                active = waiting[firsts[waiting] < start + count]
+                _add_outputs(
+                    [windows[output] for output in active], active, start, iterates, results
+                )
+            start += count
             report(start / total)
         self.jumps = total
         self.flows = np.zeros(self._space.exits.size)
@@ -179,21 +181,39 @@ def _step(steps: Steps, old: Floats, new: Floats, flows: Floats) -> None:
 
 
 @kernel
-def _iterate(steps: Steps, iterates: Floats, count: int, flows: Floats) -> None:
-    for row in range(count):
-        _step(steps, iterates[row], iterates[row + 1], flows)
+def _iterate(
+    steps: Steps, iterates: Floats, latest: int, first: int, count: int, ring: int, flows: Floats
+) -> int:
+    """Go on from row `latest`, putting steps first..count-1 in the rows of a ring."""
+    if first == 0 and latest == 0:
+        latest = 1
+        for state in range(iterates.shape[1]):
+            iterates[1, state] = iterates[0, state]
+    for number in range(first, count):
+        _step(steps, iterates[latest], iterates[number % ring], flows)
+        latest = number % ring
+    return latest
+
+
+def _add_outputs(
+    windows: list[tuple[int, Floats]], rows: Offsets, start: int, iterates: Floats, results: Floats
+) -> None:
+    mixture = np.zeros((len(windows), len(iterates)))
+    for shares, (first, weights) in zip(mixture, windows, strict=True):
+        used = weights[max(0, start - first) : start + shares.size - first]
+        shares[max(0, first - start) :][: used.size] = used
+    _mix(mixture, iterates, rows, results)
 
 
 @kernel
-def _mix(mixture: Floats, iterates: Floats, results: Floats) -> None:
-    """results += mixture @ iterates, a stretch at a time so that it stays in the cache."""
-    length = iterates.shape[1]
+def _mix(mixture: Floats, iterates: Floats, rows: Offsets, results: Floats) -> None:
+    """results[rows] += mixture @ iterates, a stretch at a time so that it stays in the cache."""
+    count, length = iterates.shape
     for start in range(0, length, 256):
-        stop = min(start + 256, length)
-        for output in range(mixture.shape[0]):
-            for row in range(mixture.shape[1]):
-                weight = mixture[output, row]
-                if weight > 0:
-                    for state in range(start, stop, WIDTH):
-                        at = output * length + state
-                        add_product(results, at, weight, 0, iterates, row * length + state)
+        for row in range(0, count, WIDTH):
+            for output in range(rows.size):
+                into, shares = rows[output] * length, output * count + row
+                for at in range(start, min(start + 256, length), WIDTH):
+                    add_rows(
+                        results, into + at, mixture, shares, iterates, row * length + at, length
+                    )

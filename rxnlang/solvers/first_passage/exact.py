@@ -1,0 +1,145 @@
+"""First passage by the master equation, in which the states that meet a condition absorb."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rxnlang.network.counts import require_whole_counts
+from rxnlang.network.errors import UnsupportedError
+from rxnlang.network.network import Network
+from rxnlang.results.provenance import provenance
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.capabilities import require
+from rxnlang.solvers.cme.beginning import Beginning, as_tolerance, beginning
+from rxnlang.solvers.cme.chain import Chain, Stops
+from rxnlang.solvers.cme.classes import Classes
+from rxnlang.solvers.cme.exploring import reachable
+from rxnlang.solvers.cme.growth import first_space, widened
+from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
+from rxnlang.solvers.cme.runaway import runaway
+from rxnlang.solvers.cme.space import ESCAPED, HIT, TALLIES, WALLED, Space, fates_of
+from rxnlang.solvers.cme.stationary import SMALL
+from rxnlang.solvers.cme.transient import follow
+from rxnlang.solvers.progress import progress
+from rxnlang.solvers.start import Start
+
+# The probability, its coordinates, and the attributes.
+Answer = tuple[Any, dict[str, Any], dict[str, Any]]
+
+# Nothing is looked for beyond states this unlikely.
+_UNSEEN = 1e-180
+# The paths that leave the window are the long ones, which weigh more in the mean.
+_MEAN_MARGIN = 0.01
+
+
+class Passage(NamedTuple):
+    """`flows` says how often each exit was tried, and `lingering` how a trap presses on it."""
+
+    probability: float
+    mean_time: float
+    error: float
+    flows: Floats
+    lingering: Floats
+    centre: Floats
+
+
+def by_master_equation(
+    network: Network,
+    stops: Stops,
+    times: Floats | None,
+    *,
+    tol: float = 1e-6,
+    start: Start = None,
+    max_memory: float = DEFAULT_MEMORY,
+    max_work: float | None = None,
+) -> Answer:
+    require(network, "first_passage")
+    require_whole_counts(network)
+    tol, limits = as_tolerance(tol), Limits.given(max_memory, max_work)
+    chain = Chain(network, limits=limits, stops=stops, passing=True)
+    attrs = provenance(network, "first_passage", tol=tol)
+    with progress("First passage") as report:
+        first = beginning(chain, start, tol)
+        if times is None:
+            found = _ever(chain, first, tol, report)
+            more = {"mean_time": found.mean_time, "error": found.error + first.error}
+            return found.probability, more, attrs
+        reached, errors = np.empty((2, times.size))
+        for row, (window, vector) in enumerate(follow(chain, first[:2], times, tol, report)):
+            tallies = vector[-TALLIES:]
+            reached[row], errors[row] = tallies[HIT], first.error + tallies[ESCAPED] + window.slack
+    return np.minimum(np.maximum.accumulate(reached), 1.0), {"error": errors}, attrs
+
+
+def _ever(chain: Chain, first: Beginning, tol: float, report: Callable[[float], None]) -> Passage:
+    """Widen the space until its edge is seldom tried, relative to the answer."""
+    states = chain.as_rows(first.states)
+    fates = fates_of(chain, states)
+    at_once = np.bincount(fates, first.probabilities, TALLIES)
+    states, weights = states[fates == ESCAPED], first.probabilities[fates == ESCAPED]
+    whole = reachable(chain, states, SMALL + len(states))
+    space = first_space(chain, states) if whole is None else Space(chain, whole)
+    escapes, earlier = False, None
+    while True:
+        found = _solve(space, space.vector(states, weights), at_once, tol, escapes)
+        pressures = found.flows + found.lingering
+        allowed = max(tol * _MEAN_MARGIN * found.probability, _UNSEEN)
+        if found.flows.sum() <= allowed and found.lingering.sum() <= _UNSEEN:
+            return found._replace(error=found.error + float(found.flows.sum()))
+        if escapes and earlier and found.probability > 0:
+            # What has run away comes back ever less often, so the answer settles though it leaks.
+            change = max(
+                abs(found.probability / earlier.probability - 1) if earlier.probability else 1,
+                abs(found.mean_time / earlier.mean_time - 1) if earlier.mean_time else 0,
+            )
+            if change <= tol:
+                return found._replace(error=found.error + change * found.probability)
+        earlier = found if escapes else None
+        escapes = escapes or bool(runaway(space, pressures))
+        report(min(1.0, max(0.0, math.log(pressures.sum()) / math.log(allowed))))
+        space = widened(space, pressures, max(allowed, 1e-12 * pressures.sum()), found.centre)
+
+
+def _solve(space: Space, supply: Floats, at_once: Floats, tol: float, escapes: bool) -> Passage:
+    """With `escapes`, a path that leaves the window never returns; otherwise it is held back."""
+    ending = (HIT, WALLED, ESCAPED) if escapes else (HIT, WALLED)
+    classes = Classes(space, tol / 2, True, ending)
+    times = classes.time_spent(supply)
+    flows, arrivals = classes.flows(times), classes.arrivals(supply, times)
+    ends = np.bincount(space.fates, flows, TALLIES)[:TALLIES] + at_once
+    probability = float(ends[HIT])
+    unfinished = 1 - arrivals.sum() - ends[list(ending)].sum() - _unstarted(supply, at_once)
+    if unfinished > max(tol, 1e-9):
+        if classes.closed.any() or (space.fates == WALLED).any():
+            raise UnsupportedError(
+                "the paths take too long to end for their possible ends to be weighed",
+                "Give the times to solve for.",
+            )
+        probability, mean_time = probability + unfinished, math.inf
+    elif probability > 0:
+        # Each moment counts by the chance of going on from there to meet the condition.
+        total = float(times @ space.real) or 1.0
+        onward = classes.flows(classes.time_spent(times * space.real / total))
+        mean_time = total * float(onward[space.fates == HIT].sum()) / probability
+    else:
+        mean_time = math.nan
+    # A class that only the window's edge closes may lead on to the condition.
+    leaving = space.fates == ESCAPED
+    is_open = np.bincount(classes.labels[space.sources[space.exits[leaving]]], None, arrivals.size)
+    trapped = classes.settled(arrivals * (is_open > 0), np.ones(space.size))
+    weights = trapped if trapped.any() else times + supply
+    return Passage(
+        min(probability, 1.0),
+        mean_time,
+        classes.error + 1e-14 * probability,
+        flows * leaving * (not trapped.any() or probability > 0),
+        trapped[space.sources[space.exits]] * leaving,
+        weights @ space.states / max(weights.sum(), 1e-300),
+    )
+
+
+def _unstarted(supply: Floats, at_once: Floats) -> float:
+    """What the start lacks of a total of 1."""
+    return float(1 - supply.sum() - at_once[HIT] - at_once[WALLED])

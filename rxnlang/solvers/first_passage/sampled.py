@@ -1,0 +1,103 @@
+"""First passage from sampled paths, each stopped when it meets a condition."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.language import expr_to_text
+from rxnlang.network.errors import UnsupportedError
+from rxnlang.network.expressions import ZERO, apply, name, names_in, total
+from rxnlang.network.kinetics import propensity
+from rxnlang.network.network import Network
+from rxnlang.network.operations import evaluate
+from rxnlang.network.parts import INSTANT, Definition
+from rxnlang.results.provenance import provenance
+from rxnlang.results.runs import free_name
+from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.arguments import as_seed
+from rxnlang.solvers.cme.chain import Stops
+from rxnlang.solvers.first_passage.exact import Answer
+from rxnlang.solvers.simulation import simulate
+
+# With no times, paths that neither stop nor die out are followed for this many firings in all,
+# and this many more for each path that has ended.
+_PATIENCE, _PATIENCE_PER_END = 1e9, 1e7
+
+
+class Ends(NamedTuple):
+    """When each path met the condition (NaN if it did not), and how busy those still going are."""
+
+    times: Floats
+    paces: Floats
+    method: str
+
+
+def by_simulation(
+    network: Network,
+    stops: Stops,
+    times: Floats | None,
+    runs: float,
+    *,
+    seed: int | None = None,
+    **options: Any,
+) -> Answer:
+    options = {**options, "runs": runs, "seed": as_seed(seed)}
+    if times is None:
+        ends = _to_the_end(network, stops, options)
+    else:
+        ends = _sample(network, stops, float(times[-1]), options)
+    met, count = np.sort(ends.times[~np.isnan(ends.times)]), ends.times.size
+    probability = (met.size if times is None else np.searchsorted(met, times, "right")) / count
+    more = {"error": np.sqrt(probability * (1 - probability) / count)}
+    if times is None:
+        more["mean_time"] = met.mean() if met.size else math.nan
+        more["mean_time_error"] = met.std(ddof=1) / met.size**0.5 if met.size > 1 else math.nan
+    return probability, more, provenance(network, ends.method, seed=options["seed"], runs=count)
+
+
+def _to_the_end(network: Network, stops: Stops, options: dict[str, Any]) -> Ends:
+    """Run the same seed for ever longer, until every path has stopped or can do nothing more."""
+    ends = _sample(network, stops, 0.0, options)
+    horizon, growth = 1 / (ends.paces.max() or 1.0), 4.0
+    while busy := float(ends.paces.sum()):
+        going = np.count_nonzero(ends.paces)
+        if busy * horizon > _PATIENCE + _PATIENCE_PER_END * min(going, ends.paces.size - going):
+            raise UnsupportedError(
+                f"{going:,} of {ends.paces.size:,} runs are still going at t = {horizon / growth:.3g}",
+                "Give times, or `before` to end those that will not get there, or leave out runs.",
+            )
+        ends = _sample(network, stops, horizon, options)
+        # Paths that are multiplying would outrun a horizon that leapt ahead.
+        growth = 1.3 if ends.paces.sum() > 2 * busy else 1.6 if ends.paces.sum() > busy else 4.0
+        horizon *= growth
+    return ends
+
+
+def _sample(network: Network, stops: Stops, until: float, options: dict[str, Any]) -> Ends:
+    taken = {*network.quantities, *(item.name for item in network.definitions)}
+    needed = set() if stops.before is ZERO else names_in(stops.hit) - {"t"}
+    pace = total(propensity(network, reaction) for reaction in network.reactions)
+    # What decides between the conditions may be a parameter, which only an observable records.
+    shown = {"<pace": pace, **{key: name(key) for key in sorted(needed)}}
+    labels = {key: free_name(f"last{number}", taken) for number, key in enumerate(shown)}
+    added = tuple(Definition(labels[key], value, True) for key, value in shown.items())
+    either = stops.hit if stops.before is ZERO else apply("or", *stops)
+    runs = simulate(
+        replace(network, definitions=network.definitions + added),
+        [until],
+        stop=expr_to_text(either),
+        record=list(labels.values()),
+        **options,
+    )
+    last = {key: runs[label].values[:, 0].astype(np.float64) for key, label in labels.items()}
+    stopped = runs["stop_time"].values
+    met: NDArray[np.bool_] = ~np.isnan(stopped)
+    if stops.before is not ZERO:
+        # `t > 5` stops a path at 5, where it is not yet true.
+        moments = (stopped, stopped * (1 + INSTANT))
+        met &= sum(evaluate(stops.hit, {**last, "t": moment}) for moment in moments) > 0
+    paces = np.where(np.isnan(stopped), last["<pace"], 0.0)
+    return Ends(np.where(met, stopped, np.nan), paces, runs.attrs["method"])
