@@ -96,7 +96,7 @@ def library(op: int, a: float, b: float) -> float:
     if op == LOG2:
         return math.log2(a)
     if op == MOD:
-        return a % b
+        return np.mod(a, b)
     if op == FACTORIAL:
         return math.gamma(a + 1.0)
     if op == SIN:

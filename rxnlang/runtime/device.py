@@ -14,6 +14,8 @@ import numpy as np
 from numba import cuda
 
 from rxnlang.runtime.driver import attend
+from rxnlang.runtime.interpreter import Code, Floats, execute
+from rxnlang.runtime.laws import execute_with_draws
 
 # numba's simulator runs kernels as plain Python, one thread of Python for each of the GPU's.
 IS_SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
@@ -26,6 +28,14 @@ def _module(name: str, base: ModuleType, **replaced: Any) -> ModuleType:
     return module
 
 
+def _mod(a: float, b: float) -> float:
+    """On a GPU, `%` goes through a rounded quotient, and can be out by a whole period."""
+    rest = cuda.libdevice.fmod(a, b)
+    if rest == 0.0:
+        return 0.0
+    return rest + b if (rest < 0.0) != (b < 0.0) else rest
+
+
 if IS_SIMULATED:
     # As on a GPU, and unlike in `math`, an argument out of range gives NaN.
     _ALIKE = {key: getattr(np, key) for key in vars(math) if key[0] != "_" and hasattr(np, key)}
@@ -33,7 +43,7 @@ if IS_SIMULATED:
     multiply = np.multiply
 else:
     _ROUNDING = {key: getattr(cuda.libdevice, key) for key in ("floor", "ceil", "rint")}
-    _STAND_INS = {np: _module("device_numpy", np, **_ROUNDING)}
+    _STAND_INS = {np: _module("device_numpy", np, mod=cuda.jit(_mod, device=True), **_ROUNDING)}
     # This product is never fused with a sum. Fused, 1 - 0.1*10 would be a negative rate.
     multiply = cuda.libdevice.dmul_rn
 
@@ -48,7 +58,36 @@ def gpu_kernel(function: Callable[..., None], attendant: Any = None) -> Any:
 @cache
 def _port(function: Any, attendant: Any) -> Any:
     ported = _with_ported_globals(function, attendant)
-    return ported if IS_SIMULATED else cuda.jit(device=True)(ported)
+    if IS_SIMULATED:
+        return lambda *arguments: _as_on_gpu(ported(*arguments))
+    compiled = cuda.jit(device=True)(ported)
+    is_interpreter = function in (execute, execute_with_draws.py_func)
+    return _out_of_line(compiled) if is_interpreter else compiled
+
+
+def _as_on_gpu(value: Any) -> Any:
+    """Dividing by Python's own 0.0 would raise."""
+    return np.float64(value) if type(value) is float else value
+
+
+def _out_of_line(interpreter: Any) -> Any:
+    """Merged into each of its many callers, the interpreter would take far longer to compile."""
+    from numba.cuda.extending import intrinsic
+
+    @intrinsic
+    def never_inline(typing_context: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            builder.function.attributes.add("noinline")
+            return context.get_dummy_value()
+
+        return cuda.types.none(), generate
+
+    @cuda.jit(device=True)
+    def interpret(code: Code, start: int, stop: int, registers: Floats) -> None:
+        never_inline()
+        interpreter(code, start, stop, registers)
+
+    return interpret
 
 
 def _with_ported_globals(function: Any, attendant: Any) -> FunctionType:

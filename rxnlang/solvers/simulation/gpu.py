@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from functools import cache
 from typing import Any, TypeVar
 
@@ -33,7 +32,7 @@ _FIRST_STEPS = 32
 _WATCHED_THREADS = 32
 
 # Small jobs and the helper kernels leave most of the card idle, and nothing can be done about it.
-warnings.filterwarnings("ignore", message="Grid size .* under-utilization")
+cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = 0
 
 
 def run_on_gpu(ensemble: Ensemble, request: Request, runs: Range) -> Any:
