@@ -104,7 +104,8 @@ def require_no_cycle(network: Network) -> None:
     """Of a function, only its calls count: the readers let it use no names but its arguments."""
     items: dict[str, Quantity | Definition] = {item.name: item for item in network.definitions}
     items.update(network.quantities)
-    needs = {key: sorted(names_in(item.value)) for key, item in items.items() if item.value}
+    formulas = {key: item.value for key, item in items.items() if item.value}
+    needs = {key: sorted(names_in(item)) for key, item in formulas.items() if item.op != "number"}
     _require_order(needs, {key: item.span for key, item in items.items()})
     calls = {
         item.name: [node.value for node in walk((item.body,)) if node.op == "call"]

@@ -1,7 +1,10 @@
 """Reading and writing a model in the format that its suffix names."""
 
+import gc
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from numbers import Real
 from pathlib import Path
@@ -27,13 +30,14 @@ def load(path: str | os.PathLike[str], *, scale: float | None = None) -> Network
         _require_scale(scale, suffix)
     try:
         _require_model_file(file)
-        if suffix in _SBML:
-            return _read_sbml(file, scale)
-        if suffix == ".net":
-            from rxnlang.formats.bionetgen import read_net
+        with _collector_paused():
+            if suffix in _SBML:
+                return _read_sbml(file, scale)
+            if suffix == ".net":
+                from rxnlang.formats.bionetgen import read_net
 
-            return read_net(file)
-        return read_file(file)
+                return read_net(file)
+            return read_file(file)
     except OSError as error:
         raise ModelError(f"cannot read {file}: {error.strerror}", "Check the path.") from None
 
@@ -52,6 +56,18 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
         raise UnsupportedError(cause, "End the name with .rxn, or with .xml or .sbml for SBML.")
     with whole_file(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A reader keeps what it makes; searching that for garbage would take a third of its time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
 
 
 def _require_scale(scale: float, suffix: str) -> None:

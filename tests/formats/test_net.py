@@ -137,6 +137,7 @@ def test_files_as_people_save_them(load, old, new, saving):
         ("molecule types", "population maps", "block 'population maps'"),
         ("molecule types", "seed species", "BNGL file of rules"),
         ("reactions", "reaction rules", "no `begin reactions` block"),
+        ("# Created", "\n" * 2_000_000 + "#", "2,000,000 lines"),
         ("# Created", "Created", "outside every"),
     ],
     ids=lambda text: text[:20],

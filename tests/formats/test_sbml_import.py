@@ -132,9 +132,10 @@ def test_default_tolerances_suit_any_amount(tmp_path, start):
     np.testing.assert_allclose(result["A"], start * np.exp(-result["time"]), rtol=1e-5)
 
 
-def test_negative_amounts_and_rates_keep_their_meaning(tmp_path):
-    model = SbmlFile(tmp_path, units=None).species(A=-1).reaction("", "A", "-2").load()
-    assert end(model, 1, "A") == pytest.approx([-3])
+@pytest.mark.parametrize("start", [-1, 1])
+def test_negative_amounts_and_rates_keep_their_meaning(tmp_path, start):
+    model = SbmlFile(tmp_path, units=None).species(A=start).reaction("", "A", "-2").load()
+    assert end(model, 1, "A") == pytest.approx([start - 2])
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from rxnlang.network.errors import ModelError, Problem, Span, UnsupportedError
 
+MAX_LINES = 2_000_000
+
 _READ = ("parameters", "functions", "species", "reactions", "groups")
 # These describe the rules. All that they imply is already in the blocks that are read.
 _EXPANDED = (
@@ -22,6 +24,8 @@ class Blocks(NamedTuple):
 
 
 def split_blocks(text: str, file: str) -> Blocks:
+    if text.count("\n") > MAX_LINES:
+        raise ModelError(f"{file} has more than the limit of {MAX_LINES:,} lines")
     lines: dict[str, list[tuple[str, Span]]] = {}
     not_stochastic = []
     block, opened, rows = "", None, list[tuple[str, Span]]()

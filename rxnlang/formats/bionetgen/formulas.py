@@ -1,6 +1,7 @@
 """BioNetGen's formulas."""
 
 import math
+import re
 from collections.abc import Mapping
 from functools import cache
 
@@ -54,7 +55,7 @@ def read_formula(text: str, known: Mapping[str, Expr], span: Span) -> Expr:
     if len(text) > MAX_FORMULA_LENGTH:
         cause = f"this formula is longer than {MAX_FORMULA_LENGTH:,} characters"
         raise ModelError(cause, "Give its parts names.", span)
-    if "tfun" in text.lower().replace(" ", "").partition("(")[0]:
+    if re.search(r"(?i)\btfun\s*\(", text):
         raise UnsupportedError("table functions (tfun) are not supported", "Use if().", span)
     try:
         tree = _parser().parse(text)

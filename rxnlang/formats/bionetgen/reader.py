@@ -49,10 +49,7 @@ def read_net(path: Path) -> Network:
         ),
         reactions=ReactionReader(species, fixed, known).read(blocks.lines["reactions"]),
         definitions=(
-            *(
-                Definition(names[key], _sum(text, species, at), True, at)
-                for key, text, at in groups
-            ),
+            *_groups(groups, names, species),
             *(
                 Definition(names[key], read_formula(text, known, span), False, span)
                 for key, text, span in functions
@@ -100,13 +97,20 @@ def _species(
     return tuple(species)
 
 
-def _sum(members: str, species: Mapping[str, str], span: Span) -> Expr:
-    def term(member: str) -> Expr:
-        found = _MEMBER.fullmatch(member.strip())
-        if found is None or found[2] not in species:
-            remedy = "List species by number, each with an optional weight, as in `1,2*3`."
-            raise ModelError(f"there is no species {member[:20]!r}", remedy, span)
-        amount = name(species[found[2]])
-        return number(float(found[1])) * amount if found[1] else amount
+def _groups(entries: list[_Entry], names: Names, species: Mapping[str, str]) -> list[Definition]:
+    terms: dict[str, Expr] = {}
+    groups = []
+    for key, text, span in entries:
+        members = text.split(",") if text else []
+        terms |= {item: _term(item, species, span) for item in members if item not in terms}
+        groups.append(Definition(names[key], total(terms[item] for item in members), True, span))
+    return groups
 
-    return total(map(term, members.split(",") if members else ()))
+
+def _term(member: str, species: Mapping[str, str], span: Span) -> Expr:
+    found = _MEMBER.fullmatch(member.strip())
+    if found is None or found[2] not in species:
+        remedy = "List species by number, each with an optional weight, as in `1,2*3`."
+        raise ModelError(f"there is no species {member[:20]!r}", remedy, span)
+    amount = name(species[found[2]])
+    return number(float(found[1])) * amount if found[1] else amount

@@ -2,12 +2,14 @@
 
 import math
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import libsbml
 
 from rxnlang.formats.sbml.symbols import Symbols
 from rxnlang.network.errors import Problem, UnsupportedError
+from rxnlang.network.expressions import names_in
 from rxnlang.network.network import Network
 from rxnlang.network.operations import evaluate, is_whole
 
@@ -43,8 +45,18 @@ def _is_count(amount: float) -> bool:
     return amount >= 0 and is_whole(amount)
 
 
+def _drained(network: Network) -> Iterator[str]:
+    """The species that some reaction takes away at a rate that does not depend on them."""
+    for reaction in network.reactions:
+        for key, step in reaction.updates:
+            is_taken = step.op == "neg" or (step.op == "number" and step.value < 0)
+            if is_taken and key not in names_in(network.inline(reaction.rate)):
+                yield key
+
+
 def unit_problems(model: Any, symbols: Symbols, network: Network) -> tuple[Problem, ...]:
     """Counts are declared as items; or, with no unit, as whole amounts that are never divided."""
+    drained = set(_drained(network))
     for key, species in symbols.species.items():
         unit = _species_unit(model, species)
         start = network.known_values.get(symbols.names[key])
@@ -56,9 +68,13 @@ def unit_problems(model: Any, symbols: Symbols, network: Network) -> tuple[Probl
             cause = f"'{key}' is a concentration"
         elif symbols.names[key] in network.species_index and start and not _is_count(start):
             cause = f"'{key}' has no unit and starts at {start:g}"
+        elif symbols.names[key] in drained:
+            cause = f"'{key}' has no unit and is used up even when there is none"
         else:
             continue
-        return (Problem(f"{cause}, not a count of molecules", _REMEDY, symbols.span(species)),)
+        return (
+            Problem(f"{cause}, so it is not a count of molecules", _REMEDY, symbols.span(species)),
+        )
     extent = _unit(model, model.getExtentUnits())
     if extent not in (_ITEM, _UNSTATED) and network.reactions:
         cause = f"the rates are in units of {extent}, not in events"
