@@ -314,7 +314,7 @@ class Model:
         """The most likely `free` parameters, each within its (low, high). `by=` gives a table."""
         from rxnlang.analysis.fitting import fit
 
-        return fit(self._network, data, free, columns=columns, time=time, **options)
+        return fit(self._network, data, free, columns=columns, time=time, wrap=Model, **options)
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -24,6 +24,7 @@ HONOURED: dict[str, frozenset[Feature]] = {
     "cme": _SCHEDULED,
     "generator": _STEADY,
     "first_passage": _SCHEDULED,
+    "fit": _SCHEDULED,
     "fokker_planck": _STEADY,
 }
 _DETERMINISTIC = ("ode", "steady_states")

@@ -1,0 +1,125 @@
+"""Which columns of the data hold what, and the cells that they describe."""
+
+import warnings
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.analysis.fitting.cells import MISSING, Cells
+from rxnlang.analysis.fitting.sheets import Data, Sheet
+from rxnlang.network.errors import UnknownNameError, UnsupportedError, suggest
+from rxnlang.network.features import CHANGING, features_of
+from rxnlang.network.network import Network
+from rxnlang.network.operations import LARGEST_COUNT, is_whole
+from rxnlang.runtime.interpreter import Floats
+
+Columns = Mapping[str, Hashable] | Sequence[str] | None
+Time = str | float | None
+
+
+class Measurements:
+    """The rows that have at least one count. `columns` says where each name's counts came from."""
+
+    def __init__(
+        self, network: Network, data: Data, columns: Columns, time: Time, by: str | None = None
+    ) -> None:
+        known = [*network.species_index, *network.observables]
+        given = _as_mapping(columns, known)
+        named = [column for column in (time, by) if isinstance(column, str)]
+        self._sheet = sheet = Sheet(data, [*(given.values() if given else known), *named])
+        found = self._find(given, known, [sheet.require(column) for column in named])
+        self.columns = {key: sheet.header[column] for key, column in found.items()}
+        self._counts = np.column_stack([self._read_counts(column) for column in found.values()])
+        self._is_used = (self._counts != MISSING).any(axis=1)
+        if not self._is_used.any():
+            raise ValueError(
+                f"{sheet.name} has no counts in {', '.join(map(repr, self.columns.values()))}"
+            )
+        self._times = self._steady(network) if time is None else self._read_times(time)
+
+    def cells(self, rows: NDArray[np.intp] | None = None) -> Cells:
+        rows = np.flatnonzero(self._is_used) if rows is None else rows[self._is_used[rows]]
+        times = None if self._times is None else self._times[rows]
+        return Cells.of(self._counts[rows], times)
+
+    def groups(self, by: str) -> tuple[list[Any], Iterator[Cells]]:
+        """The labels in a column, in order of appearance, and the cells that have each."""
+        column = self._sheet.require(by)
+        codes, labels = self._sheet.labels(column)
+        self._refuse(self._is_used & (codes < 0), column, "so this cell belongs to no group")
+        order = np.argsort(codes, kind="stable")
+        parts = np.split(order, np.searchsorted(codes[order], np.arange(len(labels))))
+        return labels, map(self.cells, parts[1:])
+
+    def _find(
+        self, given: dict[str, Hashable], known: list[str], taken: list[int]
+    ) -> dict[str, int]:
+        sheet = self._sheet
+        if given:
+            return {key: sheet.require(column) for key, column in given.items()}
+        found = {key: sheet.find(key, known) for key in known}
+        counted = {key: at for key, at in found.items() if at is not None and at not in taken}
+        if not counted:
+            raise ValueError(
+                f"{sheet.name} has no column named after a species or observable "
+                f"({', '.join(known[:12])}). {sheet.listing()} Say which counts what, as in "
+                f"columns={{'{known[-1] if known else 'm'}': 'RNA'}} or --column."
+            )
+        return counted
+
+    def _read_counts(self, column: int) -> NDArray[np.int64]:
+        values = self._sheet.numbers(column)
+        missing, valid = (
+            np.isnan(values),
+            is_whole(values) & (values >= 0) & (values < LARGEST_COUNT),
+        )
+        reason = "which is not a count; give raw whole numbers, and leave a missing value empty"
+        self._refuse(~missing & ~valid, column, reason)
+        return np.where(missing, MISSING, np.rint(values)).astype(np.int64)
+
+    def _read_times(self, time: str | float) -> Floats:
+        if not isinstance(time, str):
+            if isinstance(time, bool) or not isinstance(time, Real):
+                raise TypeError(f"time must name a column, or be one number, not {time!r}")
+            if not 0 <= time < np.inf:
+                raise ValueError(f"time must be finite and not negative, not {time}")
+            return np.full(len(self._counts), float(time))
+        column = self._sheet.require(time)
+        times = self._sheet.numbers(column)
+        reason = "but a cell with counts needs a time from 0 on, where the model starts"
+        self._refuse(self._is_used & ~((times >= 0) & (times < np.inf)), column, reason)
+        return times
+
+    def _steady(self, network: Network) -> None:
+        for feature, span in features_of(network).items():
+            if feature in CHANGING:
+                cause = f"a model with {feature.value} has no steady state"
+                raise UnsupportedError(cause, "Name the column of times with time= (--time).", span)
+        column = self._sheet.find("time")
+        if column is not None and len(self._sheet.labels(column)[1]) > 1:
+            warnings.warn(
+                "all cells are taken to be at steady state, though their times differ: "
+                f"pass time='{self._sheet.header[column]}' (--time), or drop that column",
+                stacklevel=5,
+            )
+
+    def _refuse(self, wrong: NDArray[np.bool_], column: int, reason: str) -> None:
+        if wrong.any():
+            raise self._sheet.complaint(int(wrong.argmax()), column, reason)
+
+
+def _as_mapping(columns: Columns, known: list[str]) -> dict[str, Hashable]:
+    if columns is None:
+        return {}
+    names = [columns] if isinstance(columns, str) else columns
+    given = dict(names) if isinstance(names, Mapping) else {key: key for key in names}
+    for key in given:
+        if key not in known:
+            remedy = f"Write it as {{species: column}}. {suggest(str(key), known)}"
+            raise UnknownNameError(f"'{key}' in columns is not a species or observable", remedy)
+    if len(set(given.values())) < len(given):
+        raise ValueError("one column cannot count two things: for their sum, `observe` it")
+    return given

@@ -1,0 +1,175 @@
+"""The search for the most likely parameters: L-BFGS-B on their logs, from several starts.
+
+A climb keeps one resolution, so that its surface is smooth. Each top is then checked at the
+tolerance, and climbed again at a finer resolution if that changes it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from rxnlang.analysis.fitting.likelihood import Likelihood, impossible_cell
+from rxnlang.runtime.interpreter import Floats
+
+# A change in log-likelihood that moves no estimate by more than about a seventh of its error.
+SLIGHT = 0.01
+_CANDIDATES_PER_START = 6
+_MOST_EVALUATIONS = 1000
+_RESTARTS = 4
+_NEAR_BOUND = 1e-6
+_HESSIAN_STEP = 1e-4
+# What the optimiser is told of a cell that is impossible at its trial values.
+_IMPOSSIBLE = -1e4
+
+
+class Peak(NamedTuple):
+    point: Floats
+    value: float
+    gradient: Floats
+
+
+class Search:
+    """Points are the logs of the free parameters, from `low` to `high`."""
+
+    def __init__(self, likelihood: Likelihood, low: Floats, high: Floats, tol: float) -> None:
+        self.likelihood, self.low, self.high, self._tol = likelihood, low, high, tol
+        self.resolution = likelihood.first_resolution()
+
+    def starts(self, count: int, seed: int, own: Floats) -> Floats:
+        """The model's `own` values if they are in bounds, then the best of a Latin hypercube."""
+        random, size = np.random.default_rng(seed), _CANDIDATES_PER_START * count
+        strata = random.permuted(np.tile(np.arange(size), (self.low.size, 1)), axis=1).T
+        points = self.low + (self.high - self.low) * (strata + random.random(strata.shape)) / size
+        values = [
+            self.likelihood.evaluate(point, self.resolution, hopeless=math.inf).value
+            for point in points
+        ]
+        ranked = points[np.argsort(np.negative(values), kind="stable")]
+        usable = ((self.low <= own) & (own <= self.high)).all()
+        return np.vstack([own, ranked])[int(not usable) :][:count]
+
+    def best_of(self, starts: Floats, report: Callable[[float], None]) -> tuple[Peak, list[Peak]]:
+        """The highest peak with its value at the tolerance, and where each start led."""
+        while True:
+            peaks = []
+            for start in starts:
+                peaks.append(self.climb(start))
+                report(len(peaks) / (len(starts) + 1))
+            rough = max(peaks, key=lambda peak: peak.value)
+            value, is_refined = self.check(rough.point)
+            # A resolution that was far out may have misled any of the climbs.
+            if not is_refined or abs(value - rough.value) < max(
+                2, 1e-3 * self.likelihood.cells.size
+            ):
+                return (
+                    self.settle(rough.point) if is_refined else rough._replace(value=value)
+                ), peaks
+
+    def settle(self, start: Floats, held: int | None = None) -> Peak:
+        """Climb until the resolution is good enough at the top."""
+        while True:
+            peak = self.climb(start, held)
+            value, is_refined = self.check(peak.point)
+            if not is_refined:
+                return peak._replace(value=value)
+            start = peak.point
+
+    def check(self, point: Floats) -> tuple[float, bool]:
+        """The value at the tolerance, and whether the resolution had to be made finer."""
+        likelihood = self.likelihood
+        resolution, exact = likelihood.resolve(point, self.resolution, self._tol)
+        if exact.value == -math.inf:
+            raise impossible_cell(likelihood, exact)
+        if resolution == self.resolution:
+            return exact.value, False
+        error = likelihood.distance(likelihood.evaluate(point, self.resolution), exact)
+        is_coarse = error > max(SLIGHT / 10, 10 * self._tol * likelihood.cells.size)
+        if is_coarse:
+            self.resolution = resolution
+        return exact.value, is_coarse
+
+    def measure(self, point: Floats, hopeless: float = -math.inf) -> Peak:
+        found = self.likelihood.evaluate(point, self.resolution, taped=True, hopeless=hopeless)
+        value = found.value
+        if value == -math.inf:
+            value = np.nan_to_num(found.logs, neginf=_IMPOSSIBLE) @ self.likelihood.cells.weights
+        return Peak(point, value, found.gradient())
+
+    def climb(self, start: Floats, held: int | None = None, precision: float = 1e-10) -> Peak:
+        """The top that a start leads to, with one parameter `held` where it is."""
+        moving = np.flatnonzero(np.arange(start.size) != held)
+        best = first = self.measure(start)
+        if not moving.size:
+            return best
+        # The first step is the gradient itself, and should change nothing more than e-fold.
+        scale = max(self.likelihood.cells.size, np.abs(first.gradient[moving]).max())
+        unused = [first]
+
+        def objective(moved: Floats) -> tuple[float, Floats]:
+            nonlocal best
+            point = start.copy()
+            point[moving] = moved
+            found = unused.pop() if unused else self.measure(point, best.value)
+            best = found if found.value > best.value else best
+            return -found.value / scale, found.gradient[moving] / -scale
+
+        minimize(
+            objective,
+            start[moving],
+            method="L-BFGS-B",
+            jac=True,
+            bounds=list(zip(self.low[moving], self.high[moving], strict=True)),
+            options={
+                "ftol": precision,
+                "gtol": 1e-4 / scale,
+                "maxfun": _MOST_EVALUATIONS,
+                "maxcor": 20,
+            },
+        )
+        return best
+
+    def polish(self, peak: Peak) -> tuple[Peak, Floats, bool]:
+        """The peak, the covariance of the logs there, and whether Newton's step finds it the top."""
+        for _ in range(_RESTARTS):
+            curvature = self._curvature(peak)
+            loose = ~self.pressed(peak)
+            step = np.zeros(loose.size)
+            step[loose] = self._inverse(curvature, loose) @ peak.gradient[loose]
+            gain = step @ peak.gradient / 2
+            if gain < SLIGHT / 10:
+                break
+            trial = self.measure(np.clip(peak.point + step, self.low, self.high), peak.value)
+            higher = self.settle(trial.point if trial.value > peak.value else peak.point)
+            if higher.value < peak.value + SLIGHT / 100:
+                break
+            peak = higher
+        return peak, self._inverse(curvature, np.ones(loose.size, bool)), bool(gain < SLIGHT)
+
+    def at_bound(self, point: Floats) -> NDArray[np.bool_]:
+        return np.minimum(point - self.low, self.high - point) < _NEAR_BOUND
+
+    def pressed(self, peak: Peak) -> NDArray[np.bool_]:
+        """Which parameters would go on past a bound."""
+        outwards = np.sign(2 * peak.point - self.low - self.high)
+        return self.at_bound(peak.point) & (peak.gradient * outwards > 0)
+
+    def _curvature(self, peak: Peak) -> Floats:
+        """Minus the Hessian, from differences of exact gradients."""
+        inwards = np.where(2 * peak.point < self.low + self.high, _HESSIAN_STEP, -_HESSIAN_STEP)
+        here = self.measure(peak.point).gradient
+        rows = [here - self.measure(peak.point + step).gradient for step in np.diag(inwards)]
+        curvature = np.array(rows) / inwards[:, None]
+        return (curvature + curvature.T) / 2
+
+    def _inverse(self, curvature: Floats, among: NDArray[np.bool_]) -> Floats:
+        """A direction that is flat, or bends the wrong way, counts as wide as the bounds."""
+        widths = (self.high - self.low)[among]
+        bends, directions = np.linalg.eigh(
+            curvature[np.ix_(among, among)] * np.outer(widths, widths)
+        )
+        directions = directions * widths[:, None]
+        return directions / np.maximum(bends, 1.0) @ directions.T

@@ -1,0 +1,142 @@
+"""A table of data, from a DataFrame or from CSV as spreadsheets save it."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Collection, Hashable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rxnlang.runtime.interpreter import Floats
+
+Data = pd.DataFrame | str | os.PathLike[str]
+
+_SEPARATORS = ",;\t"
+_LINES_ABOVE_HEADER = 50
+_EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+class Sheet:
+    """In a file, the header is the first line with the most of the `wanted` column names."""
+
+    def __init__(self, data: Data, wanted: Collection[Hashable]) -> None:
+        self._separator = ","
+        if isinstance(data, pd.DataFrame):
+            self.name, self._table, self._unit = "the data", data, "row"
+            self.header: list[Any] = list(data.columns)
+        elif isinstance(data, str | os.PathLike):
+            self.name, self._unit = str(data), "line"
+            table = self._read(Path(data), set(map(_plain, wanted)))
+            self.header, self._table = [text.strip() for text in table.iloc[0]], table.iloc[1:]
+        else:
+            raise TypeError(f"data must be a DataFrame or a CSV file, not a {type(data).__name__}")
+
+    def find(self, column: Hashable, claimed: Collection[str] = ()) -> int | None:
+        """The column of this name, or else of this name in another case and not `claimed`."""
+        found = [i for i, own in enumerate(self.header) if own == column] or [
+            i
+            for i, own in enumerate(self.header)
+            if _plain(own) == _plain(column) and own not in claimed
+        ]
+        if len(found) > 1:
+            raise ValueError(f"{self.name} has {len(found)} columns called '{column}': rename them")
+        return found[0] if found else None
+
+    def require(self, column: Hashable) -> int:
+        found = self.find(column)
+        if found is None:
+            raise ValueError(f"{self.name} has no column '{column}'. {self.listing()}")
+        return found
+
+    def listing(self) -> str:
+        shown = ", ".join(repr(own) for own in self.header[:30])
+        return f"Its columns are: {shown}{', ...' if len(self.header) > 30 else '.'}"
+
+    def labels(self, column: int) -> tuple[NDArray[np.intp], list[Any]]:
+        """The distinct entries of a column, and which each row has: -1 if it is empty."""
+        entries = self._table.iloc[:, column]
+        codes, distinct = pd.factorize(entries)
+        tidy = [entry.strip() or None if isinstance(entry, str) else entry for entry in distinct]
+        merged, distinct = pd.factorize(pd.Series(tidy, dtype=object))
+        return np.append(merged, -1)[codes], list(distinct)
+
+    def numbers(self, column: int) -> Floats:
+        """A column's numbers, with NaN where it is empty."""
+        codes, distinct = self.labels(column)
+        values = np.full(len(distinct) + 1, np.nan)
+        for code, entry in enumerate(distinct):
+            try:
+                values[code] = self._number(entry)
+            except (TypeError, ValueError) as error:
+                reason = error if isinstance(entry, str) else "which is not a number"
+                raise self.complaint(int((codes == code).argmax()), column, str(reason)) from None
+        return values[codes]
+
+    def complaint(self, row: int, column: int, reason: str) -> ValueError:
+        entry = str(self._table.iloc[row, column]).strip()
+        shown = (
+            repr(entry[:40]) if entry and not pd.isna(self._table.iloc[row, column]) else "empty"
+        )
+        place = f"{self._unit} {self._table.index[row]} of {self.name}"
+        return ValueError(f"in {place}, '{self.header[column]}' is {shown}, {reason}")
+
+    def _number(self, entry: Any) -> float:
+        if not isinstance(entry, str):
+            return float(entry)
+        text = entry.lower().replace("−", "-")
+        if text in _EMPTY:
+            return np.nan
+        grouped = _MAYBE_THOUSANDS.fullmatch(text)
+        # Semicolons come from places where the decimal mark is a comma.
+        if grouped and (grouped[1] == "," or self._separator == ";"):
+            raise ValueError("which could be thousands or a decimal: save it as a plain number")
+        if not _NUMBER.fullmatch(text := text.replace(",", ".")):
+            raise ValueError("which is not a number; leave a missing value empty")
+        return float(text)
+
+    def _read(self, path: Path, wanted: set[str]) -> pd.DataFrame:
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise ValueError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
+        lines = text.split("\n", _LINES_ABOVE_HEADER)[:_LINES_ABOVE_HEADER]
+
+        def merit(choice: tuple[int, str]) -> tuple[int, int]:
+            fields = {*map(_plain, _fields(lines[choice[0]], choice[1]))}
+            found = len(wanted & fields)
+            return found, -choice[0] if found else sum(not _NUMBER.match(f) for f in fields - {""})
+
+        choices = [
+            (i, mark) for i, line in enumerate(lines) if line.strip() for mark in _SEPARATORS
+        ]
+        if not choices:
+            raise ValueError(f"{path} is empty")
+        above, self._separator = max(choices, key=merit)
+        options = {"header": None, "dtype": object, "na_filter": False, "skip_blank_lines": False}
+        try:
+            # Blanked rather than cut, so that pandas' own errors give the right line.
+            table = pd.read_csv(
+                io.StringIO("\n" * above + text.split("\n", above)[-1]),
+                sep=self._separator,
+                skiprows=above,
+                skipinitialspace=True,
+                **options,
+            )
+        except pd.errors.ParserError as error:
+            raise ValueError(f"{path} is not a table: {str(error).strip()}") from None
+        return table.set_axis(table.index + above + 1)
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
+
+
+def _plain(column: Hashable) -> str:
+    return " ".join(str(column).split()).casefold()

@@ -1,0 +1,44 @@
+"""Weighted sums of probabilities, kept as logs so that none is too small to hold.
+
+Gradients go backwards as `pulls`: the slopes of the log-likelihood by the log-probabilities.
+"""
+
+import math
+
+import numpy as np
+
+from rxnlang.analysis.fitting.transitions import Positions
+from rxnlang.runtime.compiling import kernel
+from rxnlang.runtime.interpreter import Floats
+
+# A term this far below the largest, in log, is lost in rounding.
+NEGLIGIBLE = 45.0
+
+
+def log_sums(groups: Positions, terms: Floats, count: int) -> tuple[Floats, Floats]:
+    """The log of each group's sum of exp(terms), and each term's share of its group's sum."""
+    logs, totals, shares = np.full(count, -np.inf), np.zeros(count), np.empty(terms.size)
+    _log_sums(groups, terms, logs, totals, shares)
+    return logs, shares
+
+
+def log_of(values: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+@kernel
+def _log_sums(
+    groups: Positions, terms: Floats, logs: Floats, totals: Floats, shares: Floats
+) -> None:
+    for term in range(terms.size):
+        logs[groups[term]] = max(logs[groups[term]], terms[term])
+    for term in range(terms.size):
+        gap = terms[term] - logs[groups[term]]
+        shares[term] = math.exp(gap) if gap > -NEGLIGIBLE else 0.0
+        totals[groups[term]] += shares[term]
+    for term in range(terms.size):
+        if shares[term] > 0:
+            shares[term] /= totals[groups[term]]
+    for group in range(logs.size):
+        logs[group] += math.log(totals[group])
