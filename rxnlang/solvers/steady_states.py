@@ -6,7 +6,9 @@ import numpy as np
 import xarray as xr
 
 from rxnlang.network.errors import SimulationError, UnsupportedError
+from rxnlang.network.expressions import Expr
 from rxnlang.network.network import Network
+from rxnlang.network.operations import evaluate
 from rxnlang.results.provenance import provenance
 from rxnlang.results.runs import free_name
 from rxnlang.runtime.interpreter import Floats
@@ -81,7 +83,8 @@ class _Search:
                     report(done / tries)
             self._search_between(tries, random)
         states = np.array(self._found).reshape(len(self._found), size)
-        return states[np.lexsort(states.T[::-1])] if size else states
+        # Rounded, so that states which share an amount are ordered by the next.
+        return states[np.lexsort(states.T[::-1].astype(np.float32))] if size else states
 
     def _guesses(self, count: int, random: np.random.Generator) -> Floats:
         """A level common to all species, a scatter about it, and now and then absent species."""
@@ -155,6 +158,14 @@ class _Search:
         nearby = (self._newton(np.maximum(state + sign * step, 0.0)) for sign in (1, -1))
         return any(other is not None and not self._is_same(state, other) for other in nearby)
 
+    def _is_out_of_range(self, state: Floats) -> bool:
+        """Far out, a rate such as exp(-x) is 0 only in floating point."""
+        done: dict[Expr, float] = {}
+        values = self._system.values_at(state, 0.0)
+        for coefficient in self._system.equations.coefficients:
+            evaluate(coefficient, values, done)
+        return any(np.isinf(y) or (node.op == "exp" and y == 0) for node, y in done.items())
+
     def _is_same(self, first: Floats, second: Floats) -> bool:
         return bool(
             (np.abs(first - second) <= _SAME * (first + second) + 1e-15 * self._least).all()
@@ -164,7 +175,7 @@ class _Search:
         if state is None or any(self._is_same(state, known) for known in self._found):
             return
         if self.is_on_line(state):
-            if self._has_line:
+            if self._has_line or self._is_out_of_range(state):
                 return
             self._has_line = True
         self._found.append(state)

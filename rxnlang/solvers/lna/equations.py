@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnlang.codegen.program import Block
+from rxnlang.network.derivatives import differentiate
 from rxnlang.network.draws import draws_in
 from rxnlang.network.errors import Span, UnsupportedError
 from rxnlang.network.expressions import ZERO, Expr, names_in
@@ -63,6 +64,9 @@ class NoiseEquations(Equations):
         self.jumps = [self._jump(event) for event in self.network.events]
         observed = [self.reported[key] for key in self.network.observables]
         self.observed_slopes = self._slopes_of(enumerate(observed))
+        distances = list(map(self.prepared, self.distances))
+        self.threshold_slopes = self._slopes_of(enumerate(distances))
+        self.threshold_speeds = self.routine(differentiate(d, "t") for d in distances)
         # Amounts are not negative, so a rate has its coefficient's sign.
         used = self.coefficient[: len(self.network.reactions)].tolist()
         self.signed = {coefficient: reaction for reaction, coefficient in enumerate(used)}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rxnlang.network.errors import SimulationError
+from rxnlang.network.errors import SimulationError, UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.results.moments import Moments
 from rxnlang.results.provenance import provenance
@@ -83,6 +83,11 @@ def _in_time(
     equations = noise_equations_of(network)
     system = NoiseSystem(equations, *first)
     path = solve_course(equations, first.values, times, min(rtol, DEFAULT_RTOL))
+    if path.system.equations is not equations:
+        raise UnsupportedError(
+            "the mean is held at the threshold of a rate, where noise is not linear",
+            "Use cme() or simulate(), or smooth the switch with hill().",
+        )
     moment = path.states, times, path.parameters
     require_positive_rates(system, *moment)
     # A covariance may stay at 0 by cancellation, so its scale must come from the means.

@@ -75,13 +75,27 @@ class NoiseSystem(System):
 
     def fire(self, position: int, state: Floats, time: float) -> Floats:
         jump, count = self.equations.jumps[position], self._count
-
-        def matrix(entries: Entries) -> Floats:
-            filled = np.zeros((count, count))
-            filled[entries.rows, entries.columns] = self.run_at(entries.block, state, time)
-            return filled
-
-        carry, scatter = np.eye(count), matrix(jump.scatter)
-        carry[jump.targets] = matrix(jump.slopes)[jump.targets]
-        covariance = carry @ state.take(self.places) @ carry.T + scatter
+        carry = np.eye(count)
+        carry[jump.targets] = self._matrix(jump.slopes, count, state, time)[jump.targets]
+        covariance = carry @ state.take(self.places) @ carry.T
+        covariance += self._matrix(jump.scatter, count, state, time)
         return self._packed(super().fire(position, state[:count], time), covariance)
+
+    def cross(self, switches: list[int], states: Floats, elapsed: Floats) -> Floats:
+        """Runs that cross early spend longer at the new rates, which stretches their spread."""
+        equations, count, state = self.equations, self._count, states[1]
+        time = self._registers[-2] + elapsed[1]
+        before = self._drift(states[0, :count], elapsed[0]).copy()
+        change = self._drift(state[:count], elapsed[1]) - before
+        normals = self._matrix(equations.threshold_slopes, len(equations.switches), state, time)
+        speeds = normals @ before + self.run_at(equations.threshold_speeds, state, time)
+        moving = [k for k in switches if speeds[k] and normals[k].any()]
+        if not moving:
+            return state
+        carry = np.eye(count) + np.outer(change, normals[moving[0]] / speeds[moving[0]])
+        return self._packed(state[:count], carry @ state.take(self.places) @ carry.T)
+
+    def _matrix(self, entries: Entries, rows: int, state: Floats, time: float) -> Floats:
+        filled = np.zeros((rows, self._count))
+        filled[entries.rows, entries.columns] = self.run_at(entries.block, state, time)
+        return filled

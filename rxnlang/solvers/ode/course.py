@@ -104,21 +104,20 @@ class Course:
             self._time = piece.end
 
     def _advance_watching(self, piece: Piece, elapsed: Floats) -> None:
-        watch = Watch(self.system, piece, self._state)
+        watch, origin = Watch(self.system, piece, self._state), piece.start
         for step in self._stepper.steps(piece, self._state):
             crossing = watch.first_crossing(step)
-            end = step.end if crossing is None else crossing - INSTANT * (piece.start + crossing)
+            end = step.end if crossing is None else crossing[1] - INSTANT * (origin + crossing[1])
             reached = np.searchsorted(elapsed, end, "right")
             if reached:
                 self._record(step.between(elapsed[:reached]).T)
                 elapsed = elapsed[reached:]
             if crossing is not None:
-                time = min(
-                    max(piece.start + crossing, np.nextafter(piece.start, np.inf)), piece.end
-                )
-                state = step.between(np.array([crossing]))[:, 0]
-                self._note_crossing(time, watch.flipped(state, time))
-                self._arrive(time, state)
+                time = min(max(origin + crossing[1], np.nextafter(origin, np.inf)), piece.end)
+                states = step.between(crossing).T
+                flipped = watch.flipped(states[1], time)
+                self._note_crossing(time, flipped)
+                self._arrive(time, self.system.cross(flipped, states, crossing))
                 return
         self._arrive(piece.end, step.state)
 

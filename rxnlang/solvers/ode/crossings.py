@@ -33,8 +33,8 @@ class Watch:
     def flipped(self, state: Floats, time: float) -> list[int]:
         return np.flatnonzero(self.sides(state, time) != self._sides).tolist()
 
-    def first_crossing(self, step: Step) -> float | None:
-        """The time since the start of the piece, just after the crossing."""
+    def first_crossing(self, step: Step) -> Floats | None:
+        """The times just before and just after it, since the start of the piece."""
         origin, equations = self._piece.start, self._system.equations
         pending = [(step.start, step.end, False)]
         looks = 0
@@ -42,7 +42,7 @@ class Watch:
             start, end, is_certain = pending.pop()
             if end - start <= INSTANT / 16 * (origin + max(end, 1e-6 * step.end)):
                 if is_certain:
-                    return end
+                    return np.array([start, end])
                 continue
             looks += 1
             if looks > _MOST_LOOKS and not is_certain:

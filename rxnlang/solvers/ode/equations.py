@@ -180,11 +180,11 @@ class Equations:
         """The jumps whose times depend on the state, each with a smooth measure of its distance."""
         jumps = switches_in([*self.coefficients, *self._conditions], corners=False)
         self.switches = [switch for switch in jumps if self._uses_state(switch)]
-        margins = [
+        self.distances = [
             switch.args[0] - switch.args[1] if switch.op in COMPARISONS else switch.args[0]
             for switch in self.switches
         ]
-        self.margins = self.routine(map(self.prepared, [*self.switches, *margins]))
+        self.margins = self.routine(map(self.prepared, [*self.switches, *self.distances]))
         self.is_linear = not (self._is_curved or self.switches)
 
     def _uses_state(self, *exprs: Expr) -> bool:

@@ -25,12 +25,20 @@ _RESIDUAL = 0.02
 
 
 def krylov(multiply: Operator, precondition: Operator, b: Floats, scale: Floats) -> Floats | None:
-    """None if it does not converge. The true residual is tested, so no slow mode can hide."""
+    """None if it does not converge.
+
+    Both residuals must be small: the preconditioned one can hide a slow mode, and the true one an
+    error that flows from a loosely held species into a tightly held one.
+    """
     residual, x = b / scale, np.zeros(len(b))
     enough = _RESIDUAL**2 * len(b)
     directions, images = np.empty((2, _MOST_DIRECTIONS, len(b)))
     for used in range(_MOST_DIRECTIONS):
         direction = precondition(residual * scale)
+        if used and residual @ residual <= enough:
+            remaining = direction / scale
+            if remaining @ remaining <= enough:
+                return x + direction
         image = multiply(direction) / scale
         if used:
             overlaps = images[:used] @ image
@@ -44,8 +52,6 @@ def krylov(multiply: Operator, precondition: Operator, b: Floats, scale: Floats)
         amount = images[used] @ residual
         x += amount * directions[used]
         residual -= amount * images[used]
-        if residual @ residual <= enough:
-            return x
     return None
 
 

@@ -12,7 +12,7 @@ from scipy.sparse import csc_array
 from rxnlang.network.parts import INSTANT
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.ode.failures import Breakdown
-from rxnlang.solvers.ode.newton import Shifted
+from rxnlang.solvers.ode.newton import Shifted, Solve
 from rxnlang.solvers.ode.system import System
 from rxnlang.solvers.signals import Piece
 
@@ -154,6 +154,15 @@ class _StructuredBDF(BDF):
 
         self.I, self.J, self.jac = 0.0, relinearise(self.t, self.y), relinearise
         self.lu = lambda shift: self._shifted(shift)
-        self.solve_lu = lambda solve, b: solve(b, self.atol + self.rtol * np.abs(self.y))
+        self.solve_lu, self._corrected = self._correction, math.nan
         # CVODE's choice. SciPy's own is far tighter than the error test needs.
         self.newton_tol = 0.1
+
+    def _correction(self, solve: Solve, b: Floats) -> Floats:
+        """BDF always iterates twice, though the first correction mostly leaves nothing to do."""
+        scale = self.atol + self.rtol * np.abs(self.y)
+        is_repeat, self._corrected = self._corrected == self.t, self.t
+        residual = b / scale
+        if is_repeat and residual @ residual < self.newton_tol**2 * len(b):
+            return np.zeros(len(b))
+        return solve(b, scale)

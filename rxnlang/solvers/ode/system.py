@@ -83,6 +83,10 @@ class System:
         self._refresh_constants()
         return state
 
+    def cross(self, switches: list[int], states: Floats, elapsed: Floats) -> Floats:
+        """The state past some thresholds, given the states and times just before and just after."""
+        return states[1]
+
     def assigned_parameters(self) -> Floats:
         return self._registers[self._assigned]
 

@@ -1,0 +1,65 @@
+"""Stationary linear noise beside COPASI's, and linear noise in time on a large network."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import rxnlang
+from benchmarks.harness import best_time, table
+
+GENE = "m -> m+1 @ 2; m -> m-1 @ 0.2*m; p -> p+1 @ 10*m; p -> p-1 @ 0.05*p"
+
+
+def chain(size: int) -> rxnlang.Model:
+    """Stiff and nonlinear: each stage is quicker than the last, and is pulled back by crowding."""
+    lines = [f"x{i} -> x{i + 1} @ {2 + i}*x{i}" for i in range(size - 1)]
+    lines += [f"x{i} + x{i + 1} -> 2 x{i} @ 0.01*x{i}*x{i + 1}" for i in range(size - 1)]
+    lines += [f"x{i} -> 0 @ 0.05*x{i}" for i in range(size)]
+    return rxnlang.parse("\n".join(["0 -> x0 @ 100", *lines]))
+
+
+def cascade(genes: int) -> rxnlang.Model:
+    """Each protein represses the next gene."""
+    lines = ["0 -> m0 @ 5"]
+    lines += [f"0 -> m{i + 1} @ 5/(1 + p{i}/100)" for i in range(genes - 1)]
+    lines += [f"m{i} -> 0 @ m{i}; 0 -> p{i} @ 5*m{i}; p{i} -> 0 @ 0.1*p{i}" for i in range(genes)]
+    return rxnlang.parse("\n".join(lines))
+
+
+def _copasi_seconds(model: rxnlang.Model) -> float:
+    import basico
+
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder) / "model.xml")
+        peer = basico.load_model(str(Path(folder) / "model.xml"))
+    # Without `return_results`, so that COPASI does not pay for making tables.
+    seconds = best_time(lambda: basico.run_lna(model=peer), repeats=10, patience=1.0)
+    theirs, ours = basico.get_lna_covariance_matrix(model=peer), model.lna()
+    variances = [ours.var(key).item() for key in theirs.index]
+    assert np.allclose(np.diag(theirs), variances, rtol=1e-3), "the two disagree"
+    basico.remove_datamodel(peer)
+    return seconds
+
+
+def report() -> str:
+    rows = []
+    for title, model, target in [
+        ("gene", rxnlang.parse(GENE), "1"),
+        ("chain", chain(60), "1"),
+        ("cascade", cascade(30), "1"),
+        ("chain", chain(200), ""),
+    ]:
+        ours, peer = best_time(model.lna, repeats=10), _copasi_seconds(model)
+        figures = f"{1e3 * ours:,.2f}", f"{1e3 * peer:,.2f}", f"{peer / ours:.2f}", target
+        rows.append((title, len(model.species), *figures))
+    header = "Stationary", "Species", "rxnlang, ms", "COPASI, ms", "Ratio", "Target"
+    in_time = [
+        (len(model.species), f"{best_time(lambda model=model: model.lna(50), patience=1.0):.2f}")
+        for model in (chain(10), chain(60), chain(200))
+    ]
+    return table(header, rows) + "\n\n" + table(("Species, chain to t = 50", "Seconds"), in_time)
+
+
+if __name__ == "__main__":
+    print(report())

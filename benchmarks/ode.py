@@ -1,0 +1,102 @@
+"""The ODE beside bngsim and libRoadRunner, warm, at rtol 1e-6 and atol 1e-9."""
+
+import multiprocessing
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import rxnlang
+from benchmarks.harness import REFERENCE, best_time, table
+
+RTOL, ATOL = 1e-6, 1e-9
+# A peer is stopped after this many seconds, loading included.
+PATIENCE = 30
+# File, end time, number of outputs, and the target ratio; none for the models not tuned to.
+CASES = {
+    "vilar": ("biomodels/BIOMD0000000035_url.xml", 200, 201, 1),
+    "multisite2": ("networks/multisite2.net", 10, 101, 1),
+    "egfr_net": ("networks/egfr_net.net", 10, 101, 2),
+    "BCR": ("networks/BCR.net", 1000, 101, 2),
+    "fceri_gamma2": ("networks/fceri_gamma2.net", 100, 101, 2),
+    "repressilator": ("biomodels/BIOMD0000000012_url.xml", 1000, 101, None),
+    "chaperones": ("biomodels/BIOMD0000000091_url.xml", 1000, 101, None),
+}
+
+Job = Callable[[], np.ndarray]
+
+
+def _bngsim(path: Path, end: float, points: int) -> Job:
+    import bngsim
+
+    model = (bngsim.Model.from_net if path.suffix == ".net" else bngsim.Model.from_sbml)(str(path))
+    # Its compiled code pays only on small models: on large ones the compile takes minutes.
+    simulator = bngsim.Simulator(model, method="ode", codegen=model.n_species < 100)
+
+    def job() -> np.ndarray:
+        model.reset()
+        result = simulator.run((0, end), points, rtol=RTOL, atol=ATOL, max_steps=10**6)
+        return np.asarray(result.species)
+
+    return job
+
+
+def _roadrunner(path: Path, end: float, points: int) -> Job:
+    import roadrunner
+
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder) / "model.xml"
+        rxnlang.load(path).save(copy)
+        runner = roadrunner.RoadRunner(str(copy))
+    runner.integrator.relative_tolerance, runner.integrator.absolute_tolerance = RTOL, ATOL
+    runner.timeCourseSelections = list(rxnlang.load(path).species)
+
+    def job() -> np.ndarray:
+        runner.reset()
+        return np.asarray(runner.simulate(0, end, points))
+
+    return job
+
+
+def _time_peer(prepare: Callable[..., Job], *case: object) -> tuple[float, np.ndarray]:
+    job = prepare(*case)
+    solutions = []
+    return best_time(lambda: solutions.append(job()), repeats=8, patience=1.0), solutions[0]
+
+
+def _peer(prepare: Callable[..., Job], ours: np.ndarray, *case: object) -> float:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            seconds, theirs = pool.apply_async(_time_peer, (prepare, *case)).get(PATIENCE)
+        except multiprocessing.TimeoutError:
+            return np.inf
+    assert (np.abs(ours - theirs) <= 0.02 * np.abs(ours).max(0) + 1e-6).all(), case
+    return seconds
+
+
+def _row(name: str) -> list[str]:
+    file, end, points, target = CASES[name]
+    model, times = rxnlang.load(REFERENCE / file), np.linspace(0, end, points)
+    solution = model.ode(times, rtol=RTOL, atol=ATOL)[list(model.species)].to_dataarray().values.T
+    ours = best_time(lambda: model.ode(times, rtol=RTOL, atol=ATOL), repeats=8, patience=0.5)
+    case = REFERENCE / file, end, points
+    first = _peer(_bngsim, solution, *case)
+    # Its dense Jacobian and its compile put the two largest networks out of reach.
+    second = _peer(_roadrunner, solution, *case) if len(model.species) < 1000 else None
+    shown = [
+        "not run" if t is None else f"{1e3 * t:,.1f}" if t < np.inf else f"over {PATIENCE} s"
+        for t in (ours, first, second)
+    ]
+    best = min(first, second or np.inf)
+    ratio = f"{best / ours:.2f}" if best < np.inf else "not finished"
+    return [name, *shown, ratio, str(target or "")]
+
+
+def report() -> str:
+    header = ["Model", "rxnlang, ms", "bngsim, ms", "libRoadRunner, ms", "Ratio", "Target"]
+    return table(header, map(_row, CASES))
+
+
+if __name__ == "__main__":
+    print(report())
