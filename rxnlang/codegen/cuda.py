@@ -20,7 +20,7 @@ from rxnlang.runtime.device import multiply
 from rxnlang.runtime.driver import serve
 from rxnlang.runtime.layout import RUNNING, Job
 from rxnlang.runtime.random import exponential, from_bits, uniform
-from rxnlang.runtime.vector import only_if, small_to_float
+from rxnlang.runtime.vector import lesser, only_if, small_to_float
 
 
 def advance(plan, shared, cursors, statuses, state, budget):

@@ -17,7 +17,7 @@ from rxnlang.runtime.arithmetic import simple
 from rxnlang.runtime.channels import is_count
 from rxnlang.runtime.compiling import kernel
 from rxnlang.runtime.random import from_bits
-from rxnlang.runtime.vector import only_if, remembered, small_to_float
+from rxnlang.runtime.vector import lesser, only_if, remembered, small_to_float
 
 
 @kernel(no_cpython_wrapper=True)
@@ -30,6 +30,9 @@ def lanes_source(compiled: Compiled) -> str:
     """Loops over the lanes: vectorised ones, and between them scalar ones for library calls."""
     step = direct_step(compiled)
     loops = _split_into_loops(step.statements)
+    if len(loops) == 1:
+        # Even without library calls, two short loops overlap better than one long one.
+        loops.append([])
     final_reads = step.proposal_reads | {layout.STOP}
     lines, sites = [], 0
     for position, statements in enumerate(loops):

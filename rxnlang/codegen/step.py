@@ -106,9 +106,7 @@ def _proposal(compiled: Compiled) -> tuple[list[str], set[int]]:
             fine.append(f"is_count(r{slot})")
         elif any(size < 0 for size in sizes if size):
             signed.append(f"r{slot}")
-    lines.append(f"least = {signed[0]}")
-    lines += [f"least = {value} if {value} < least else least" for value in signed[1:]]
-    fine += ["(least >= 0.0)", f"({total} < inf)"]
+    fine += [f"({_least(signed)} >= 0.0)", f"({total} < inf)"]
     start, stop, watch = plan.blocks[layout.WATCH].tolist()
     if stop > start:
         fine.append(f"(r{watch} == 0.0)")
@@ -121,3 +119,11 @@ def _proposal(compiled: Compiled) -> tuple[list[str], set[int]]:
         f"following = r{layout.CLOCK} + r{layout.WAIT} / abs({total})",
         f"r{layout.NEXT} = following if {' & '.join(fine)} else nan",
     ], reads
+
+
+def _least(values: list[str]) -> str:
+    """In pairs, so that no comparison waits for a long chain of others."""
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    return f"lesser({_least(values[:half])}, {_least(values[half:])})"

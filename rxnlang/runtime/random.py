@@ -77,16 +77,27 @@ def uniform(registers: Floats, first: int = 0, stride: int = 1) -> float:
 @inlined
 def minus_log(x: float) -> float:
     """-log(x) for a positive normal x, right to rounding. Unlike the C library's, it vectorises."""
+    octaves, s = split_for_log(x)
+    return finish_minus_log(octaves, s)
+
+
+@inlined
+def split_for_log(x: float) -> tuple[float, float]:
+    """Two numbers for which -log(x) = octaves - 2*atanh(s), with s small."""
     shifted = bits_of(x) + (_BITS_OF_ONE - _BITS_OF_ROOT_HALF)
     halvings = (2.0**52 + 1023.0) - from_bits((shifted >> Word(52)) | BITS_OF_TWO_TO_52)
     near_one = from_bits((shifted & _MANTISSA) + _BITS_OF_ROOT_HALF)
-    s = (near_one - 1.0) / (near_one + 1.0)
+    return halvings * _LOG_TWO, (near_one - 1.0) / (near_one + 1.0)
+
+
+@inlined
+def finish_minus_log(octaves: float, s: float) -> float:
     z = s * s
     zz = z * z
     c = _SERIES
     low = (c[0] + c[1] * z) + (c[2] + c[3] * z) * zz
     high = (c[4] + c[5] * z) + c[6] * zz
-    return (halvings * _LOG_TWO - (s + s)) - (s * z) * (low + high * (zz * zz))
+    return (octaves - (s + s)) - (s * z) * (low + high * (zz * zz))
 
 
 @inlined

@@ -8,7 +8,7 @@ from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.random import BITS_OF_TWO_TO_52, GOLDEN, Word, bits_of, from_bits
 
 # The runs that step together. Register k of lane i is at k*LANES + i.
-LANES = 32
+LANES = 64
 _MEMO_BITS = 11
 # Each entry holds two arguments and the result, padded to half a cache line.
 MEMO_SIZE = 4 << _MEMO_BITS
@@ -18,6 +18,12 @@ MEMO_SIZE = 4 << _MEMO_BITS
 def only_if(condition: bool, value: float) -> Word:
     """The value's bits, or none: several of these combine with `|`, with no branch."""
     return bits_of(value) & (Word(0) - Word(condition))
+
+
+@inlined
+def lesser(a: float, b: float) -> float:
+    """One instruction, where `min` would spend more on NaN."""
+    return a if a < b else b
 
 
 @inlined

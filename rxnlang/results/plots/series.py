@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rxnlang.results.plots.figures import BLUE, ORANGE
 
-_SAMPLE_RUNS = 20
+SAMPLE_RUNS = 10
 _MOST_CURVES = 10
 # More than a screen can show, and few enough to draw at once.
 _MOST_POINTS, _MOST_BAND_POINTS = 100_000, 2000
@@ -71,7 +71,7 @@ def draw_band(panel: Axes, x: Any, low: Any, high: Any, **style: Any) -> None:
 
 
 def draw_sample_runs(panel: Axes, runs: xr.DataArray) -> None:
-    shown = runs[:_SAMPLE_RUNS, _thinned(runs.sizes["time"], _MOST_POINTS)]
+    shown = runs[:SAMPLE_RUNS, _thinned(runs.sizes["time"], _MOST_POINTS)]
     is_alone = len(shown) == 1
     steps = "steps-post" if shown.dtype.kind == "i" else "default"
     style = {"color": BLUE, "linewidth": 1.0 if is_alone else 0.6, "drawstyle": steps}
@@ -112,7 +112,7 @@ def draw_trajectories(panel: Axes, values: xr.DataArray, until: float) -> None:
     """Each run from its start, through every event, to the end."""
     run, time = values.run.values, values.time.values
     starts = np.atleast_1d(values.attrs.get("start", np.nan))
-    for index in np.unique(run[: np.searchsorted(run, run[:1].sum() + _SAMPLE_RUNS)]):
+    for index in np.unique(run[: np.searchsorted(run, run[:1].sum() + SAMPLE_RUNS)]):
         own = slice(*np.searchsorted(run, [index, index + 1]))
         x, y = time[own], values.values[own]
         shown = _thinned(x.size, _MOST_POINTS)

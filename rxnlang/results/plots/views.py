@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from rxnlang.results.comparison import Comparison
 from rxnlang.results.plots.distributions import visible_range
 from rxnlang.results.plots.figures import ORANGE, RED, choose_names, finish, new_figure
-from rxnlang.results.plots.series import draw_band, draw_histogram, draw_sample_runs
+from rxnlang.results.plots.series import SAMPLE_RUNS, draw_band, draw_histogram, draw_sample_runs
 
 
 def plot_comparison(comparison: Comparison, names: str | Sequence[str] | None) -> Figure:
@@ -28,7 +28,7 @@ def _draw_course(panel: Axes, comparison: Comparison, key: str) -> None:
     runs, ode, lna = comparison.runs[key], comparison.ode, comparison.lna
     times = runs.time.values
     draw_sample_runs(panel, runs)
-    drawn = [runs[:20].values]
+    drawn = [runs[:SAMPLE_RUNS].values]
     if ode is not None and key in ode:
         panel.plot(times, ode[key].values, color="black", linewidth=1.8, label="ODE")
         drawn.append(ode[key].values)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba import float64, int64, typeof
+from numba import float64, int64, typeof, types
 
 from rxnlang.codegen.lanes import lanes_source
 from rxnlang.codegen.loading import load_module
@@ -29,7 +29,8 @@ _STEPPING = {
     "first_reaction": stepping.FIRST_REACTION,
     "fixed_step": stepping.FIXED_STEP,
 }
-_STEP_TYPES = (float64[::1], float64[::1], int64)
+# Pointers, since the test for a negative index into an array can stop a loop from vectorising.
+_STEP_TYPES = (types.CPointer(float64), types.CPointer(float64), int64)
 _MOST_SOURCE_LINES = 3000
 _SECONDS_TO_LOAD = 0.04
 

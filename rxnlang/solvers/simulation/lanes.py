@@ -15,6 +15,7 @@ from rxnlang.runtime.layout import (
     BURST,
     BUSY_LANES,
     FINISHED,
+    FIRED,
     LANE_AT_FAULT,
     PICK,
     RUNNING,
@@ -22,7 +23,7 @@ from rxnlang.runtime.layout import (
     Job,
     Plan,
 )
-from rxnlang.runtime.random import minus_log, uniform
+from rxnlang.runtime.random import finish_minus_log, split_for_log, uniform
 from rxnlang.runtime.vector import LANES
 
 
@@ -33,8 +34,11 @@ def run_lanes(
     """`flat` is `state` in one dimension. The busy lanes are kept at the front."""
     lanes = job.cursor[BUSY_LANES]
     for _ in range(budget):
-        _draw(flat, lanes, plan.has_bursts)
-        waiting = call_at(step, (flat, memo, lanes))
+        # Stepping a few idle lanes as well is quicker than a scalar loop for the remainder.
+        padded = lanes if lanes == 1 else (lanes + 3) & ~3
+        _draw(flat, padded, plan.has_bursts)
+        waiting = call_at(step, (flat.ctypes.data, memo.ctypes.data, padded))
+        waiting &= ~(-2 << (lanes - 1))
         emptied = 0
         while waiting:
             lane = trailing_zeros(waiting)
@@ -55,16 +59,20 @@ def run_lanes(
 @inlined
 def _draw(flat: Floats, lanes: int, has_bursts: bool) -> None:
     # Short loops let the processor overlap many lanes, which one long loop would not.
+    # FIRED is free to borrow, since the step that follows sets it.
+    burst, wait, pick, spare = BURST * LANES, WAIT * LANES, PICK * LANES, FIRED * LANES
     if has_bursts:
         for lane in range(lanes):
-            flat[BURST * LANES + lane] = uniform(flat, lane, LANES)
+            flat[burst + lane], flat[spare + lane] = split_for_log(uniform(flat, lane, LANES))
         for lane in range(lanes):
-            flat[BURST * LANES + lane] = minus_log(flat[BURST * LANES + lane])
+            flat[burst + lane] = finish_minus_log(flat[burst + lane], flat[spare + lane])
     for lane in range(lanes):
-        flat[WAIT * LANES + lane] = uniform(flat, lane, LANES)
-        flat[PICK * LANES + lane] = uniform(flat, lane, LANES)
+        flat[wait + lane] = uniform(flat, lane, LANES)
+        flat[pick + lane] = uniform(flat, lane, LANES)
     for lane in range(lanes):
-        flat[WAIT * LANES + lane] = minus_log(flat[WAIT * LANES + lane])
+        flat[wait + lane], flat[spare + lane] = split_for_log(flat[wait + lane])
+    for lane in range(lanes):
+        flat[wait + lane] = finish_minus_log(flat[wait + lane], flat[spare + lane])
 
 
 @inlined
