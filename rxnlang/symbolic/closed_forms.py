@@ -96,6 +96,15 @@ def linear_solution(
 
 
 def _roots(equations: list[sympy.Expr], unknowns: list[sympy.Symbol]) -> list[State]:
+    """Constants such as `log(2)` go in as symbols, which keeps sympy to its fast arithmetic."""
+    calls = sympy.Tuple(*equations).atoms(sympy.Function, sympy.Min, sympy.Max)
+    hidden = {call: sympy.Dummy("c") for call in calls if not call.has(*unknowns)}
+    shown = {dummy: call for call, dummy in hidden.items()}
+    roots = _rational_roots([equation.xreplace(hidden) for equation in equations], unknowns)
+    return [{key: value.xreplace(shown) for key, value in root.items()} for root in roots]
+
+
+def _rational_roots(equations: list[sympy.Expr], unknowns: list[sympy.Symbol]) -> list[State]:
     try:
         if values := linear_solution(equations, unknowns):
             return [dict(zip(unknowns, map(tidy, values), strict=True))]

@@ -90,16 +90,19 @@ class ClosedMoments:
         above = prod((moment**power for moment, power in powers if power > 0), start=ONE)
         below = prod((moment**-power for moment, power in powers if power < 0), start=ONE)
         # Counts often start at zero, and then every moment that holds them is zero.
-        return choose(apply("gt", below, 0), above / below, 0) if self._central else above / below
+        return choose(_is_positive(below), above / below, 0) if self._central else above / below
 
     def _central_lognormal(self, monomial: Monomial) -> Expr:
         """A narrow peak's central moment is lost in its raw ones, but not in their excesses."""
         terms = [
             ways * (-1) ** len(rest) * self._excess(part) for ways, part, rest in splits(monomial)
         ]
-        width = total(apply("abs", term) for term in terms)
+        room = (
+            self._unknown((i,)) - 10 * apply("sqrt", apply("abs", self((i, i))))
+            for i in dict.fromkeys(monomial)
+        )
         return choose(
-            apply("lt", width, 1),
+            _is_positive(apply("min", 1, *room)),
             self._means(monomial) * total(terms),
             self._shifted(monomial, self._lognormal, -1),
         )
@@ -113,3 +116,8 @@ class ClosedMoments:
         excesses = ((self._excess(part), power) for part, power in self._powers(monomial))
         half = total(power * apply("atanh", u / (2 + u)) for u, power in excesses if u is not ZERO)
         return 2 * apply("exp", half) * apply("sinh", half)
+
+
+def _is_positive(expr: Expr) -> Expr:
+    """Not a comparison, at which the ODE solver would stop to look for a jump."""
+    return apply("max", expr, 0)

@@ -2,11 +2,11 @@
 
 import math
 import operator
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import sympy
+from sympy.functions.elementary.hyperbolic import HyperbolicFunction
 from sympy.logic.boolalg import Boolean
 
 from rxnlang.network.errors import Span, UnsupportedError
@@ -16,6 +16,8 @@ from rxnlang.network.operations import MACROS, OPERATIONS, evaluate
 # A formula is printed without sharing, and by recursion.
 MAX_SIZE = 100_000
 MAX_DEPTH = 80
+# sympy's time to build these multiplies with each level, so each counts as many.
+_COSTLY_TO_NEST = (sympy.Abs, HyperbolicFunction)
 # Past these, exact arithmetic would outgrow memory, so numbers become floats.
 _LARGEST_EXACT_POWER = 100
 _MOST_EXACT_BITS = 400
@@ -105,13 +107,14 @@ def require_printable(formula: sympy.Basic, known: dict[sympy.Basic, tuple[int, 
     def extent(part: sympy.Basic) -> tuple[int, int]:
         if part not in known:
             inner = [(0, 0), *map(extent, part.args)]
-            known[part] = 1 + sum(size for size, _ in inner), 1 + max(depth for _, depth in inner)
+            levels = MAX_DEPTH // 5 if isinstance(part, _COSTLY_TO_NEST) else 1
+            known[part] = 1 + sum(n for n, _ in inner), levels + max(depth for _, depth in inner)
         return known[part]
 
     size, depth = extent(formula)
     if size > MAX_SIZE or depth > MAX_DEPTH:
         raise UnsupportedError(
-            f"written out, the formula has over {MAX_SIZE:,} terms or {MAX_DEPTH} levels",
+            f"written out, the formula has over {MAX_SIZE:,} terms, or is nested too deeply",
             "The numeric solvers have no such limit.",
         )
 
@@ -120,23 +123,6 @@ def exact(formula: Any) -> Any:
     """The formula with its decimals as fractions, which is what a solve needs."""
     decimals = (atom for atom in formula.atoms(sympy.Float) if 1e-300 < abs(atom) < 1e300)
     return formula.xreplace({atom: sympy.Rational(f"{float(atom):.15g}") for atom in decimals})
-
-
-def slopes(formula: sympy.Expr, index: Mapping[sympy.Symbol, int]) -> dict[int, sympy.Expr]:
-    """The derivative by each indexed symbol in the formula. Jumps count as flat."""
-    found: dict[int, list[sympy.Expr]] = defaultdict(list)
-    for term in sympy.Add.make_args(formula):
-        # sympy takes symbols for complex numbers, and leaves the slopes of these unevaluated.
-        term = term.replace(sympy.Abs, lambda x: sympy.Piecewise((-x, x < 0), (x, True)))
-        term = term.replace(sympy.Mod, lambda x, y: x - y * sympy.floor(x / y))
-        flat = {jump: sympy.Dummy() for jump in term.atoms(sympy.floor, sympy.ceiling)}
-        for symbol in term.free_symbols & index.keys():
-            slope = term.xreplace(flat).diff(symbol).xreplace({v: k for k, v in flat.items()})
-            if any(not power.exp.is_Integer for power in term.atoms(sympy.Pow)):
-                # n*x^n/x would be undefined at a count of 0.
-                slope = sympy.powsimp(slope, combine="exp", deep=True)
-            found[index[symbol]].append(slope)
-    return {column: sympy.Add(*parts) for column, parts in sorted(found.items())}
 
 
 def _convert(node: Expr, args: list[Any]) -> Any:

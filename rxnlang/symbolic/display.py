@@ -10,14 +10,11 @@ from sympy.printing.str import StrPrinter
 # A notebook shows no more rows than this.
 SHOWN_ROWS = 40
 
-_GREEK = {
-    spelled: rf"\{spelled}"
-    for spelled in (
-        *"alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi".split(),
-        *"rho sigma tau upsilon phi chi psi omega".split(),
-        *"Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega".split(),
-    )
-}
+_SPELLED = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+_GREEK = {spelled: rf"\{spelled}" for spelled in _SPELLED.split()}
 _GREEK |= dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", list(_GREEK.values()), strict=True))
 _ESCAPES = str.maketrans(
     {letter: "\\" + letter for letter in "_#$%&{}"}

@@ -1,7 +1,7 @@
 """The equations of a network's moments, as expression trees."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations_with_replacement
 from math import comb
 from numbers import Integral
@@ -9,7 +9,17 @@ from numbers import Integral
 from rxnlang.network.counts import describe_reaction
 from rxnlang.network.derivatives import differentiate
 from rxnlang.network.errors import Span, UnsupportedError
-from rxnlang.network.expressions import ONE, ZERO, Expr, name, names_in, substitute, total, walk
+from rxnlang.network.expressions import (
+    ONE,
+    ZERO,
+    Expr,
+    apply,
+    name,
+    names_in,
+    substitute,
+    total,
+    walk,
+)
 from rxnlang.network.network import Network
 from rxnlang.network.operations import CONDITIONS
 from rxnlang.symbolic.closures import ClosedMoments
@@ -46,7 +56,8 @@ class Hierarchy:
     """The moments of `species` up to `order`: raw, or means and `central` moments.
 
     `known` replaces other nodes, such as the species that follow from conservation laws. Central
-    moments are for solving, so without a closure they must close.
+    moments are for solving, so without a closure they must close. Only the `signed` may be
+    negative.
     """
 
     def __init__(
@@ -57,6 +68,7 @@ class Hierarchy:
         *,
         central: bool,
         known: Mapping[Expr, Expr] | None = None,
+        signed: Collection[str] = (),
     ) -> None:
         count = comb(len(species) + order, order) - 1
         if count > MAX_MOMENTS:
@@ -73,7 +85,13 @@ class Hierarchy:
             for monomial in combinations_with_replacement(range(len(species)), size)
         ]
         self._moment = ClosedMoments(self.unknown, order, closure, central)
-        self._means = {name(key): self.unknown((i,)) for i, key in enumerate(species)}
+        # The curvature of x^1.5 is infinite at 0, where the variance that it multiplies is 0.
+        self._means = {
+            name(key): self.unknown((i,))
+            if key in signed
+            else apply("max", self.unknown((i,)), 1e-30)
+            for i, key in enumerate(species)
+        }
         self._variables = {
             name(key): summed([((), self.unknown((i,)) if central else ZERO), ((i,), ONE)])
             for i, key in enumerate(species)

@@ -18,7 +18,8 @@ from rxnlang.symbolic.closed_forms import (
     steady_states,
     tidy,
 )
-from rxnlang.symbolic.convert import exact, require_printable, slopes
+from rxnlang.symbolic.convert import exact, require_printable
+from rxnlang.symbolic.slopes import slopes
 
 Entries = dict[tuple[int, int], sympy.Expr]
 

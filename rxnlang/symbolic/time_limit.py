@@ -72,7 +72,7 @@ def _take_worker() -> subprocess.Popen:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
     )
 
 
@@ -90,7 +90,8 @@ def _stop_idle_workers() -> None:
 def _serve() -> None:
     jobs, replies = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
-    while jobs.peek(1):
+    # The end of the input, when the parent has gone, ends this with an EOFError.
+    while True:
         seconds, function, args = pickle.load(jobs)
         # This watchdog is a C thread, which needs no turn in the interpreter.
         faulthandler.dump_traceback_later(seconds, exit=True)

@@ -14,12 +14,13 @@ from rxnlang.network.kinetics import flux, propensity
 from rxnlang.network.network import Network
 from rxnlang.symbolic import closed_forms, master, totals
 from rxnlang.symbolic.closures import as_closure
-from rxnlang.symbolic.convert import Converter, slopes
+from rxnlang.symbolic.convert import Converter
 from rxnlang.symbolic.display import Equations, Formulas, covariance_label
 from rxnlang.symbolic.hierarchy import MAX_MOMENTS, Hierarchy, as_order
 from rxnlang.symbolic.integrals import integral
 from rxnlang.symbolic.jumps import Rate, drift_and_diffusion, jumps
 from rxnlang.symbolic.noise import Dynamics, Entries, covariance, fano
+from rxnlang.symbolic.slopes import slopes
 from rxnlang.symbolic.time_limit import DEFAULT_SECONDS, within
 
 # An ensemble's equations would need the law of these as well as of the counts.

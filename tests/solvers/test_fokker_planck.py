@@ -66,7 +66,7 @@ def test_pure_diffusion_is_a_spreading_gaussian():
 def test_extinction_follows_fellers_formula():
     result = parse("species x = 3; x -> x+1 @ x; x -> x-1 @ x").fokker_planck([2])
     _, states, masses = result.support()
-    # The node at 0 also holds half a cell of the survivors, whose density there is x0/t^2 times this.
+    # The node at 0 also holds half a cell of the survivors, whose density is x0/t^2 times this.
     extinct = np.exp(-3 / 2)
     expected = extinct * (1 + 3 / 4 * result.attrs["spacing"][0] / 2)
     assert masses[states[:, 0] == 0].sum() == pytest.approx(expected, abs=1e-3)

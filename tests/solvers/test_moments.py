@@ -74,6 +74,22 @@ def test_variance_is_accurate_beside_a_huge_mean():
     assert model.moments([2]).var("x").item() == pytest.approx(8, rel=1e-7)
 
 
+@pytest.mark.parametrize("times", [None, [50]])
+def test_moments_that_cancel_do_not_stall_the_solver(times):
+    result = parse("0 -> A @ 1e6; A -> B @ A; B -> 0 @ B").moments(times, order=4)
+    central = result.to_xarray()["central_moment"].sel(species="B").values.ravel()
+    assert central == pytest.approx([1e6, 1e6, 3e12 + 1e6], rel=1e-7)
+    assert abs(result.cov("A", "B")) < 1e-2
+
+
+def test_a_rate_with_infinite_curvature_at_the_start():
+    model = parse("0 -> x @ 200; x -> 0 @ x^1.5")
+    exact = mean_and_variance(model.cme([1]), "x")
+    assert mean_and_variance(model.moments([1], closure="normal"), "x") == pytest.approx(
+        exact, rel=0.01
+    )
+
+
 def test_an_event_may_change_a_conserved_total():
     result = parse("species A = 4, B; A <-> B @ A, 3*B; at 1: A = A + 4").moments([40])
     assert mean_and_variance(result, "B") == pytest.approx([2, 1.5], rel=1e-6)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import sympy
 
@@ -54,7 +56,9 @@ def test_repeated_squaring_stays_small():
     assert to_sympy(expr).as_coeff_Mul()[1] == x ** (2**60)
 
 
-@pytest.mark.parametrize("step", [lambda e: e / (1 + e), lambda e: apply("sin", e)])
+@pytest.mark.parametrize(
+    "step", [lambda e: e / (1 + e), *(partial(apply, op) for op in ("sin", "tanh"))]
+)
 def test_shared_or_deep_formulas_are_refused(step):
     expr = name("x")
     for _ in range(2000):

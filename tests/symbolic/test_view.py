@@ -5,7 +5,7 @@ import pytest
 import sympy
 from sympy import Symbol, symbols
 
-from rxnlang import ModelError, UnsupportedError, parse
+from rxnlang import ModelError, UnsupportedError, example, parse
 
 GENE = """
 m -> m+1 @ G*kappa; m -> m-1 @ delta_m*m
@@ -162,7 +162,7 @@ def test_noise_below_poisson():
 
 
 def test_noise_with_feedback_agrees_with_the_numeric_solver():
-    text = "species m, p; param k = 30, K = 5; 0 <-> m @ k*hillr(p, K, 1), m; m -> m + p @ 2*m; p -> 0 @ p"
+    text = "param k = 30, K = 5; 0 <-> m @ k*hillr(p, K, 1), m; 0 <-> p @ 2*m, p"
     view, numeric = parse(text).symbolic, parse(text).lna().to_xarray()["covariance"]
     assert np.array(view.noise().subs(view.values), float) == pytest.approx(numeric.values)
 
@@ -183,6 +183,12 @@ def test_noise_with_feedback_agrees_with_the_numeric_solver():
 )
 def test_steady_states(text, expected):
     assert parse(text).symbolic.steady_states() == expected
+
+
+def test_steady_state_with_rounded_start_values():
+    view = example("enzyme").symbolic
+    (state,) = view.steady_states()
+    assert [state[key].subs(view.values) for key in "SECP"] == [0, 120, 0, 301]
 
 
 def test_noise_needs_one_stable_state():

@@ -58,7 +58,7 @@ class Domain:
         totals = states - self._points @ self._slopes
         if np.ptp(totals, axis=0).max() > 1e-6:
             raise UnsupportedError(
-                "fokker_planck does not take random start values that make a conserved total random",
+                "fokker_planck does not take start values that make a conserved total random",
                 "Use cme or moments.",
             )
         self._totals = totals[0]
@@ -112,7 +112,7 @@ class Domain:
         ]
 
     def require_defined(self, solved: Distribution, spacings: Floats) -> None:
-        """Refuse a propensity that is NaN or infinite where the lattice's chain has come to a stop."""
+        """Refuse a propensity that is NaN or infinite where the chain has come to a stop."""
         network, last = self._network, solved.snapshots[-1]
         states = self._states(last.states[last.probabilities > _NEGLIGIBLE], spacings)
         given: dict[str, Any] = {**last.values, **dict(zip(self.counts, states.T, strict=True))}

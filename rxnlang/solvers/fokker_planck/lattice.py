@@ -68,7 +68,7 @@ def lattice_network(
         return substitute(substitute(expr, {name(k): v for k, v in counts.items()}), position)
 
     def stays_inside(shift: Direction) -> Expr:
-        """1 or 0 on the nodes. Between them it is a ramp, on which the chain's ODE cannot chatter."""
+        """1 or 0 on the nodes. Between them a ramp keeps the chain's ODE from chattering."""
         least = apply("min", 0, *(placed(count, shift) + _ROUNDING for count in counts.values()))
         return apply("max", 0, 1 + least * (_RAMP_SLOPE / min(1.0, *spacings)))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.errors import UnsupportedError
 from rxnlang.network.network import Network
@@ -12,11 +11,11 @@ from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.arguments import Times, as_positive, as_times
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.cme import cme
-from rxnlang.solvers.fokker_planck.domain import Domain
 from rxnlang.solvers.fokker_planck.density import Density
-from rxnlang.solvers.fokker_planck.refinement import INSTEAD, refine
+from rxnlang.solvers.fokker_planck.domain import Domain
 from rxnlang.solvers.fokker_planck.lattice import diffusion_by_direction, lattice_network
 from rxnlang.solvers.fokker_planck.potential import potential_on
+from rxnlang.solvers.fokker_planck.refinement import INSTEAD, refine
 from rxnlang.solvers.start import Start
 
 _TRUNCATION = 1e-7

@@ -57,11 +57,12 @@ def moment_equations(
     for key in dependent:
         known[name(key)] = name(total_name(key)) - _without(totals[key], key)
     species = [item.name for item in network.species if item.name not in dependent]
-    species += map(total_name, random)
+    signed = list(map(total_name, random))
+    species += signed
     if closure is None:
         # The variance of x^2 needs the fourth moments, which close if the second do.
         order *= _highest_degree(network, species, known)
-    hierarchy = Hierarchy(species, order, closure, central=True, known=known)
+    hierarchy = Hierarchy(species, order, closure, central=True, known=known, signed=signed)
     rates = {hierarchy.unknown(key).value: rate for key, rate in hierarchy.rates(network).items()}
     # Start values are inputs too, since an imported parameter's formula may name one.
     inputs = [*network.quantities, *map(total_name, dependent)]

@@ -1,6 +1,7 @@
 """Starts and solves the moment equations."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.draws import draws_in
-from rxnlang.network.errors import SimulationError, UnsupportedError
+from rxnlang.network.errors import RxnError, SimulationError, UnsupportedError
 from rxnlang.network.expressions import ONE, Expr, name, names_in, substitute, walk
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network, per_structure
@@ -56,7 +57,7 @@ def moments(
     count. Other models are refused unless a `closure` approximates the higher moments: "normal"
     (their cumulants are 0), "lognormal" or "low_dispersion" (the central moments are 0). A rate
     that is no polynomial is then expanded about the mean, to degree `order`. Closures suit
-    distributions with one peak, away from zero; Schnoerr, Sanguinetti and Grima (2015) compare them.
+    distributions with one peak, away from zero (Schnoerr, Sanguinetti and Grima 2015).
     """
     order, closure, rtol = as_order(order, 2), as_closure(closure), as_positive("rtol", rtol)
     grid = None if times is None else as_times(times)
@@ -111,8 +112,12 @@ def _solve(
         value = means[monomial[0]] if len(monomial) == 1 else average(product)
         values[hierarchy.unknown(monomial).value] = value
     started = equations.network.with_values(values)
+    atol = _absolute_tolerances(network, equations, values, times, rtol)
     try:
-        solved = settle(started) if times is None else integrate(started, times, rtol=rtol)
+        if times is None:
+            solved: dict[str, Any] = _settled(started, atol)
+        else:
+            solved = integrate(started, times, rtol=rtol, atol=atol)
     except SimulationError as error:
         cause = f"{error.problems[0].cause} (E[x] is a mean, and M[x^2] a central moment)"
         raise breakdown(cause, closure) from None
@@ -120,6 +125,46 @@ def _solve(
     for key, formula in network.derived.items():
         found[key] = evaluate(formula, found)
     return equations, found
+
+
+def _settled(started: Network, atol: Floats) -> dict[str, float]:
+    """Newton's method ends the search, so a loose tolerance on the way costs no digits."""
+    try:
+        return settle(started, atol=float(atol.min(initial=1.0)))
+    except SimulationError:
+        return settle(started, atol=float(atol.max()))
+
+
+def _absolute_tolerances(
+    network: Network,
+    equations: MomentEquations,
+    values: Mapping[str, float],
+    times: Floats | None,
+    rtol: float,
+) -> Floats:
+    """Means and variances set the steps. Other moments may cancel to the rounding of their terms.
+
+    Those terms are products of standard deviations, taken as Poisson's at the ODE's largest counts.
+    """
+    hierarchy = equations.hierarchy
+    path: dict[str, Any] = {}
+    with suppress(RxnError):
+        path = settle(network) if times is None else integrate(network, times, rtol=1e-4)
+    variances = [
+        max(
+            1.0,
+            np.max(path.get(key, 0.0)),
+            *(values[hierarchy.unknown(m).value] for m in ((i,), (i, i))),
+        )
+        for i, key in enumerate(hierarchy.species)
+    ]
+    tolerances = {
+        hierarchy.unknown(monomial).value: 1e-6 * rtol
+        if len(monomial) <= 2 and len(set(monomial)) == 1
+        else max(1e-3 * rtol, 1e-13) * prod(variances[i] ** 0.5 for i in monomial)
+        for monomial in hierarchy.monomials
+    }
+    return np.array([tolerances[item.name] for item in equations.network.variables])
 
 
 def _start_average(network: Network, start: Start) -> Average:
