@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rxnlang.model import Model, example, load, parse
 from rxnlang.network.errors import ModelError, RxnError, SimulationError, UnsupportedError
+from rxnlang.resources import example_data
 from rxnlang.version import __version__
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "example",
+    "example_data",
     "load",
     "parse",
     "plot",

@@ -1,4 +1,4 @@
-"""Where the grammar and the example models lie."""
+"""Where the grammar, the example models and the example data lie."""
 
 from pathlib import Path
 from typing import Literal
@@ -9,3 +9,8 @@ def data_folder(name: Literal["grammar", "models"]) -> Path:
     package = Path(__file__).parent
     installed = package / "data" / name
     return installed if installed.is_dir() else package.parent / name
+
+
+def example_data() -> Path:
+    """A CSV file of simulated mRNA counts, to try fitting on: 500 cells for each of 3 genes."""
+    return data_folder("models") / "simulated_genes.csv"

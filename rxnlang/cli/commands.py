@@ -1,14 +1,14 @@
 """The commands. Each is a thin call of the Python interface."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option, Typer
 
 from rxnlang.cli import options as given
-from rxnlang.cli.options import open_model, output_times, tell
+from rxnlang.cli.fitting import fit
+from rxnlang.cli.options import executor_at, open_model, output_times, tell
 from rxnlang.cli.output import Destination
 from rxnlang.model import example_names, example_path
 from rxnlang.version import __version__
@@ -96,7 +96,7 @@ def simulate(
     chosen: dict[str, Any] = {"seed": seed, "method": method, "dt": dt, "record": record}
     chosen |= {"stop": stop, "start": start, "threads": threads, "device": device}
     result: Any
-    with _executor(scheduler) as executor:
+    with executor_at(scheduler) as executor:
         if statistics:
             result = model.statistics(times, runs, executor=executor, **chosen)
             _write_moments(result, to)
@@ -208,6 +208,9 @@ def compare(
     to.draw(result)
 
 
+app.command()(fit)
+
+
 @app.command()
 def convert(
     file: given.File,
@@ -235,17 +238,6 @@ def examples(name: Annotated[str | None, Argument(help="Print this example.")] =
         print(example_path(name).read_text(encoding="utf-8"), end="")
     else:
         print("\n".join(example_names()))
-
-
-@contextmanager
-def _executor(address: str | None) -> Iterator[Any]:
-    if address is None:
-        yield None
-        return
-    from rxnlang.solvers.executors import connect
-
-    with connect(address) as client:
-        yield client
 
 
 def _write_moments(moments: Any, to: Destination) -> None:

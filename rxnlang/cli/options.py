@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -102,6 +104,17 @@ def output_times(until: float | None, points: int) -> Any:
     if not 0 < until < np.inf:
         raise BadParameter(f"give a time above 0, not {until:g}", param_hint="--until")
     return np.linspace(0, until, points) if points > 1 else [until]
+
+
+@contextmanager
+def executor_at(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    from rxnlang.solvers.executors import connect
+
+    with connect(address) as client:
+        yield client
 
 
 def tell(message: str) -> None:

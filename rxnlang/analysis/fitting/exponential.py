@@ -19,7 +19,8 @@ from rxnlang.solvers.executors import stop_if_abandoned
 # The log of the least plain probability that is safe from underflow on the way.
 SMALLEST = math.log(1e-230)
 _FLUSHED = 1e-260
-_MOST_JUMPS, _FEWEST_JUMPS, _NUMBERS_AT_ONCE = 400.0, 10.0, 2e6
+_LEAST_JUMPS, _MOST_JUMPS = 1e-6, 400.0
+_NUMBERS_AT_ONCE = 2e6
 
 # From the pulls on the vector after, to the pulls on that before and the slopes by the rates.
 ByRates = Callable[[Floats], tuple[Floats, Floats]]
@@ -39,14 +40,14 @@ class Exponential:
         sizes = np.diff(firsts, append=edges.size)
         self._runs = np.column_stack([firsts, begins, begins + distances[firsts], sizes])
         self._own_loops = self._loops[sources]
-        self._jumps = min(_MOST_JUMPS, max(_FEWEST_JUMPS, _NUMBERS_AT_ONCE / length))
+        self._jumps = min(_MOST_JUMPS, 10 + _NUMBERS_AT_ONCE / length)
 
     def advance(
         self, logs: Floats, rates: Floats, duration: float, depth: float, in_logs: bool
     ) -> tuple[Floats, ByRates]:
         """The vector after `duration`, and the way back."""
         length, runs = logs.size, self._runs
-        chances, pace = self._chances(rates)
+        chances, pace = self._chances(rates, _LEAST_JUMPS / duration)
         parts = max(1, math.ceil(pace * duration / self._jumps))
         weights = _poisson_logs(pace * duration / parts, depth + math.log(parts))
         chances, weights = (log_of(chances), weights) if in_logs else (chances, np.exp(weights))
@@ -86,12 +87,12 @@ class Exponential:
 
         return after, back
 
-    def _chances(self, rates: Floats) -> tuple[Floats, float]:
+    def _chances(self, rates: Floats, least_pace: float) -> tuple[Floats, float]:
         """Each edge's chance in one step, and the rate of the steps."""
         edges = np.bincount(self._places, rates, self._sources.size).astype(float, copy=False)
         edges[self._loops] = 0.0
         leaving = np.bincount(self._sources, edges)
-        pace = float(leaving.max()) or 1e-30
+        pace = max(float(leaving.max()), least_pace)
         edges[self._loops] = pace - leaving
         return edges / pace, pace
 

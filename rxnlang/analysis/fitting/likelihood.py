@@ -27,7 +27,9 @@ _FIRST_DEPTH = 20.0
 _TRUNCATION_SHARE = 1e-3
 _MANY_STAGES = 100
 _TIMING_STEP = 1e-5
-_WIDENINGS_FOR_THE_IMPOSSIBLE = 2
+# A cell is impossible if it is still so after this many doublings of a box that holds the mass.
+_WIDENINGS, _MUCH_LOST = 2, math.log(1e-3)
+_IMPOSSIBLE = -1e4
 
 
 class Experiment:
@@ -105,18 +107,10 @@ class Likelihood:
         self, point: Floats, resolution: Resolution, tol: float
     ) -> tuple[Resolution, Evaluation]:
         """A resolution at which the error is within `tol` for each cell on average."""
-        allowed, widenings = tol * self.cells.size, 0
-        resolution = self._covering_modes(point, resolution)
-        while True:
-            found = self.evaluate(point, resolution)
-            if found.value > -math.inf:
-                finer = self._wider(resolution, found, allowed * _TRUNCATION_SHARE)
-            elif not (finer := self._deeper(point, resolution, found)):  # type: ignore[assignment]
-                leaks = found.vectors[-1, -len(resolution.high) :] > -np.inf
-                if widenings == _WIDENINGS_FOR_THE_IMPOSSIBLE or not leaks.any():
-                    return resolution, found
-                high = np.multiply(resolution.high, 1 + leaks)
-                finer, widenings = resolution._replace(high=tuple(map(_box, high))), widenings + 1
+        allowed, resolution = tol * self.cells.size, self._covering_modes(point, resolution)
+        resolution, found = self._reaching_cells(point, resolution)
+        while found.value > -math.inf:
+            finer = self._wider(resolution, found, allowed * _TRUNCATION_SHARE)
             if finer == resolution and self.cells.times is not None and self.dynamics.drifts:
                 density = resolution.density
                 coarse, found = found, self.evaluate(point, finer._replace(density=2 * density))
@@ -124,8 +118,15 @@ class Likelihood:
                 if excess > 1:
                     finer = finer._replace(density=density * min(4.0, 1.2 * excess**0.3))
             if finer == resolution:
-                return resolution, found
-            resolution = finer
+                break
+            resolution, found = finer, self.evaluate(point, finer)
+        return resolution, found
+
+    def height(self, found: Evaluation) -> float:
+        """The value for an optimiser, which cannot step back from minus infinity."""
+        if found.value > -math.inf:
+            return found.value
+        return float(np.nan_to_num(found.logs, neginf=_IMPOSSIBLE) @ self.cells.weights)
 
     def distance(self, first: Evaluation, second: Evaluation) -> float:
         """How far two evaluations differ, summed over the cells."""
@@ -147,7 +148,7 @@ class Likelihood:
                 # The adjoint sees a jump as flat, so its time gets a central difference.
                 step = _TIMING_STEP * np.equal(self.dynamics.free, key)
                 after, before = (
-                    self._evaluate(point + side * step, resolution, False, in_logs).value
+                    self.height(self._evaluate(point + side * step, resolution, False, in_logs))
                     for side in (1, -1)
                 )
                 slopes[step > 0] = (after - before) / (2 * _TIMING_STEP)
@@ -168,14 +169,25 @@ class Likelihood:
             depth = depth if depth >= needed or excess.max() > 0 else min(needed + 2, 4 * depth)
         return Resolution(tuple(map(_box, growth * resolution.high)), depth, resolution.density)
 
-    def _deeper(
-        self, point: Floats, resolution: Resolution, found: Evaluation
-    ) -> Resolution | None:
-        """More steps of uniformization, if they reach more states where a cell seems impossible."""
-        deeper = resolution._replace(depth=4 * resolution.depth)
-        moments = np.unique(self.cells.moments[found.logs == -np.inf])
-        gained = self.evaluate(point, deeper).vectors[moments] > found.vectors[moments]
-        return deeper if (gained & (found.vectors[moments] == -np.inf)).any() else None
+    def _reaching_cells(
+        self, point: Floats, resolution: Resolution
+    ) -> tuple[Resolution, Evaluation]:
+        """While a cell seems impossible, try more steps of uniformization, then a wider box."""
+        found, widenings = self.evaluate(point, resolution), 0
+        while found.value == -math.inf:
+            moments = np.unique(self.cells.moments[found.logs == -np.inf])
+            finer = resolution._replace(depth=4 * resolution.depth)
+            again = self.evaluate(point, finer)
+            if not np.isfinite(again.vectors[moments][found.vectors[moments] == -np.inf]).any():
+                lost = found.vectors[moments[-1], -len(resolution.high) :]
+                widenings += lost.max() < _MUCH_LOST
+                if widenings > _WIDENINGS or lost.max() == -np.inf:
+                    break
+                high = np.multiply(resolution.high, 1 + 0.9 * (lost > -np.inf))
+                finer = resolution._replace(high=tuple(map(_box, high)))
+                again = self.evaluate(point, finer)
+            resolution, found = finer, again
+        return resolution, found
 
     def _covering_modes(self, point: Floats, resolution: Resolution) -> Resolution:
         """A box that ends between two modes would show no mass at its edge."""

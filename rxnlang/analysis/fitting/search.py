@@ -22,8 +22,6 @@ _MOST_EVALUATIONS = 1000
 _RESTARTS = 4
 _NEAR_BOUND = 1e-6
 _HESSIAN_STEP = 1e-4
-# What the optimiser is told of a cell that is impossible at its trial values.
-_IMPOSSIBLE = -1e4
 
 
 class Peak(NamedTuple):
@@ -94,10 +92,7 @@ class Search:
 
     def measure(self, point: Floats, hopeless: float = -math.inf) -> Peak:
         found = self.likelihood.evaluate(point, self.resolution, taped=True, hopeless=hopeless)
-        value = found.value
-        if value == -math.inf:
-            value = np.nan_to_num(found.logs, neginf=_IMPOSSIBLE) @ self.likelihood.cells.weights
-        return Peak(point, value, found.gradient())
+        return Peak(point, self.likelihood.height(found), found.gradient())
 
     def climb(self, start: Floats, held: int | None = None, precision: float = 1e-10) -> Peak:
         """The top that a start leads to, with one parameter `held` where it is."""
