@@ -1,13 +1,14 @@
 """What the readers of other formats share: limits, names and the final check."""
 
 import math
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
 from rxnlang.language import is_valid_name
-from rxnlang.language.limits import MAX_EXPONENT, MAX_NESTING
+from rxnlang.language.limits import MAX_EXPONENT, MAX_NAME_LENGTH, MAX_NESTING
 from rxnlang.network.errors import ModelError, Span
 from rxnlang.network.expressions import ONE, ZERO, Expr, apply, fold, names_in, walk
 from rxnlang.network.network import Network
@@ -36,11 +37,13 @@ class Names:
         return wanted not in self._taken and is_valid_name(wanted)
 
     def fresh(self, wanted: str) -> str:
-        """`wanted`, which is an ASCII identifier, or that with a suffix."""
+        """`wanted` if it is free; else as much of it as a name can hold, with a suffix."""
         found = wanted
         while not self.is_free(found):
-            self._tries[wanted] += 1
-            found = f"{wanted}_{self._tries[wanted] if self._tries[wanted] > 1 else ''}"
+            # Whatever is wanted, this stem with some suffix is a name, so the search ends.
+            stem = re.sub(r"\W|^(?=\d)", "_", wanted, flags=re.ASCII)[: MAX_NAME_LENGTH - 10]
+            self._tries[stem] += 1
+            found = f"{stem}_{self._tries[stem] if self._tries[stem] > 1 else ''}"
         self._taken.add(found)
         return found
 

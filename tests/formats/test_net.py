@@ -91,6 +91,12 @@ def test_names_that_clash_are_kept_apart(load):
         assert "if(t >= 0 and t_ < 500" in str(load("Total", "t"))
 
 
+def test_a_number_too_long_for_a_name_is_cut(load):
+    model = load("3 @cell", "3" * 5000 + " @cell")
+    assert list(model.species.values()) == [5, 2, 10]
+    assert rxnlang.parse(str(model)) == model
+
+
 def test_concentrations_are_not_taken_for_counts(load):
     with pytest.raises(rxnlang.UnsupportedError, match="concentrations"):
         load("Number", "Concentration").simulate(1)
@@ -147,6 +153,7 @@ def test_mistakes_get_their_cause(load, old, new, message):
         load(old, new)
 
 
+@pytest.mark.filterwarnings("ignore:.*rxnlang reserves")
 def test_damaged_files_raise_only_our_errors(load):
     choices, words, read = random.Random(1), re.findall(r"\w+|\s+|.", NET), 0
     for _ in range(500):

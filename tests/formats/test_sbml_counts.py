@@ -35,6 +35,12 @@ def test_a_clear_difference_is_split(tmp_path, left, right, law, written):
     assert "ODE only" not in text
 
 
+def test_a_species_that_a_rule_sets_counts_as_an_amount(tmp_path):
+    sbml = SbmlFile(tmp_path).species(A=4).species(B=None, boundary=True).rule("B", "4 - A")
+    model = sbml.reaction("A", "B", "A - 3*B", reversible=True).load()
+    assert "R1: A <-> 0 @ A, 3*B\n" in str(model)
+
+
 def test_a_split_law_has_the_noise_of_both_directions(tmp_path):
     result = reversible(tmp_path, "A", "B", "kf*A - kr*B").cme()
     assert result.var("B").item() == pytest.approx(4 * 0.25 * 0.75)

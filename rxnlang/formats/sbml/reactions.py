@@ -118,7 +118,16 @@ class ReactionBuilder:
     """`network` holds everything that the laws name."""
 
     def __init__(self, network: Network, symbols: Symbols) -> None:
-        self._network, self._symbols, self._laws = network, symbols, Laws(network)
+        self._network, self._symbols = network, symbols
+        # A species that a rule sets, as to `total - free`, is an amount and not a difference.
+        amounts = {symbols.names[key] for key in symbols.species}
+        ruled = (Quantity(item.name, ZERO) for item in network.definitions if item.name in amounts)
+        self._with_amounts = replace(
+            network,
+            definitions=tuple(item for item in network.definitions if item.name not in amounts),
+            variables=(*network.variables, *ruled),
+        )
+        self._laws = Laws(self._with_amounts)
         self._unsplit: list[Process] = []
 
     def build(self, processes: Iterable[Process]) -> tuple[Reaction, ...]:
@@ -142,7 +151,7 @@ class ReactionBuilder:
             return [process.backwards(-process.rate)]
         if not process.reversible:
             return [process]
-        parts = self._laws.parts(self._network.inline(process.rate))
+        parts = self._laws.parts(self._with_amounts.inline(process.rate))
         if parts and parts[1] is ZERO:
             return [process]
         if parts and not any(map(excess, parts)):
