@@ -40,7 +40,7 @@ def beginning(chain: Chain, start: Start, tol: float) -> Beginning:
         space, probabilities, error = stationary(frozen, first[:2], 0.9 * allowed)
         held = probabilities > 0
         counts = space.states[held, : len(network.species)]
-        return Beginning(counts, probabilities[held], first.error + error, False)
+        return Beginning(counts, probabilities[held], 2 * first.error + error, False)
     states, weights = (
         _own(chain, allowed / 2) if start is None else start_distribution(network, start)
     )

@@ -36,8 +36,10 @@ class Classes:
             part.take(inner) for part in (space.sources, space.targets, space.rates)
         )
         self._transitions = sources, targets, rates
-        graph = csr_array((rates, (sources, targets)), (size, size))
-        count, self.labels = connected_components(graph, connection="strong")
+        # Stored by target, the transitions need no sorting.
+        graph = csr_array((rates, (targets, sources)), (size, size))
+        count, labels = connected_components(graph, connection="strong")
+        self.labels = count - 1 - labels
         self._ending = sum((space.exit_rates(space.rates, fate) for fate in ending), np.zeros(size))
         is_closed = np.ones(count, bool)
         is_closed[self.labels[self._ending > 0]] = False

@@ -76,7 +76,7 @@ def explore(
     room = int(chain.limits.free / each)
     spare = len(rules.shares) + 1
     search = _resized(known, np.zeros(len(known)), len(known), len(known), len(seeds) + spare)
-    scratch = np.empty(len(chain.columns), np.int64), np.empty((2, len(chain.columns)))
+    scratch = np.empty(len(chain.columns), np.int64), np.empty((3, len(chain.columns)))
     followed = len(known)
     while len(seeds) or search.counts[0] < search.counts[1]:
         head, count = search.counts.tolist()
@@ -168,17 +168,23 @@ def _visit(search: Search, state: NDArray[np.int64], budget: float) -> None:
 
 @helper
 def _price_axes(rules: Rules, costs: Floats) -> None:
-    """The cost of one count up (row 0) and down (row 1) each axis, from the rates each way."""
+    """The cost of one count up (row 0) and down (row 1) each axis, from the rates each way.
+
+    Row 2 is for the spread of the steps: long ones make a tail flatter.
+    """
     for column in range(costs.shape[1]):
-        costs[0, column] = costs[1, column] = 0.0
+        costs[0, column] = costs[1, column] = costs[2, column] = 0.0
     for move in range(rules.shares.size):
         rate = rules.registers[rules.outputs[rules.reactions[move]]] * rules.shares[move]
         for entry in range(rules.first[move], rules.first[move + 1]):
             step = rules.steps[entry]
             costs[0 if step > 0 else 1, rules.columns[entry]] += rate * abs(step)
+            costs[2, rules.columns[entry]] += rate * step * step
     for column in range(costs.shape[1]):
         up, down, slope = costs[0, column], costs[1, column], rules.slopes[column]
-        odds = math.log(down / up) if slope > 0 and up > 0 and down > 0 else 0.0
+        odds = 0.0
+        if slope > 0 and up > 0 and down > 0:
+            odds = math.log(down / up) * (up + down) / costs[2, column]
         costs[0, column], costs[1, column] = max(slope, odds), max(slope, -odds)
         offset = rules.registers[column] - rules.centre[column]
         if offset * (down - up) > 0:

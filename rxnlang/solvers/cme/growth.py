@@ -31,6 +31,13 @@ def first_space(chain: Chain, states: States) -> Space:
     return around(chain, states[:0], states, np.full(len(states), _DOUBLING / 2))
 
 
+def spread_space(chain: Chain, centre: States, reach: Floats) -> Space:
+    """A space around one state, out to at most `reach` counts along each axis."""
+    slopes = np.append(_DOUBLING / (reach + 3), [0.0] * chain.has_phase)
+    budgets = np.full(1, _DOUBLING)
+    return Space(chain, explore(chain, centre[:0], centre, budgets, slopes, centre=centre[0] * 1.0))
+
+
 def widened(space: Space, pressures: Floats, allowed: float, centre: Floats | None = None) -> Space:
     """A wider space, given how much presses on each exit and how much may in all."""
     escaping = np.flatnonzero(space.fates == ESCAPED)

@@ -13,9 +13,13 @@ from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.bounds import Bounds, States
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.exploring import bytes_per_state, explore
-from rxnlang.solvers.cme.growth import first_space
+from rxnlang.solvers.cme.growth import first_space, spread_space
+from rxnlang.solvers.cme.outlook import FORECAST_AT, refuse_forecast, spreads
+from rxnlang.solvers.cme.runaway import diverges
 from rxnlang.solvers.cme.space import Space
 from rxnlang.solvers.signals import switches_in
+
+_DEVIATIONS = 7
 
 
 class Landscape:
@@ -31,8 +35,14 @@ class Landscape:
         chain, starts = self._chain, self._starts
         if not self.has_valleys:
             near = self._shortcut()
-            starts = starts if near is None else near
-            return first_space(chain, starts), starts
+            if near is None:
+                return first_space(chain, starts), starts
+            deviations = np.sqrt(spreads(chain.network, None)[1][0].diagonal().clip(0))
+            if not chain.bounds.are_given and np.prod(1 + 4 * deviations) > FORECAST_AT:
+                refuse_forecast(chain, None)
+            # Linear noise has no limit as a point loses its stability.
+            reach = _DEVIATIONS * np.minimum(deviations, 1 + self._points[0] / 3)
+            return spread_space(chain, near, reach), near
         corners = np.concatenate([self._points, starts[:, : len(self._species)]])
         low, high = corners.min(axis=0), corners.max(axis=0)
         longest = float((high - low).max())
@@ -50,11 +60,17 @@ class Landscape:
         """The least probability around an unstable point between modes: paths there weigh them."""
         lowest = 1.0
         for point in self._points[~self._stable] if self._stable.sum() > 1 else ():
-            offsets = (space.states[:, : point.size] - point) / np.sqrt(point + 1)
-            distances = np.linalg.norm(offsets, axis=1)
+            distances = _distances(space, point)
             around = probabilities[distances <= distances.min() + 1].max()
             lowest = min(lowest, around) if around > 1e-100 else lowest
         return lowest
+
+    def way_out(self, space: Space) -> str | None:
+        """A species that grows for ever past an unstable point, which noise must cross in the end."""
+        for point in () if self._chain.bounds.are_given else self._points[~self._stable]:
+            if _distances(space, point).min() < 3 and diverges(self._chain, 1.001 * point, None):
+                return self._species[int(point.argmax())]
+        return None
 
     def _shortcut(self) -> States | None:
         """A state near the only fixed point, which whole numbers of moves reach from the start.
@@ -81,6 +97,11 @@ class Landscape:
         firings = np.linalg.lstsq(basis.T, point - starts[0])[0]
         near = starts + np.rint(firings).astype(np.int64) @ basis
         return near if (chain.bounds.hold(near) & chain.is_real(near)).all() else None
+
+
+def _distances(space: Space, point: Floats) -> Floats:
+    """Of each state from a point, in Poisson standard deviations."""
+    return np.linalg.norm((space.states[:, : point.size] - point) / np.sqrt(point + 1), axis=1)
 
 
 def _fixed_points(chain: Chain, centre: Floats) -> tuple[Floats, NDArray[np.bool_]]:

@@ -12,7 +12,8 @@ from rxnlang.solvers.cme.space import ESCAPED, TALLIES
 from rxnlang.solvers.cme.window import Window
 
 _FEWEST_JUMPS, _MOST_JUMPS = 200, 20_000
-_LEAP_JUMPS = 2000
+# No leap costs less than this for each state.
+_LEAP_WORK = 2000
 # A basis serves outputs that differ this many times over in how long the stretch has run.
 _LEAP_RATIO = 22
 _ROUNDING = 2.3e-16
@@ -59,11 +60,12 @@ class March:
 
     def _may_leap(self, duration: float) -> bool:
         window, spent = self._window, self._limits.spent
-        if window.stepper.pace * duration < _LEAP_JUMPS or spent < self._leap_after:
+        stepping = window.stepper.pace * duration * window.stepper.step_work
+        if stepping < _LEAP_WORK * window.space.size or spent < self._leap_after:
             return False
         if is_worth_leaping(window, duration):
             return True
-        self._leap_after = spent + 2000 * window.space.size
+        self._leap_after = spent + _LEAP_WORK * window.space.size
         return False
 
     def _leap(self, durations: Floats, allowed: float) -> Floats | None:
@@ -91,7 +93,7 @@ class March:
             self._outlook.review(window.space)
             duration, allowed = self._plan(left, spare)
             stepper = window.stepper
-            ahead = min(stepper.pace * left, 2 * _LEAP_JUMPS) * stepper.step_work
+            ahead = min(stepper.pace * left * stepper.step_work, 2 * _LEAP_WORK * window.space.size)
             self._limits.spend(1.3 * stepper.pace * duration * stepper.step_work, ahead)
             durations = np.append(due[due < duration], duration)
             self._limits.need(8 * window.space.size * len(durations), "room for its outputs")

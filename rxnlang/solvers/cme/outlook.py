@@ -1,6 +1,7 @@
 """Looks ahead as a window grows, so that a hopeless problem is refused early."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -56,24 +57,23 @@ def refuse_forecast(chain: Chain, times: Floats | None) -> None:
         raise chain.limits.too_large(needed, f"an estimated {states:.1g} states")
 
 
-def _forecast(network: Network, times: Floats | None) -> float:
-    """The states in an ellipsoid of linear noise, at its largest. It errs on the low side."""
+def spreads(network: Network, times: Floats | None) -> tuple[Floats, Floats]:
+    """The species' means and covariances by linear noise, at each time. Zeros if it fails."""
     from rxnlang.solvers.lna import lna
 
-    try:
-        noise = lna(network, times).to_xarray()
-    except RxnError:
-        return 0.0
     species, count = list(network.species_index), len(network.species)
-    if "covariance" not in noise:
-        return 0.0
-    noise = noise.sel(species=species, species_2=species)
+    with suppress(RxnError):
+        noise = lna(network, times).to_xarray().sel(species=species)
+        if "covariance" in noise:
+            covariances = noise["covariance"].sel(species_2=species).values
+            return noise["mean"].values.reshape(-1, count), covariances.reshape(-1, count, count)
+    return np.zeros((1, count)), np.zeros((1, count, count))
+
+
+def _forecast(network: Network, times: Floats | None) -> float:
+    """The states in an ellipsoid of linear noise, at its largest. It errs on the low side."""
     largest = 0.0
-    for mean, covariance in zip(
-        noise["mean"].values.reshape(-1, count),
-        noise["covariance"].values.reshape(-1, count, count),
-        strict=True,
-    ):
+    for mean, covariance in zip(*spreads(network, times), strict=True):
         # Linear noise grows without limit along an oscillation, or away from a saddle.
         variances = np.minimum(np.linalg.eigvalsh(covariance), 4 * np.sort(mean))
         widths = _RADIUS * np.sqrt(variances[variances > 0.25])

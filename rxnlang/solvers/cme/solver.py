@@ -63,7 +63,7 @@ def cme(
         is_bound = first.is_bound and grid is not None
         if grid is None:
             space, probabilities, error = stationary(chain, first[:2], 0.9 * tol, report)
-            recorder.add(space, probabilities, 0.0, first.error + error)
+            recorder.add(space, probabilities, 0.0, 2 * first.error + error)
         else:
             outputs = follow(chain, first[:2], grid, tol, report)
             for time, (window, vector) in zip(grid.tolist(), outputs, strict=True):

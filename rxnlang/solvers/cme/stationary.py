@@ -59,6 +59,8 @@ def stationary(
         wanted = min(allowed, _FAR_TAIL) if space.size < SMALL else allowed
         report(min(1.0, math.log(pressure + 1e-300) / math.log(wanted)) if pressure < 1 else 0.0)
         if pressure <= wanted and steady.error <= tol / 2:
+            if key := landscape.way_out(space):
+                raise _no_steady_state(chain, key)
             error = steady.error + pressure + _beyond_walls(steady)
             return steady._replace(error=error)
         accuracy = max(tol / 2, min(0.1, 1e4 * pressure)) if pressure > wanted else tol / 2

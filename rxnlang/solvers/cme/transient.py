@@ -38,15 +38,17 @@ def follow(
     # Smooth rates are evaluated as time goes on; all else that uses t is fixed for a piece.
     piecewise = "t" in names_in(*chain.stops, *_steps(chain), *([] if smooth else chain.rates))
     for number, instant in enumerate(chained(instants(network, until), [Instant(until, ())]), 1):
-        for piece in signals.pieces(values, now, instant.time) if now < instant.time else ():
+        pieces = list(signals.pieces(values, now, instant.time)) if now < instant.time else []
+        for piece in pieces:
             span = piece.end - piece.start
             due = waiting[: outputs_before(waiting, piece.end)]
             waiting, due = waiting[len(due) :], np.maximum(due - piece.start, 0.0)
             if piecewise:
                 values["t"] = piece.inside(piece.start + span / 2)
                 window.place(chain.with_values(values), *window.support())
-            allowed, outlook.now = 0.8 * tol * span / until, piece.start
-            outlook.horizon = piece.end
+            # Half of the error goes by length, and half by piece: the short ones are the busy ones.
+            allowed = 0.4 * tol * (span + (instant.time - now) / len(pieces)) / until
+            outlook.now, outlook.horizon = piece.start, piece.end
 
             def told(elapsed: float, start: float = piece.start) -> None:
                 outlook.now = start + elapsed

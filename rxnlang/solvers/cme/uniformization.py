@@ -15,7 +15,7 @@ from rxnlang.runtime.interpreter import Floats, Indices
 from rxnlang.solvers.cme.blocks import WIDTH, add_product, add_rows, aligned_zeros, padded
 from rxnlang.solvers.cme.elimination import Offsets
 from rxnlang.solvers.cme.laws import from_ratios
-from rxnlang.solvers.cme.space import HIT, TALLIES, WALLED, Space
+from rxnlang.solvers.cme.space import NEGATIVE, TALLIES, WALLED, Space
 
 _BATCH_NUMBERS = 50_000
 _WORK_PER_CALL = 1e8
@@ -40,19 +40,20 @@ class Steps(NamedTuple):
 
 
 class Uniformization:
-    """Advances vectors on a space: a probability for each state, then the `TALLIES` of each fate.
-
-    After `advance`, `flows` has roughly how much went through each of the space's exits.
-    """
+    """Advances vectors on a space: a probability for each state, then the `TALLIES` of each fate."""
 
     def __init__(self, space: Space) -> None:
         self._space = space
-        size, exits = space.size, space.exits[space.fates <= HIT]
-        blocked, passing = space.inner, exits[:0]
+        size, blocked, passing = space.size, space.inner, space.inner[:0]
         if space.chain.has_phase:
             real = space.real[space.sources[blocked]]
             blocked, passing = blocked[real], blocked[~real]
-        self._blocked, self._single, self._exits = blocked, np.append(passing, exits), exits
+        self._blocked, self._passing = blocked, passing
+        # All of a state's exits with one fate are one transition: a burst has hundreds.
+        keys = space.sources[space.exits].astype(np.int64) * (NEGATIVE + 1) + space.fates
+        keys, self._merged = np.unique(keys, return_inverse=True)
+        sources = np.append(space.sources[passing], keys // (NEGATIVE + 1))
+        targets = np.append(space.targets[passing], size + keys % (NEGATIVE + 1))
         self._length = padded(size + TALLIES) + 2 * WIDTH
         self._cells = np.empty(blocked.size, np.int64)
         reads, writes = np.empty((2, blocked.size), np.int32)
@@ -64,13 +65,13 @@ class Uniformization:
             reads[:count].copy(),
             writes[:count].copy(),
             aligned_zeros(count * WIDTH),
-            space.sources[self._single] + np.int32(WIDTH),
-            space.targets[self._single] + np.int32(WIDTH),
-            np.empty(self._single.size),
-            ~space.real[space.sources[self._single]],
+            (sources + WIDTH).astype(np.int32),
+            (targets + WIDTH).astype(np.int32),
+            np.empty(sources.size),
+            ~space.real[sources],
             (np.flatnonzero(~space.real) + WIDTH).astype(np.int32),
         )
-        self.step_work = 20 + size / 2 + count + self._single.size + 3 * passing.size
+        self.step_work = 20 + size / 2 + count + 2 * sources.size + 3 * passing.size
         self.set_rates(space.rates)
 
     def set_rates(self, rates: Floats) -> None:
@@ -84,7 +85,9 @@ class Uniformization:
         steps.stay[WIDTH + space.size :][:TALLIES] = 1.0
         steps.chances[:] = 0.0
         np.add.at(steps.chances, self._cells, rates.take(self._blocked) / self.pace)
-        steps.singles[:] = rates[self._single] / np.where(steps.passes, 1.0, self.pace)
+        self._exit_rates = rates[space.exits]
+        singles = np.append(rates[self._passing], np.bincount(self._merged, self._exit_rates))
+        steps.singles[:] = singles / np.where(steps.passes, 1.0, self.pace)
 
     def advance(
         self,
@@ -102,13 +105,15 @@ class Uniformization:
         iterates = aligned_zeros(batch * self._length).reshape(batch, -1)
         iterates[0, WIDTH:][: vector.size] = vector
         results = aligned_zeros(len(windows) * self._length).reshape(len(windows), -1)
-        flows, start, latest = np.zeros(self._single.size), 0, 0
+        self._held, start, latest = np.zeros(self._steps.singles.size), 0, 0
         while start < total:
             waiting = np.flatnonzero(stops > start)
             # Steps that no output uses go back and forth between two rows, which stay in the cache.
             unused = min(firsts[waiting].min() - start, 1 + _WORK_PER_CALL // self.step_work)
             count, ring = (int(unused), 2) if unused > 2 else (min(batch, total - start), batch)
-            latest = _iterate(self._steps, iterates, latest, int(start == 0), count, ring, flows)
+            latest = _iterate(
+                self._steps, iterates, latest, int(start == 0), count, ring, self._held
+            )
             if unused <= 2:
                 active = waiting[firsts[waiting] < start + count]
                 _add_outputs(
@@ -117,9 +122,13 @@ class Uniformization:
             start += count
             report(start / total)
         self.jumps = total
-        self.flows = np.zeros(self._space.exits.size)
-        self.flows[self._space.fates <= HIT] = flows[flows.size - self._exits.size :]
         return results[:, WIDTH:][:, : vector.size]
+
+    @property
+    def flows(self) -> Floats:
+        """Roughly how much went through each of the space's exits, in the last `advance`."""
+        held = self._held / np.where(self._steps.passes, 1.0, self.pace)
+        return held[self._passing.size + self._merged] * self._exit_rates
 
 
 def poisson_weights(mean: float, tail: float) -> tuple[int, Floats]:
@@ -165,7 +174,7 @@ def _arrange(
 
 
 @helper
-def _step(steps: Steps, old: Floats, new: Floats, flows: Floats) -> None:
+def _step(steps: Steps, old: Floats, new: Floats, totals: Floats) -> None:
     for state in range(new.size):
         new[state] = steps.stay[state] * old[state]
     for block in range(steps.reads.size):
@@ -174,7 +183,7 @@ def _step(steps: Steps, old: Floats, new: Floats, flows: Floats) -> None:
         source = np.uint32(steps.sources[single])
         # A passing state hands on what it got in this step; a real one what it had before it.
         held = new[source] if steps.passes[single] else old[source]
-        flows[single] += held * steps.singles[single]
+        totals[single] += held
         new[np.uint32(steps.targets[single])] += held * steps.singles[single]
     for position in range(steps.passing.size):
         new[steps.passing[position]] = 0.0
@@ -182,7 +191,7 @@ def _step(steps: Steps, old: Floats, new: Floats, flows: Floats) -> None:
 
 @kernel
 def _iterate(
-    steps: Steps, iterates: Floats, latest: int, first: int, count: int, ring: int, flows: Floats
+    steps: Steps, iterates: Floats, latest: int, first: int, count: int, ring: int, totals: Floats
 ) -> int:
     """Go on from row `latest`, putting steps first..count-1 in the rows of a ring."""
     if first == 0 and latest == 0:
@@ -190,7 +199,7 @@ def _iterate(
         for state in range(iterates.shape[1]):
             iterates[1, state] = iterates[0, state]
     for number in range(first, count):
-        _step(steps, iterates[latest], iterates[number % ring], flows)
+        _step(steps, iterates[latest], iterates[number % ring], totals)
         latest = number % ring
     return latest
 

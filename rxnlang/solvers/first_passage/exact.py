@@ -35,13 +35,12 @@ _MEAN_MARGIN = 0.01
 
 
 class Passage(NamedTuple):
-    """`flows` says how often each exit was tried, and `lingering` how a trap presses on it."""
+    """`pressures` says how much each exit from the window may be changing the answer."""
 
     probability: float
     mean_time: float
     error: float
-    flows: Floats
-    lingering: Floats
+    pressures: Floats
     centre: Floats
 
 
@@ -84,10 +83,10 @@ def _ever(chain: Chain, first: Beginning, tol: float, report: Callable[[float], 
     escapes, earlier = False, None
     while True:
         found = _solve(space, space.vector(states, weights), at_once, tol, escapes)
-        pressures = found.flows + found.lingering
+        pressures = found.pressures
         allowed = max(tol * _MEAN_MARGIN * found.probability, _UNSEEN)
-        if found.flows.sum() <= allowed and found.lingering.sum() <= _UNSEEN:
-            return found._replace(error=found.error + float(found.flows.sum()))
+        if pressures.sum() <= allowed:
+            return found._replace(error=found.error + float(pressures.sum()))
         if escapes and earlier and found.probability > 0:
             # What has run away comes back ever less often, so the answer settles though it leaks.
             change = max(
@@ -125,19 +124,18 @@ def _solve(space: Space, supply: Floats, at_once: Floats, tol: float, escapes: b
         mean_time = total * float(onward[space.fates == HIT].sum()) / probability
     else:
         mean_time = math.nan
-    # A class that only the window's edge closes may lead on to the condition.
-    leaving = space.fates == ESCAPED
-    is_open = np.bincount(classes.labels[space.sources[space.exits[leaving]]], None, arrivals.size)
-    trapped = classes.settled(arrivals * (is_open > 0), np.ones(space.size))
-    weights = trapped if trapped.any() else times + supply
-    return Passage(
-        min(probability, 1.0),
-        mean_time,
-        classes.error + 1e-14 * probability,
-        flows * leaving * (not trapped.any() or probability > 0),
-        trapped[space.sources[space.exits]] * leaving,
-        weights @ space.states / max(weights.sum(), 1e-300),
-    )
+    # A class that only the window's edge closes may lead on to the condition, however slowly.
+    leaving, sources = space.fates == ESCAPED, space.sources[space.exits]
+    labels = classes.labels[sources]
+    is_open = np.bincount(labels, leaving, arrivals.size) > 0
+    trapped = classes.settled(arrivals * is_open, np.ones(space.size))
+    on_edge = np.bincount(labels, trapped[sources] * leaving, arrivals.size)[labels]
+    lingering = np.where(on_edge > _UNSEEN, trapped[sources] / np.maximum(on_edge, _UNSEEN), 0.0)
+    pressures = (flows + lingering * arrivals[labels]) * leaving
+    weights = trapped if trapped.sum() > 0.5 else times + supply
+    centre = weights @ space.states / max(weights.sum(), 1e-300)
+    error = classes.error + 1e-14 * probability
+    return Passage(min(probability, 1.0), mean_time, error, pressures, centre)
 
 
 def _unstarted(supply: Floats, at_once: Floats) -> float:

@@ -1,0 +1,178 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import linalg, stats
+
+import rxnlang
+from tests.support.master import assert_follows, distance
+
+BIRTH_DEATH = "species m = 50; m -> m+1 @ 50; m -> m-1 @ 0.5*m"
+
+
+@pytest.mark.parametrize(
+    ("text", "until", "law"),
+    [
+        ("x -> x+1 @ 10", 2, stats.poisson(20)),
+        ("species x = 1; x -> x+1 @ x", 4, stats.geom(math.exp(-4))),
+        ("species x = 20; x -> x-1 @ x", 1, stats.binom(20, 1 / math.e)),
+        ("x -> x+1 @ 1-x; x -> x-1 @ 4*x", 0.3, stats.bernoulli(0.2 * (1 - math.exp(-1.5)))),
+        (
+            "species x = 3; 2 x -> 0 @ mass_action(1)",
+            0.1,
+            [0, 1 - math.exp(-0.6), 0, math.exp(-0.6)],
+        ),
+        ("species x, u = 2; x -> x+1 @ 16/(1+u)", 3, stats.poisson(16)),
+        ("species a = 1, x; a -> a-1 @ 1e16*a; x -> x+1 @ 0.1", 100, stats.poisson(10)),
+        ("a -> a+1 @ 1e12*(1-a); a -> a-1 @ 1e12*a; x -> x+1 @ 0.2*a", 100, stats.poisson(10)),
+        ("x -> x+1 @ 50; x -> x-1 @ 0.5*x", 1e9, stats.poisson(100)),
+        ("x -> x+1 @ 2e4", 1, stats.poisson(2e4)),
+        ("species x = 7", 1, stats.randint(7, 8)),
+        ("x -> x+1 @ 10*sin(pi*t)^2", 2, stats.poisson(10)),
+        ("x -> x+1 @ if(t > 50 and t < 50.01, 1000, 0)", 100, stats.poisson(10)),
+        ("x -> x+1 @ if(mod(t, 10) < 0.001, 1000, 0)", 95, stats.poisson(10)),
+        ("x -> x+1 @ 10*exp(-(t-50)^2/2e-6)/sqrt(2e-6*pi)", 100, stats.poisson(10)),
+        ("species x = 30; x -> x-1 @ t*x", 2, stats.binom(30, math.exp(-2))),
+        ("param k = 0; x -> x+1 @ k; at 1: k = 5; at 2: k = 0", 3, stats.poisson(5)),
+        ("param k = 0, r = 2*k; x -> x+1 @ r; at 1: k = 5", 3, stats.poisson(20)),
+        ("x -> x+1 @ 8; every 1: x = binomial(x, 0.5)", 3, stats.poisson(7)),
+        ("species x ~ poisson(100); x -> x-1 @ x", 1, stats.poisson(100 / math.e)),
+        ("species x ~ binomial(40, 0.9)", 1, stats.binom(40, 0.9)),
+        ("species x ~ binomial(poisson(30), 0.5)", 1, stats.poisson(15)),
+        ("x -> x + geometric(4) @ 2; x -> x-1 @ x", 40, stats.nbinom(2, 1 / 5)),
+        ("x -> x + geometric(300) @ 2; x -> x-1 @ x", 40, stats.nbinom(2, 1 / 301)),
+        ("x -> x + negative_binomial(4, 1) @ 2; x -> x-1 @ x", 40, stats.nbinom(2, 1 / 5)),
+        ("x -> x + binomial(1, 0.25) @ 8", 3, stats.poisson(6)),
+        ("x -> x+1 @ 3; x -> x-x @ 1", 40, stats.nbinom(1, 1 / 4)),
+        ("param n = 0; x -> x + n @ 4; at 1: n = 1", 3, stats.poisson(8)),
+    ],
+)
+def test_known_law(text, until, law):
+    assert_follows(rxnlang.parse(text).cme(np.linspace(0, until, 5)), "x", law)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-6, 1e-11])
+def test_every_output_is_within_its_error(tol):
+    result = rxnlang.parse(BIRTH_DEATH).cme([0, 0.01, 0.5, 2, 3, 50, 2000], tol=tol)
+    counts = np.arange(400)
+    for time in result.times:
+        kept = math.exp(-time / 2)
+        exact = np.convolve(
+            stats.binom.pmf(counts, 50, kept), stats.poisson.pmf(counts, 100 * (1 - kept))
+        )
+        snapshot = result.at(time)
+        assert distance(snapshot.marginal("m"), exact) <= float(snapshot.error) + 1e-13
+        assert snapshot.error <= max(tol, 1e-10)
+
+
+def test_error_says_what_kind_it_is():
+    assert rxnlang.parse(BIRTH_DEATH).cme(1).error.attrs["kind"] == "bound"
+    assert rxnlang.parse(BIRTH_DEATH).cme(1e6).error.attrs["kind"] == "estimate"
+    assert rxnlang.parse("x -> x+1 @ t").cme(1).error.attrs["kind"] == "estimate"
+
+
+def test_means_of_linear_models():
+    assert rxnlang.parse("a -> a+1 @ 1-a; b -> b+1 @ 10*a").cme([2]).mean("b")[0] == pytest.approx(
+        11.3534, abs=1e-3
+    )
+    pairs = rxnlang.parse("0 -> X + X @ 3").cme([1])
+    assert [pairs.mean("X")[0], pairs.var("X")[0]] == pytest.approx([6, 12], abs=1e-3)
+    gene = rxnlang.parse("m -> m+1 @ 2; m -> m-1 @ m; p -> p+1 @ 10*m; p -> p-1 @ 0.1*p")
+    np.testing.assert_allclose(gene.cme(100).mean("p"), gene.ode(100)["p"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("until", [3, 3000])
+def test_a_switch_matches_the_matrix_exponential(until):
+    toggle = rxnlang.parse("u -> u+1 @ 9/(1+v^2); u -> u-1 @ u; v -> v+1 @ 8/(1+u^2); v -> v-1 @ v")
+    matrix, states = toggle.generator({"u": 31, "v": 29})
+    exact = linalg.expm(matrix.toarray() * until)[:, 0].reshape(32, 30)
+    result = toggle.cme([until]).at(until)
+    found = result.marginal("u", "v").reindex(u=range(32), v=range(30), fill_value=0)
+    assert states[0].tolist() == [0, 0]
+    assert np.abs(found.values - exact).sum() <= float(result.error) + 2e-8
+
+
+def test_a_window_follows_three_moving_species():
+    text = "; ".join(
+        f"{x} -> {x}+1 @ {k}; {x} -> {x}-1 @ {x}" for x, k in zip("xyz", (30, 8, 5), strict=True)
+    )
+    result = rxnlang.parse(text + "; species x, y = 60, z").cme([1, 30])
+    assert_follows(result, "x", stats.poisson(30))
+    assert_follows(result, "y", stats.poisson(8))
+    assert result.support()[1][:, 1].max() < 60
+
+
+def test_a_huge_count_costs_only_its_width():
+    result = rxnlang.parse("species x = 1e9; x -> x-1 @ x").cme([1e-6])
+    assert len(result.support()[1]) < 3000
+    assert_follows(result, "x", stats.binom(10**9, math.exp(-1e-6)))
+
+
+def test_conservation_shrinks_the_space():
+    cycle = "; ".join(f"g{i} -> g{(i + 1) % 5} @ g{i}" for i in range(5))
+    assert len(rxnlang.parse(cycle).set(g0=1).cme(3).support()[1]) == 5
+    many = "species x[1..80]; x[i] -> x[i+1] @ x[i] for i in 1..79; observe n = sum(x)"
+    result = rxnlang.parse(many).set({"x[1]": 1}).cme([40])
+    assert result.mean("x[41]")[0] == pytest.approx(stats.poisson.pmf(40, 40), abs=1e-6)
+
+
+def test_an_output_at_an_event_shows_the_state_after_it():
+    text = "param k = 1; species x = 4, y; observe z = k*x + t; at 1: x = 2*x, y = x + 1, k = 3"
+    result = rxnlang.parse(text).cme([0.5, 1, 2])
+    assert result.mean("y").values.tolist() == [0, 9, 9]
+    assert result.mean("z").values.tolist() == [4.5, 25, 26]
+
+
+def test_assignments_see_each_other():
+    text = "species a = 10, b; at 1: let n = binomial(a, 0.3), a = a - n, b = n; observe s = a + b"
+    result = rxnlang.parse(text).cme([2])
+    assert_follows(result, "b", stats.binom(10, 0.3))
+    assert result.var("s")[0] == pytest.approx(0, abs=1e-12)
+
+
+def test_start_from_a_distribution_or_the_steady_state():
+    model = rxnlang.parse("param k = 5; x -> x+1 @ k; x -> x-1 @ x; at 0: k = 0")
+    assert_follows(model.cme([1], start="stationary"), "x", stats.poisson(5 / math.e))
+    pair = rxnlang.parse("species y = 3, x ~ poisson(4)").cme([0], tol=1e-12)
+    later = rxnlang.parse("species x, y; x -> x+1 @ y").cme([2], start=pair)
+    assert_follows(later, "x", stats.poisson(10))
+
+
+@pytest.mark.parametrize(
+    ("text", "error", "message"),
+    [
+        ("species x = 2; decay: x -> x-1 @ 1", rxnlang.SimulationError, "'decay' would make 'x'"),
+        ("species x = 2; x -> x - poisson(1) @ x", rxnlang.SimulationError, "negative"),
+        ("x -> x+1 @ 2.5 - x", rxnlang.SimulationError, r"is -0.5 with x = 3"),
+        ("x -> x+1 @ 1 - t", rxnlang.SimulationError, "at t = "),
+        ("species x = 800; x -> x+1 @ exp(x)", rxnlang.SimulationError, "is inf"),
+        ("species x = 1; x -> x+1 @ x^2", rxnlang.SimulationError, "explodes"),
+        ("species x = 3; at 1: x = x/2", rxnlang.SimulationError, "1.5 at t = 1"),
+        ("species x = 3; x -> x + x/2 @ 1", rxnlang.SimulationError, "by 1.5"),
+        ("species x = 3; at 1: x = binomial(x, x)", rxnlang.SimulationError, "cannot be drawn"),
+        ("x -> x + round(gamma(2, 3)) @ 1", rxnlang.UnsupportedError, "real values of gamma"),
+        ("param k = 1; x -> x+1 @ k; at 1: k = x", rxnlang.UnsupportedError, "one value of 'k'"),
+        ("x -> x+1 @ if(t > x, 1, 0)", rxnlang.UnsupportedError, "depends on the state"),
+        ("x -> x + poisson(t) @ 1", rxnlang.UnsupportedError, "smoothly with t"),
+        ("x -> x+1 @ 1; when x > 2: x = 0", rxnlang.UnsupportedError, "conditional events"),
+    ],
+)
+def test_clear_errors(text, error, message):
+    with pytest.raises(error, match=message):
+        rxnlang.parse(text).cme(10)
+
+
+def test_only_reachable_states_can_be_wrong():
+    result = rxnlang.parse("x -> x+1 @ 3 - x; x -> x-1 @ x").cme([50])
+    assert_follows(result, "x", stats.binom(3, 0.5))
+
+
+def test_limits_refuse_early():
+    wide = rxnlang.parse("species x[1..4]; 0 -> x[i] @ 1000 for i in 1..4")
+    with pytest.raises(rxnlang.UnsupportedError, match=r"estimated .* states.*\n.*simulate"):
+        wide.cme(1)
+    small = rxnlang.parse("x -> x+1 @ 100; y -> y+1 @ 100")
+    with pytest.raises(rxnlang.UnsupportedError, match="max_memory"):
+        small.cme(1, max_memory=1e6)
+    with pytest.raises(rxnlang.UnsupportedError, match="max_work"):
+        small.cme(100, max_work=1e8)

@@ -1,0 +1,89 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import rxnlang
+
+COUNTER = rxnlang.parse("x -> x+1 @ 2")
+BRANCHING = rxnlang.parse("species x = 1; x -> x+1 @ 2*x; x -> x-1 @ x")
+
+
+def test_the_tenth_arrival_is_gamma():
+    curve = COUNTER.first_passage("x >= 10", 12)
+    assert (np.abs(curve - stats.gamma.cdf(curve.time, 10, scale=0.5)) <= curve.error).all()
+    assert curve.error.max() <= 1e-6
+    ever = COUNTER.first_passage("x >= 10")
+    assert [ever, ever.mean_time] == pytest.approx([1, 5])
+
+
+def test_a_condition_that_holds_at_the_start():
+    assert COUNTER.first_passage("x == 0", [0, 1]).values.tolist() == [1, 1]
+    assert COUNTER.first_passage("x == 0").mean_time == 0
+    assert COUNTER.first_passage("x == 3", before="x == 0") == 0
+
+
+def test_extinction_where_the_rest_grow_for_ever():
+    ever = BRANCHING.first_passage("x == 0")
+    assert [ever, ever.mean_time] == pytest.approx([0.5, math.log(2)], rel=1e-6)
+    by_three = BRANCHING.first_passage("x == 0", [3])
+    assert by_three[0] == pytest.approx((math.e**3 - 1) / (2 * math.e**3 - 1), abs=1e-6)
+
+
+def test_the_gamblers_ruin():
+    assert BRANCHING.first_passage("x == 0", before="x >= 5") == pytest.approx(15 / 31)
+    assert BRANCHING.first_passage("x == 0", [99], before="x >= 5")[0] == pytest.approx(15 / 31)
+    rare = BRANCHING.set(x=200).first_passage("x == 0", before="x >= 9000")
+    assert float(rare) == pytest.approx(2.0**-200, rel=1e-6, abs=0)
+
+
+def test_a_rare_event_has_its_true_mean_time():
+    counts = np.arange(100)
+    exact = (stats.poisson.cdf(counts, 10) / (10 * stats.poisson.pmf(counts, 10))).sum()
+    model = rxnlang.parse("x -> x+1 @ 10; x -> x-1 @ x; y -> y+1 @ 1; y -> y-1 @ y")
+    found = model.first_passage("x >= 100")
+    assert [found, found.mean_time] == pytest.approx([1, exact], rel=1e-6)
+
+
+def test_times_too_long_for_a_float_and_conditions_never_met():
+    model = rxnlang.parse("x -> x+2 @ 10; x -> x-2 @ x")
+    far, never = model.first_passage("x >= 2000"), model.first_passage("x == 3")
+    assert [far, far.mean_time] == pytest.approx([1, math.inf])
+    assert never == 0
+    assert np.isnan(never.mean_time)
+
+
+def test_a_burst_can_jump_over_a_condition():
+    model = rxnlang.parse("p -> p + geometric(20) @ 1")
+    assert model.first_passage("p >= 100").mean_time == pytest.approx(6)
+    assert model.first_passage("p == 100", before="p > 100") == pytest.approx(1 / 21)
+
+
+def test_events_and_conditions_on_time():
+    model = rxnlang.parse("x -> x+1 @ 1; at 1: x = 2*x")
+    assert model.first_passage("x >= 4", [1])[0] == pytest.approx(stats.poisson.sf(1, 1), abs=1e-6)
+    late = COUNTER.first_passage("x >= 3 and t > 2", [1, 2.5])
+    np.testing.assert_allclose(late, [0, stats.poisson.sf(2, 5)], atol=1e-6)
+    with pytest.raises(rxnlang.UnsupportedError, match="Give the times"):
+        model.first_passage("x >= 4")
+
+
+def test_sampled_paths_agree():
+    text = "species S = 99, I = 1, R; S + I -> 2 I @ 0.03*S*I; I -> R @ I"
+    model, options = rxnlang.parse(text), {"before": "R >= 10"}
+    exact = model.first_passage("I == 0", **options)
+    sampled = model.first_passage("I == 0", runs=20_000, seed=1, **options)
+    assert abs(sampled - exact) < 4.5 * sampled.error < 0.02
+    assert abs(sampled.mean_time - exact.mean_time) < 4.5 * sampled.mean_time_error < 0.05
+    curves = [
+        model.first_passage("I == 0", [0.2, 1], **options, **more)
+        for more in ({}, {"runs": 20_000, "seed": 2})
+    ]
+    assert (np.abs(curves[0].values - curves[1].values) < 4.5 * curves[1].error.values).all()
+
+
+def test_sampled_paths_that_never_end_are_refused(monkeypatch):
+    monkeypatch.setattr("rxnlang.solvers.first_passage.sampled._PATIENCE", 1e6)
+    with pytest.raises(rxnlang.UnsupportedError, match="still going"):
+        rxnlang.parse("species x = 1; x -> x+1 @ x").first_passage("x == 0", runs=10, seed=1)
