@@ -33,7 +33,8 @@ def instants(network: Network, until: float) -> Iterator[Instant]:
         for position, event in enumerate(network.events)
         if event.is_timed
     ]
-    first, due = 0.0, []
+    first = 0.0
+    due: list[int] = []
     for time, position in heapq.merge(*streams):
         if due and time > first * (1 + INSTANT):
             yield Instant(min(first, until), tuple(sorted(due)))

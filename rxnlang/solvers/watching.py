@@ -62,7 +62,7 @@ class Watcher:
         frequencies = 2 * np.pi * rfftfreq(padded, gap)
         kept = np.searchsorted(frequencies, omega.max()) + 1
         sums = squares = np.zeros(1)
-        for deviations in self._batches(gap * np.arange(points)):
+        for deviations in self._batches(np.arange(points, dtype=np.float64) * gap):
             transforms = rfft(deviations * window, padded)[..., :kept]
             sums, squares = sums + transforms.sum(1), squares + (np.abs(transforms) ** 2).sum(1)
         # The variance across runs, so that an error in the mean adds no power near omega = 0.

@@ -71,5 +71,5 @@ def test_growth_has_no_stationary_noise():
     [([], {}), ([np.nan], {}), (1, {"seed": 1}), (1, {"runs": 1}), (1e9, {"runs": 2})],
 )
 def test_bad_arguments(omega, options):
-    with pytest.raises(ValueError, match="omega|runs|samples"):
+    with pytest.raises(ValueError, match=r"omega|runs|samples"):
         GENE.spectrum(omega, **options)

@@ -53,14 +53,15 @@ class Watch:
             moments[:, :-1] = step.between(grid)[: equations.size].T
             moments[:, -1] = np.minimum(origin + grid, self._piece.latest)
             results = self._system.run(equations.margins, moments)
-            crossed = (np.abs(results[1:, : self._count] - self._sides) > 0).any(1)
+            crossed = np.abs(results[1:, : self._count] - self._sides) > 0
+            crossed = np.logical_or.reduce(crossed, axis=1)
             suspects = np.flatnonzero(crossed | self._near(results[:, self._count :]))
             if crossed.any():
                 suspects = suspects[suspects <= crossed.argmax()]
             pending += [(grid[k], grid[k + 1], crossed[k]) for k in suspects[::-1]]
         return None
 
-    def _near(self, margins: Floats) -> Floats:
+    def _near(self, margins: Floats) -> np.ndarray:
         """The cells in which a margin bends enough to have reached its threshold and come back."""
         with np.errstate(invalid="ignore"):
             bend = np.abs(margins[2:] - 2 * margins[1:-1] + margins[:-2]).max(0)

@@ -95,7 +95,7 @@ class Equations:
             moves.append((len(coefficient), self.index[target], 1.0))
             coefficient.append(new_coefficient(rate))
 
-        for position in np.flatnonzero(~is_plain):
+        for position in np.flatnonzero(~is_plain).tolist():
             coefficient[position] = new_coefficient(flux(network, network.reactions[position]))
         self.varying_steps: list[Reaction] = []
         for position, reaction in enumerate(network.reactions):

@@ -50,7 +50,7 @@ def settle(
     network: Network,
     *,
     rtol: float = DEFAULT_RTOL,
-    atol: float | None = None,
+    atol: float | Floats | None = None,
     values: Mapping[str, float] | None = None,
     allow_negative: bool = False,
 ) -> dict[str, float]:
@@ -66,7 +66,7 @@ def come_to_rest(
     equations: Equations,
     values: Mapping[str, float],
     rtol: float = DEFAULT_RTOL,
-    atol: float | None = None,
+    atol: float | Floats | None = None,
     allow_negative: bool = False,
 ) -> Rest:
     balance = Balance(System(equations, values))
@@ -99,7 +99,7 @@ def _follow_to_rest(
     values: Mapping[str, float],
     first_scale: Floats,
     rtol: float,
-    atol: float | None,
+    atol: float | Floats | None,
     allow_negative: bool,
 ) -> Rest:
     system = balance.system
@@ -116,7 +116,7 @@ def _follow_to_rest(
 
         for _ in range(_MOST_STAGES):
             before = state
-            tolerance = Tolerance(rtol, np.full(len(state), atol or rtol * DEPTH * scale))
+            tolerance = Tolerance(rtol, np.full(len(state), rtol * DEPTH * scale if atol is None else atol))
             try:
                 course = follow(
                     system.equations, values, np.array([span]), tolerance, allow_negative, count

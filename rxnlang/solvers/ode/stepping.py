@@ -12,7 +12,7 @@ from scipy.sparse import csc_array
 from rxnlang.network.parts import INSTANT
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.ode.failures import Breakdown
-from rxnlang.solvers.ode.newton import Shifted, Solve
+from rxnlang.solvers.ode.newton import Solve
 from rxnlang.solvers.ode.system import System
 from rxnlang.solvers.signals import Piece
 
@@ -97,7 +97,7 @@ class Stepper:
                 jac=self._system.shifted if method is _StructuredBDF else self._jacobian,
             )
             while _advances(solver):
-                yield Step(elapsed, solver.t, solver.y, lambda t, s=solver: s.dense_output()(t))
+                yield Step(elapsed, solver.t, solver.y, _interpolant(solver))
                 elapsed, state = solver.t, solver.y
                 if solver.status == "finished":
                     return
@@ -128,6 +128,11 @@ class Stepper:
             raise Breakdown(time, state.copy())
 
 
+def _interpolant(solver: OdeSolver) -> Callable[[Floats], Floats]:
+    """Built only if it is needed, which must be before the next step."""
+    return lambda elapsed: solver.dense_output()(elapsed)
+
+
 def _advances(solver: OdeSolver) -> bool:
     before = solver.t
     with warnings.catch_warnings(action="ignore"):
@@ -145,7 +150,7 @@ class _StructuredBDF(BDF):
     BDF forms `I - c*J` only to hand it to `lu`, so with I = 0 and J = -1, `lu` is handed c.
     """
 
-    def __init__(self, *arguments: Any, jac: Callable[..., Shifted], **options: Any) -> None:
+    def __init__(self, *arguments: Any, jac: Callable[..., Any], **options: Any) -> None:
         super().__init__(*arguments, jac=csc_array((len(arguments[2]),) * 2), **options)
 
         def relinearise(elapsed: float, state: Floats) -> float:
