@@ -91,7 +91,8 @@ def _chunk_size(request: Request) -> int:
     """It must not depend on the threads, workers or card, or the rounding of the sums would."""
     if request.device == "cuda":
         registers = request.compiled.program.template.size
-        return max(1, _CHUNK_VALUES_ON_GPU // (request.values_per_run + registers))
+        sums = math.ceil(2 * len(name_pairs(request)) * request.times.size / request.runs)
+        return max(1, _CHUNK_VALUES_ON_GPU // (request.values_per_run + registers + sums))
     total, least = request.total_runs, 1
     if request.method == "direct":
         least = min(LANES, math.ceil(total / 4))
