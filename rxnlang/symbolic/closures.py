@@ -8,6 +8,8 @@ from rxnlang.network.expressions import ONE, ZERO, Expr, apply, choose, total
 from rxnlang.symbolic.polynomials import Monomial, splits
 
 CLOSURES = ("normal", "lognormal", "low_dispersion")
+# The log-normal formula is 0/0 at a count of 0, so it fades in from this mean to twice this.
+_LEAST_MEAN = 1e-3
 
 
 def as_closure(closure: object) -> str | None:
@@ -87,10 +89,12 @@ class ClosedMoments:
         if len(monomial) <= self._order:
             return self._shifted(monomial, self, 1) if self._central else self(monomial)
         powers = [(self._lognormal(part), power) for part, power in self._powers(monomial)]
-        above = prod((moment**power for moment, power in powers if power > 0), start=ONE)
-        below = prod((moment**-power for moment, power in powers if power < 0), start=ONE)
-        # Counts often start at zero, and then every moment that holds them is zero.
-        return choose(_is_positive(below), above / below, 0) if self._central else above / below
+        if not self._central:
+            return prod((moment**power for moment, power in powers), start=ONE)
+        # The powers would overflow. With a lower moment of zero, this one is zero too.
+        logarithm = total(power * apply("log", moment) for moment, power in powers)
+        least = apply("min", 1, *(moment for moment, _ in powers))
+        return choose(_is_positive(least), apply("exp", logarithm), 0)
 
     def _central_lognormal(self, monomial: Monomial) -> Expr:
         """A narrow peak's central moment is lost in its raw ones, but not in their excesses."""
@@ -101,11 +105,14 @@ class ClosedMoments:
             self._unknown((i,)) - 10 * apply("sqrt", apply("abs", self((i, i))))
             for i in dict.fromkeys(monomial)
         )
-        return choose(
+        value = choose(
             _is_positive(apply("min", 1, *room)),
             self._means(monomial) * total(terms),
             self._shifted(monomial, self._lognormal, -1),
         )
+        means = (self._unknown((i,)) / _LEAST_MEAN - 1 for i in dict.fromkeys(monomial))
+        weight = _is_positive(apply("min", 1, *means))
+        return choose(weight, weight * value, 0)
 
     def _excess(self, monomial: Monomial) -> Expr:
         """A raw moment over the product of its means, less 1."""

@@ -143,3 +143,11 @@ def test_too_much_work_is_refused():
 def test_an_undefined_propensity_is_an_error():
     with pytest.raises(SimulationError, match="propensity of reaction 'rise' is nan"):
         parse("species x = 5; rise: x -> x+1 @ 9*sqrt(10 - x); x -> x-1 @ x").fokker_planck([5])
+
+
+@pytest.mark.parametrize(
+    ("reaction", "cause"), [("x -> x-1 @ 1", "'x' negative"), ("x -> x+1 @ 1 - x", "is -1")]
+)
+def test_reflection_does_not_hide_a_faulty_model(reaction, cause):
+    with pytest.raises(SimulationError, match=cause):
+        parse(f"species x = 2; {reaction}").fokker_planck(3)

@@ -139,7 +139,8 @@ def test_nothing_is_approximated_unasked():
 @pytest.mark.parametrize("closure", CLOSURES)
 @pytest.mark.parametrize("text", [DIMER, "P -> P+1 @ k*hillr(P, 30, 2); P -> P-1 @ (1 + c)*P"])
 def test_closures_approach_the_master_equation(text, closure):
-    model = parse(text).set(k=50, c=0.02)
+    # At order 4 the log-normal formula for E[P^7] diverges as the mean goes to 0.
+    model = parse(text).set(k=50, c=0.02, P=10 if closure == "lognormal" else 0)
     for times in (None, [0.5]):
         exact = np.array(mean_and_variance(model.cme(times, tol=1e-10), "P"))
         results = [model.moments(times, order=order, closure=closure) for order in (2, 4)]
@@ -147,6 +148,14 @@ def test_closures_approach_the_master_equation(text, closure):
         assert fourth < min(second, 5e-3)
         assert second < 0.05
     assert closure.replace("_", "-") in repr(results[0])
+
+
+def test_the_lognormal_closure_starts_from_zero():
+    model = parse("0 <-> m @ 30*hillr(p, 500, 2), m; 0 <-> p @ 20*m, 0.2*p")
+    lognormal, normal = (model.moments([50], closure=kind) for kind in ("lognormal", "normal"))
+    assert mean_and_variance(lognormal, "p") == pytest.approx(
+        mean_and_variance(normal, "p"), rel=0.03
+    )
 
 
 @pytest.mark.parametrize("order", [2, 4])
@@ -178,11 +187,19 @@ def test_a_closure_that_breaks_down_is_an_error(times):
 
 @pytest.mark.parametrize(
     ("text", "times"),
-    [("species x = 2; x -> x-1 @ 1", 5), ("species x = 5; x -> x+1 @ x; x -> x-1 @ x", None)],
+    [
+        ("species x = 2, y = 1; x -> x-1 @ y", 5),
+        ("species x = 5; x -> x+1 @ x; x -> x-1 @ x", None),
+    ],
 )
 def test_exact_equations_without_a_sound_solution(text, times):
     with pytest.raises(SimulationError, match="no sound solution"):
         parse(text).moments(times)
+
+
+def test_a_count_that_can_go_negative_is_an_error():
+    with pytest.raises(SimulationError, match="reaction 1 would make 'x' negative"):
+        parse("species x = 2; x -> x-1 @ 1").moments([1])
 
 
 @pytest.mark.parametrize(

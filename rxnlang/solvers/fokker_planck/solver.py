@@ -1,6 +1,7 @@
 """The entry point: each lattice's chain goes to the master equation's solver."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.errors import UnsupportedError
@@ -19,6 +20,7 @@ from rxnlang.solvers.fokker_planck.refinement import INSTEAD, refine
 from rxnlang.solvers.start import Start
 
 _TRUNCATION = 1e-7
+_CHECKING_WORK = 1e8
 
 
 def fokker_planck(
@@ -44,6 +46,9 @@ def fokker_planck(
     require_whole_counts(network)
     stationary = isinstance(start, str) and start == "stationary"
     domain = Domain(network, None if stationary else start)
+    # The diffusion would hide a negative count or propensity, which the counts themselves show.
+    with suppress(UnsupportedError):
+        cme(network, None if grid is None else grid[-1:], start=start, max_work=_CHECKING_WORK)
     dimensions = len(domain.free)
     tol = tol or (1e-3 if dimensions == 1 else 0.02 if grid is None else 0.05)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rxnlang.network.counts import require_whole_counts
+from rxnlang.network.counts import negative_count, require_whole_counts
 from rxnlang.network.draws import draws_in
 from rxnlang.network.errors import RxnError, SimulationError, UnsupportedError
 from rxnlang.network.expressions import ONE, Expr, name, names_in, substitute, walk
@@ -26,6 +26,7 @@ from rxnlang.solvers.moments.equations import (
     moment_equations,
     total_name,
 )
+from rxnlang.solvers.moments.margins import solve_with_margins
 from rxnlang.solvers.moments.statistics import breakdown, summarise
 from rxnlang.solvers.ode import integrate, settle
 from rxnlang.solvers.start import Start, start_distribution
@@ -63,6 +64,7 @@ def moments(
     grid = None if times is None else as_times(times)
     require(network, "moments", steady=grid is None)
     require_whole_counts(network)
+    _require_enough_molecules(network)
     checked = None if grid is None else np.union1d(grid, np.linspace(0.0, grid[-1], _CHECKS))
     if isinstance(start, str) and start == "stationary":
         average = _stationary_average(network.frozen(), order, closure, rtol)
@@ -112,12 +114,10 @@ def _solve(
         value = means[monomial[0]] if len(monomial) == 1 else average(product)
         values[hierarchy.unknown(monomial).value] = value
     started = equations.network.with_values(values)
-    atol = _absolute_tolerances(network, equations, values, times, rtol)
     try:
-        if times is None:
-            solved: dict[str, Any] = _settled(started, atol)
-        else:
-            solved = integrate(started, times, rtol=rtol, atol=atol)
+        solved = solve_with_margins(
+            started, _margins(network, equations, values, times), times, rtol
+        )
     except SimulationError as error:
         cause = f"{error.problems[0].cause} (E[x] is a mean, and M[x^2] a central moment)"
         raise breakdown(cause, closure) from None
@@ -127,24 +127,12 @@ def _solve(
     return equations, found
 
 
-def _settled(started: Network, atol: Floats) -> dict[str, float]:
-    """Newton's method ends the search, so a loose tolerance on the way costs no digits."""
-    try:
-        return settle(started, atol=float(atol.min(initial=1.0)))
-    except SimulationError:
-        return settle(started, atol=float(atol.max()))
+def _margins(
+    network: Network, equations: MomentEquations, values: Mapping[str, float], times: Floats | None
+) -> dict[str, float]:
+    """A share of the size of the terms in each moment that may cancel: all but means and variances.
 
-
-def _absolute_tolerances(
-    network: Network,
-    equations: MomentEquations,
-    values: Mapping[str, float],
-    times: Floats | None,
-    rtol: float,
-) -> Floats:
-    """Means and variances set the steps. Other moments may cancel to the rounding of their terms.
-
-    Those terms are products of standard deviations, taken as Poisson's at the ODE's largest counts.
+    The terms are products of standard deviations, taken as Poisson's at the ODE's largest counts.
     """
     hierarchy = equations.hierarchy
     path: dict[str, Any] = {}
@@ -158,13 +146,22 @@ def _absolute_tolerances(
         )
         for i, key in enumerate(hierarchy.species)
     ]
-    tolerances = {
-        hierarchy.unknown(monomial).value: 1e-6 * rtol
-        if len(monomial) <= 2 and len(set(monomial)) == 1
-        else max(1e-3 * rtol, 1e-13) * prod(variances[i] ** 0.5 for i in monomial)
+    return {
+        hierarchy.unknown(monomial).value: 1e-3 * prod(variances[i] ** 0.5 for i in monomial)
         for monomial in hierarchy.monomials
+        if len(monomial) > 2 or len(set(monomial)) > 1
     }
-    return np.array([tolerances[item.name] for item in equations.network.variables])
+
+
+def _require_enough_molecules(network: Network) -> None:
+    """A count that falls at a constant rate may go below zero long before its mean does."""
+    values = network.values()
+    for reaction in network.reactions:
+        rate = network.inline(reaction.rate, derived=True)
+        is_fixed = is_constant(network, rate) and not names_in(rate) & network.assigned
+        for key, step in reaction.change.items() if is_fixed and evaluate(rate, values) > 0 else ():
+            if step.op == "number" and step.value < 0:
+                raise negative_count(network, reaction, key, {key: 0})
 
 
 def _start_average(network: Network, start: Start) -> Average:
