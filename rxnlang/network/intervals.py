@@ -86,12 +86,20 @@ def _is_point(interval: Interval) -> bool:
     return interval[0] is interval[1]
 
 
+def _is_positive_number(interval: Interval) -> bool:
+    return _is_point(interval) and interval[0].op == "number" and interval[0].value > 0
+
+
 def _hull(*values: Expr) -> Interval:
     distinct = tuple(dict.fromkeys(values))
     return apply("min", *distinct), apply("max", *distinct)
 
 
 def _corners(op: str, left: Interval, right: Interval) -> Interval:
+    if op == "mul" and _is_positive_number(left):
+        left, right = right, left
+    if op != "pow" and _is_positive_number(right):
+        return apply(op, left[0], right[0]), apply(op, left[1], right[0])
     return _hull(*(apply(op, a, b) for a in left for b in right))
 
 

@@ -129,7 +129,7 @@ def _resume(plan: Plan, job: Job, r: Floats, time: float) -> int:
     """Fire the events that are due, and find the next pause. CLOCK may gain an instant."""
     for _ in range(_MAX_SKIPPED_INSTANTS):
         r[CLOCK] = time
-        status = fire_events(plan, job, r, time)
+        status = fire_events(plan, job, r, time) if plan.events.size else RUNNING
         r[PAUSE] = r[EVENT]
         if status != RUNNING or not plan.has_windows:
             return status

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from rxnlang.network.operations import LARGEST_COUNT
-from rxnlang.runtime.compiling import helper, inlined
+from rxnlang.runtime.compiling import inlined
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.laws import execute_with_draws
 from rxnlang.runtime.layout import FIRST_COUNT, NEXT_ROW, RATES, Plan, has_block, run_block
@@ -63,7 +63,7 @@ def apply_changes(plan: Plan, channel: Any, r: Floats, times: float = 1.0) -> bo
     return fine
 
 
-@helper
+@inlined
 def counts_are_valid(plan: Plan, r: Floats) -> bool:
     fine = True
     for slot in range(FIRST_COUNT, FIRST_COUNT + plan.counts):

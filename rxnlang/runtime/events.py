@@ -5,7 +5,7 @@ from typing import Any
 
 from rxnlang.network.parts import INSTANT
 from rxnlang.runtime.channels import run_random_block
-from rxnlang.runtime.compiling import helper
+from rxnlang.runtime.compiling import inlined
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.layout import (
     AT,
@@ -35,7 +35,7 @@ FIRINGS, LAST_VALUE, DUE = 0, 1, 2
 SPENT = 2.0
 
 
-@helper
+@inlined
 def _next_time(event: Any, r: Floats) -> float:
     firings = r[event["memory"] + FIRINGS]
     if event["kind"] == AT:
@@ -43,7 +43,7 @@ def _next_time(event: Any, r: Floats) -> float:
     return r[event["first"]] + firings * r[event["trigger"]]
 
 
-@helper
+@inlined
 def check_schedule(plan: Plan, r: Floats) -> int:
     run_block(plan, TRIGGERS, r)
     for index in range(plan.events.size):
@@ -55,7 +55,7 @@ def check_schedule(plan: Plan, r: Floats) -> int:
     return RUNNING
 
 
-@helper
+@inlined
 def _mark_due(plan: Plan, r: Floats, time: float) -> bool:
     """Mark the events whose time has come or whose condition has turned true."""
     run_block(plan, TRIGGERS, r)
@@ -75,7 +75,7 @@ def _mark_due(plan: Plan, r: Floats, time: float) -> bool:
     return any_due
 
 
-@helper
+@inlined
 def fire_events(plan: Plan, job: Job, r: Floats, time: float) -> int:
     """Fire all that is due, in file order; then look again, until nothing is."""
     firings = 0

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from rxnlang.runtime.compiling import helper, inlined
+from rxnlang.runtime.compiling import inlined
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.layout import (
     EVENT,
@@ -31,7 +31,7 @@ def least_width(time: float) -> float:
     return max(time * 1.2e-16, 1e-20)
 
 
-@helper
+@inlined
 def _on_cubic(variable: Any, r: Floats, time: float) -> tuple[float, float]:
     """The value and the slope."""
     memory, width = variable["memory"], r[STEP_TO] - r[STEP_FROM]
@@ -43,7 +43,7 @@ def _on_cubic(variable: Any, r: Floats, time: float) -> tuple[float, float]:
     return value, first + s * (2.0 * square + 3.0 * s * cube)
 
 
-@helper
+@inlined
 def move_to(plan: Plan, r: Floats, time: float) -> None:
     """Let expressions see this time, and the variables' values at it."""
     r[TIME] = time
@@ -59,7 +59,7 @@ def drop_cubics(r: Floats) -> None:
     r[STEP_TO] = r[STEP_FROM]
 
 
-@helper
+@inlined
 def bound_variables(plan: Plan, r: Floats) -> None:
     """Find each variable's range in the window: a cubic stays within its Bézier points."""
     third = (r[TO] - r[FROM]) / 3.0
@@ -72,7 +72,7 @@ def bound_variables(plan: Plan, r: Floats) -> None:
         r[variable["high"]] = max(max(first, last), max(second, before_last))
 
 
-@helper
+@inlined
 def fit_cubics(plan: Plan, r: Floats, time: float) -> bool:
     """Take one integration step from `time`. False if a variable or its slope is not finite."""
     for index in range(plan.variables.size):
@@ -91,7 +91,7 @@ def fit_cubics(plan: Plan, r: Floats, time: float) -> bool:
     return error == error
 
 
-@helper
+@inlined
 def _try_step(plan: Plan, r: Floats) -> float:
     """Fill in the slopes, and give the error over what is allowed."""
     start, width = r[STEP_FROM], r[STEP_TO] - r[STEP_FROM]
@@ -122,7 +122,7 @@ def _try_step(plan: Plan, r: Floats) -> float:
     return worst
 
 
-@helper
+@inlined
 def _relative_error(variable: Any, r: Floats, width: float) -> float:
     memory, last = variable["memory"], r[variable["slot"]]
     a, b = r[memory + _SLOPE], r[memory + _SLOPE + 1]

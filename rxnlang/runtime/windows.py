@@ -2,7 +2,7 @@
 
 import math
 
-from rxnlang.runtime.compiling import helper
+from rxnlang.runtime.compiling import inlined
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.layout import (
     EVENT,
@@ -19,7 +19,7 @@ from rxnlang.runtime.layout import (
 from rxnlang.runtime.variables import bound_variables, least_width
 
 
-@helper
+@inlined
 def open_window(plan: Plan, r: Floats, time: float) -> bool:
     """Choose a window from `time`, without regard to output times. False if none is short enough.
 

@@ -31,7 +31,7 @@ _STEPPING = {
 }
 # Pointers, since the test for a negative index into an array can stop a loop from vectorising.
 _STEP_TYPES = (types.CPointer(float64), types.CPointer(float64), int64)
-_MOST_SOURCE_LINES = 3000
+_MOST_SOURCE_LINES = 1500
 _SECONDS_TO_LOAD = 0.04
 
 
@@ -57,13 +57,17 @@ class LaneKernel:
         if seconds < _SECONDS_TO_LOAD or not 0 < self._compiled.plan.channels.size < 500:
             return
         lines = self.source.count("\n")
-        worthwhile = seconds > 0.4 + 0.01 * lines and lines < _MOST_SOURCE_LINES
+        worthwhile = seconds > _seconds_to_compile(lines) and lines < _MOST_SOURCE_LINES
         if worthwhile or is_compiled(load_module(self.source).step, _STEP_TYPES):
             self.compile()
 
     def compile(self) -> None:
         with self._lock:
             self.address = self.address or address_of(load_module(self.source).step, _STEP_TYPES)
+
+
+def _seconds_to_compile(lines: int) -> float:
+    return 0.3 + lines / 200 + (lines / 250) ** 2
 
 
 @per_structure

@@ -1,0 +1,59 @@
+"""Exact simulation of small networks beside rebop, and the gain from a second thread."""
+
+import rxnlang
+from benchmarks.harness import REFERENCE, table
+from benchmarks.workloads import our_nanoseconds, rebop_nanoseconds, seconds_for
+
+# These three played no part in tuning.
+HILL_RING = """
+param top = 120, leak = 0.4, K = 14, n = 2.7, decay = 1
+species a = 40, b = 0, c = 0
+0 -> a @ leak + top*hillr(c, K, n); a -> 0 @ decay*a
+0 -> b @ leak + top*hillr(a, K, n); b -> 0 @ decay*b
+0 -> c @ leak + top*hillr(b, K, n); c -> 0 @ decay*c
+"""
+PREDATORS = """
+species prey = 900, hunters = 1100
+prey -> prey + prey @ mass_action(10)
+prey + hunters -> 2 hunters @ mass_action(0.01)
+hunters -> 0 @ mass_action(10)
+"""
+DIMER_FEEDBACK = """
+species free = 1, bound = 0, m = 0, P = 0, D = 0
+free -> free + m @ mass_action(4); m -> m + P @ mass_action(8)
+2 P <-> D @ mass_action(0.01), mass_action(1)
+free + D <-> bound @ mass_action(0.02), mass_action(1)
+m -> 0 @ mass_action(0.5); P -> 0 @ mass_action(0.2)
+"""
+
+
+def workloads():
+    """Name, model, end time, output times, our runs, and the target."""
+    yield "gene", rxnlang.example("gene_expression"), 200, 101, 2000, 5
+    yield "sir", rxnlang.example("sir"), 250, 101, 40_000, 5
+    yield "toggle", rxnlang.example("toggle"), 100, 101, 8000, 5
+    yield "vilar", rxnlang.example("vilar"), 200, 201, 96, 7
+    if REFERENCE.is_dir():
+        yield "multistate", rxnlang.load(REFERENCE / "networks/multistate.net"), 100, 101, 480, 5
+    yield "Hill ring", rxnlang.parse(HILL_RING), 50, 101, 6000, 5
+    yield "predators", rxnlang.parse(PREDATORS), 2, 101, 1500, 5
+    yield "dimer feedback", rxnlang.parse(DIMER_FEEDBACK), 100, 101, 3000, 5
+
+
+def report() -> str:
+    rows = []
+    for title, model, until, points, runs, target in workloads():
+        ours, firings = our_nanoseconds(model, until, runs, points)
+        peer = rebop_nanoseconds(model, until, runs // 8, points, firings)
+        rows.append(
+            (title, runs, f"{ours:.1f}", f"{peer:.1f}", f"{peer / ours:.1f}×", f"{target}×")
+        )
+    gene = rxnlang.example("gene_expression")
+    one, two = (seconds_for(gene, 200, 8000, threads) for threads in (1, 2))
+    header = ("Model", "Runs", "rxnlang, ns/event", "rebop, ns/event", "Ratio", "Target")
+    threads = f"Two threads are {one / two:.2f}× as fast as one (gene, 8,000 runs; target 1.8×)."
+    return f"{table(header, rows)}\n\n{threads}"
+
+
+if __name__ == "__main__":
+    print(report())
