@@ -131,7 +131,7 @@ class Distribution(Summary):
         )
 
     def support(self) -> tuple[tuple[str, ...], NDArray[Any], NDArray[np.float64]]:
-        """The species, the possible states (a row each) and their probabilities, at the last time."""
+        """At the last time: the species, the possible states (rows) and their probabilities."""
         last = self.snapshots[-1]
         possible = last.probabilities > 0
         states = last.states[possible].astype(np.float64 if self.continuous else np.int64)
@@ -157,7 +157,7 @@ class Distribution(Summary):
         return data
 
     def to_xarray(self) -> xr.Dataset:
-        """Each name's marginal as `P_name`, with `mean`, `variance`, `error` and `boundary_mass`."""
+        """Each marginal as `P_name`, with `mean`, `variance`, `error` and `boundary_mass`."""
         data: dict[str, Any] = {f"P_{key}": self.marginal(key) for key in self.names}
         along = "species_" if "species" in self.names else "species"
         for label, statistic in (("mean", self.mean), ("variance", self.var)):

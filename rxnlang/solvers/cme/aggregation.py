@@ -12,6 +12,7 @@ from rxnlang.runtime.interpreter import Code, Floats
 from rxnlang.solvers.cme.banded import Envelope
 from rxnlang.solvers.cme.graphs import FLOOR, Graph, pair, restrict, sweep
 from rxnlang.solvers.cme.limits import Limits
+from rxnlang.solvers.cme.lookup import sums
 
 _COARSEST = 600
 _PAIRINGS = 3
@@ -42,7 +43,7 @@ def aggregate(
 
     With `relative`, small probabilities must settle too. The error shows if it did not converge.
     """
-    stay = 1 / np.bincount(graph.sources, graph.rates, graph.size)
+    stay = 1 / sums(graph.sources, graph.rates, graph.size)
     x, error = np.maximum(guess / guess.sum(), FLOOR), np.inf
     for _ in range(3):
         _smooth(graph, stay, x)
@@ -105,7 +106,7 @@ def _coarsened(graph: Graph, x: Floats, traffic: Floats) -> Level:
             spare = np.uint32(coarse.sources.size)
             level = Level(groups[level.groups], np.append(places, spare)[level.places], coarse)
         level = level or step
-        x, graph, traffic = step.restricted(graph, x)[0], coarse, np.bincount(groups, traffic)
+        x, graph, traffic = step.restricted(graph, x)[0], coarse, sums(groups, traffic)
     assert level
     return level
 

@@ -11,7 +11,7 @@ from rxnlang.network.operations import LARGEST_COUNT, evaluate, is_whole
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.limits import Limits
-from rxnlang.solvers.cme.lookup import distinct
+from rxnlang.solvers.cme.lookup import distinct, sums
 from rxnlang.solvers.cme.outcomes import Outcomes
 
 Step = tuple[str, Expr, Span | None]
@@ -49,7 +49,7 @@ def assign(
     counts, rows = distinct(
         _table([columns[key] for key in network.species_index], weights.size, int)
     )
-    return counts, np.bincount(rows, weights, len(counts)).astype(np.float64)
+    return counts, sums(rows, weights, len(counts))
 
 
 def _table(columns: list[Floats], size: int, kind: type = float) -> States:

@@ -12,6 +12,7 @@ from rxnlang.solvers.cme.banded import Banded, Envelope
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.graphs import FLOOR, Graph, sweep
 from rxnlang.solvers.cme.limits import INSTEAD, Limits
+from rxnlang.solvers.cme.lookup import sums
 
 # The work per state at which aggregation becomes the quicker, and the most for elimination at all.
 _AGGREGATION_WORK = 8000
@@ -53,8 +54,8 @@ class Balance:
         if (order[sources] > order[targets]).all():
             rank = np.argsort(np.argsort(order, kind="stable"))
             graph = Graph.of(self._size, rank[sources], rank[targets], rates)
-            stay = 1 / np.bincount(rank, kill + np.bincount(sources, rates, self._size))
-            return lambda supply: _swept(graph, stay, np.bincount(rank, supply))[rank]
+            stay = 1 / sums(rank, kill + sums(sources, rates, self._size))
+            return lambda supply: _swept(graph, stay, sums(rank, supply))[rank]
         envelope = self._envelope()
         if self._prefers(envelope):
             return self._factor(envelope, kill).solve
@@ -99,7 +100,7 @@ class Balance:
             return None
         raise UnsupportedError(
             f"the balance of {self._size:,} states did not settle: its error is about {error:.1g}",
-            f"{INSTEAD}; or raise tol, or max_memory to {2 * envelope.bytes:.1g} for an exact solve.",
+            f"{INSTEAD}; or raise tol, or max_memory to {2 * envelope.bytes:.1g} to eliminate.",
         )
 
 

@@ -31,7 +31,7 @@ def as_tolerance(tol: float) -> float:
 
 
 def beginning(chain: Chain, start: Start, tol: float) -> Beginning:
-    """What `start` stands for, using a small share of `tol`. A given Distribution counts as exact."""
+    """What `start` stands for, to a small share of `tol`. A Distribution counts as exact."""
     network, allowed = chain.network, _SHARE * tol
     if isinstance(start, str) and start == "stationary":
         bounds = chain.bounds._replace(reflect=True)

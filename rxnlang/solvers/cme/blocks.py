@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 from rxnlang.runtime.interpreter import Floats
 
 WIDTH = 8
+
+# Callers leave out the first argument, which numba supplies.
+intrinsic: Any = extending.intrinsic
 
 
 def padded(size: int) -> int:

@@ -18,7 +18,6 @@ from rxnlang.network.expressions import ZERO, Expr, apply, choose, name, names_i
 from rxnlang.network.kinetics import is_constant, propensity
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.operations import evaluate, is_whole
-from rxnlang.network.parts import Reaction
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.bounds import Bounds, States, as_bounds
 from rxnlang.solvers.cme.limits import Limits
@@ -132,28 +131,28 @@ class Chain:
     def _outcomes(
         self, reaction: int, steps: Mapping[str, Expr], values: Mapping[str, Any], count: int
     ) -> tuple[NDArray[np.intp], Moves]:
-        written: Reaction = self.network.reactions[reaction]
+        written = self.network.reactions[reaction]
         cases = Outcomes(values, np.ones(count), self.limits)
         for key, step in steps.items():
             cases.assign(f"<step {key}", step, written.span)
         rows = np.zeros((cases.weights.size, len(self.columns)), np.int64)
         for key in steps:
-            step = cases.column(f"<step {key}")
-            whole = is_whole(step) & (np.abs(step) < 2**53)
+            sizes = cases.column(f"<step {key}")
+            whole = is_whole(sizes) & (np.abs(sizes) < 2**53)
             if not whole.all():
                 raise SimulationError(
-                    f"this reaction changes '{key}' by {step[whole.argmin()]:.15g}, "
+                    f"this reaction changes '{key}' by {sizes[whole.argmin()]:.15g}, "
                     "which is not a count of molecules",
                     "Give a whole step, as with round().",
                     written.span,
                 )
-            rows[:, self.network.species_index[key]] = np.rint(step)
+            rows[:, self.network.species_index[key]] = np.rint(sizes)
         moved = rows.any(axis=1)
         labels = np.full(int(moved.sum()), reaction, np.int32)
         return cases.origin[moved], Moves(labels, rows[moved], cases.weights[moved])
 
     def _geometric_bursts(self) -> dict[int, tuple[str, Expr, dict[str, Expr]]]:
-        """For each reaction that adds one geometric(): its species, its mean and the other steps."""
+        """For each reaction that adds one geometric(): its species, its mean and the rest."""
         found = {}
         for reaction, steps in enumerate(self.steps):
             drawn = [(key, node) for key, step in steps.items() for node in draws_in(step)]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.balance import Balance
+from rxnlang.solvers.cme.lookup import sums
 from rxnlang.solvers.cme.space import Space
 
 # Paths are given up after about 1/_GIVE_UP jumps, so that no time overflows.
@@ -32,9 +33,8 @@ class Classes:
         self._space, self._accuracy, self._tails = space, accuracy, tails
         size = space.size
         inner = np.flatnonzero((space.targets < size) & (space.rates > 0))
-        sources, targets, rates = (
-            part.take(inner) for part in (space.sources, space.targets, space.rates)
-        )
+        sources, targets = space.sources.take(inner), space.targets.take(inner)
+        rates = space.rates.take(inner)
         self._transitions = sources, targets, rates
         # Stored by target, the transitions need no sorting.
         graph = csr_array((rates, (targets, sources)), (size, size))
@@ -63,8 +63,8 @@ class Classes:
         """The probability of entering each closed class (by label), given `time_spent`."""
         sources, targets, rates = self._transitions
         if times.any():
-            supply = supply + np.bincount(targets, times[sources] * rates, supply.size)
-        return np.bincount(self.labels, supply * self.closed)
+            supply = supply + sums(targets, times[sources] * rates, supply.size)
+        return sums(self.labels, supply * self.closed)
 
     def flows(self, times: Floats) -> Floats:
         """How often each of the space's exits is tried, in these times."""
@@ -88,7 +88,7 @@ class Classes:
     def _solve_transient(self) -> Callable[[Floats], Floats]:
         sources, targets, rates = self._transitions
         leaving = np.where(self.closed[targets], rates, _GIVE_UP * rates)
-        kill = self._ending + np.bincount(sources, leaving, self.closed.size)
+        kill = self._ending + sums(sources, leaving, self.closed.size)
         return self._balance(~self.closed).time_spent(kill[~self.closed], self.labels[~self.closed])
 
     def _balance(self, members: NDArray[np.bool_]) -> Balance:

@@ -1,7 +1,7 @@
 """Carries a window through a stretch in which rates vary smoothly with t.
 
-Each step is two exponentials (commutator-free Magnus of order 4; Blanes and Moan, Appl. Numer. Math.
-56:1519, 2006), each by uniformization. Two half steps against one give the error estimate.
+Each step is two exponentials (commutator-free Magnus of order 4; Blanes and Moan, Appl. Numer.
+Math. 56:1519, 2006), each by uniformization. Two half steps against one give the error estimate.
 """
 
 import math

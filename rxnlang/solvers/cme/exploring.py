@@ -47,10 +47,18 @@ def bytes_per_state(chain: Chain) -> float:
     return 150 + 32 * len(chain.columns) + 8 * len(chain.rates) + 56 * min(moves, 24)
 
 
-def reachable(chain: Chain, starts: States, most: int | None = None) -> States | None:
+def reachable(chain: Chain, starts: States, most: float) -> States | None:
     """All states that the starts lead to inside the bounds, or None if there are over `most`."""
+    found = flood(chain, starts, most=most)
+    return found if len(found) <= most else None
+
+
+def flood(
+    chain: Chain, starts: States, *, within: Bounds | None = None, most: float = math.inf
+) -> States:
+    """`explore` with no budget."""
     budgets, slopes = np.full(len(starts), np.inf), np.zeros(len(chain.columns))
-    return explore(chain, starts[:0], starts, budgets, slopes, most=most)
+    return explore(chain, starts[:0], starts, budgets, slopes, within=within, most=most)
 
 
 def explore(
@@ -62,13 +70,14 @@ def explore(
     *,
     centre: Floats | None = None,
     within: Bounds | None = None,
-    most: int | None = None,
-) -> States | None:
+    most: float = math.inf,
+) -> States:
     """The known states, then the seeds, then what each seed leads to within its budget.
 
     A budget is the log of how far a state's probability is above what can be ignored. A move costs
     a guess at the fall in that log: from the odds against it, and at least `slopes` per count.
     Drifting towards the `centre` is free, which leaves no pocket for a reflecting edge to fill.
+    The search breaks off once it has over `most` states.
     """
     centre = np.full(slopes.size, np.nan) if centre is None else centre
     rules = _rules(chain, slopes, centre, within or chain.bounds)
@@ -85,10 +94,12 @@ def explore(
         chunk = 1 + _MOVES_PER_CALL // (spare + len(rules.code))
         _search(search, rules, np.ascontiguousarray(seeds), budgets, chunk, *scratch)
         seeds, budgets = seeds[:0], budgets[:0]
-        chain.limits.spend((100 + 20 * spare) * (int(search.counts[0]) - head))
+        chain.limits.spend(
+            (100 + (20 + 2 * len(chain.columns)) * spare) * (int(search.counts[0]) - head)
+        )
         head, count = search.counts.tolist()
-        if most is not None and count > most:
-            return None
+        if count > most:
+            return search.states[:count]
         if count > room:
             raise chain.limits.too_large(count * each, f"more than {room:,} states")
         if chain.varying and head == count:
@@ -136,7 +147,8 @@ def _rarity(moves: Moves) -> Floats:
 
 def _varying_seeds(chain: Chain, search: Search, first: int, rules: Rules) -> tuple[States, Floats]:
     """Where the reactions whose steps depend on the state lead, from the states from `first` on."""
-    states, budgets = (part[first : search.counts[1]] for part in search[:2])
+    rows = slice(first, search.counts[1])
+    states, budgets = search.states[rows], search.budgets[rows]
     going = ~(chain.holds(chain.stops.hit, states) | chain.holds(chain.stops.before, states))
     seeds, left = [states[:0]], [budgets[:0]]
     for reaction in chain.varying:

@@ -88,7 +88,7 @@ def pair(graph: Graph, x: Floats, traffic: Floats, groups: Code) -> int:
         if groups[state] != free:
             continue
         most = most_free = 0.0
-        feeder = free_feeder = state
+        feeder = free_feeder = np.int64(state)
         for transition in range(graph.first[state], graph.first[state + 1]):
             source = graph.sources[transition]
             flow = graph.rates[transition] * x[source]

@@ -12,12 +12,13 @@ from rxnlang.results.runs import free_name
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.bounds import Bounds, States
 from rxnlang.solvers.cme.chain import Chain
-from rxnlang.solvers.cme.exploring import bytes_per_state, explore
+from rxnlang.solvers.cme.exploring import bytes_per_state, flood
 from rxnlang.solvers.cme.growth import first_space, spread_space
-from rxnlang.solvers.cme.outlook import FORECAST_AT, refuse_forecast, spreads
+from rxnlang.solvers.cme.outlook import is_large, refuse_ellipsoids, refuse_forecast, spreads
 from rxnlang.solvers.cme.runaway import diverges
 from rxnlang.solvers.cme.space import Space
 from rxnlang.solvers.signals import switches_in
+from rxnlang.symbolic.conservation import conservation
 
 _DEVIATIONS = 7
 
@@ -33,12 +34,16 @@ class Landscape:
     def first_space(self) -> tuple[Space, States]:
         """A space to grow from, and the start states, or one from which the limit is the same."""
         chain, starts = self._chain, self._starts
+        if not (self._stable.any() or chain.bounds.are_given):
+            # An oscillation has no linear noise, but is hardly narrower than Poisson's.
+            free = list(conservation(chain.network).independent)
+            refuse_ellipsoids(chain, [point[free] / 2 for point in self._points])
         if not self.has_valleys:
             near = self._shortcut()
             if near is None:
                 return first_space(chain, starts), starts
             deviations = np.sqrt(spreads(chain.network, None)[1][0].diagonal().clip(0))
-            if not chain.bounds.are_given and np.prod(1 + 4 * deviations) > FORECAST_AT:
+            if not chain.bounds.are_given and is_large(chain, np.prod(1 + 4 * deviations)):
                 refuse_forecast(chain, None)
             # Linear noise has no limit as a point loses its stability.
             reach = _DEVIATIONS * np.minimum(deviations, 1 + self._points[0] / 3)
@@ -53,8 +58,7 @@ class Landscape:
             np.maximum(low - 2 * np.sqrt(low), chain.bounds.low).astype(np.int64),
             np.minimum(high + 2 * np.sqrt(high) + 3, chain.bounds.high).astype(np.int64),
         )
-        budgets, slopes = np.full(len(starts), np.inf), np.zeros(len(chain.columns))
-        return Space(chain, explore(chain, starts[:0], starts, budgets, slopes, within=box)), starts
+        return Space(chain, flood(chain, starts, within=box)), starts
 
     def valley(self, space: Space, probabilities: Floats) -> float:
         """The least probability around an unstable point between modes: paths there weigh them."""
@@ -66,7 +70,7 @@ class Landscape:
         return lowest
 
     def way_out(self, space: Space) -> str | None:
-        """A species that grows for ever past an unstable point, which noise must cross in the end."""
+        """A species that grows for ever past an unstable point, which noise must one day cross."""
         for point in () if self._chain.bounds.are_given else self._points[~self._stable]:
             if _distances(space, point).min() < 3 and diverges(self._chain, 1.001 * point, None):
                 return self._species[int(point.argmax())]

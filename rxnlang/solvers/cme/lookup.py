@@ -1,10 +1,12 @@
 """Finds a state's row from its counts: a hash table with open addressing."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.runtime.compiling import helper, inlined, kernel
-from rxnlang.runtime.interpreter import Indices
+from rxnlang.runtime.interpreter import Floats, Indices
 from rxnlang.solvers.cme.bounds import States
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -29,6 +31,11 @@ def distinct(states: States) -> tuple[States, Indices]:
     kept, rows = np.empty(states.shape, np.int64), np.empty(len(states), np.int32)
     count = _gather(np.ascontiguousarray(states), kept, table_for(kept, 0, len(states)), rows)
     return kept[:count].copy(), rows
+
+
+def sums(places: NDArray[Any], amounts: NDArray[Any], size: int = 0) -> Floats:
+    """The total of the amounts at each place. Unlike `bincount`, floats even if there are none."""
+    return np.bincount(places, amounts, size).astype(np.float64, copy=False)
 
 
 def extents_of(states: States) -> NDArray[np.int64]:

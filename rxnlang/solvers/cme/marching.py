@@ -12,6 +12,8 @@ from rxnlang.solvers.cme.space import ESCAPED, TALLIES
 from rxnlang.solvers.cme.window import Window
 
 _FEWEST_JUMPS, _MOST_JUMPS = 200, 20_000
+# Past this much work in a step, a longer one saves little and would hold up the progress bar.
+_LONG_WORK = 5e8
 # No leap costs less than this for each state.
 _LEAP_WORK = 2000
 # A basis serves outputs that differ this many times over in how long the stretch has run.
@@ -31,7 +33,7 @@ class March:
     def run(
         self, outputs: Floats, span: float, allowed: float, report: Callable[[float], None]
     ) -> Iterator[Floats]:
-        """Go on for `span`, adding at most `allowed` to the error, and give each output's vector."""
+        """Go on for `span`, within an error of `allowed`, and give each output's vector."""
         window, elapsed, longest = self._window, 0.0, math.inf
         ceiling = window.error + allowed
         while elapsed < span:
@@ -46,9 +48,7 @@ class March:
                     longest = duration / 4
                     continue
             if vectors is None:
-                duration, vectors = self._step(
-                    due, left, spare, lambda done: report(elapsed + done)
-                )  # noqa: B023
+                duration, vectors = self._step(due, left, spare)
             yield from vectors[:-1]
             window.vector = vectors[-1].copy()
             outputs = outputs[len(vectors) - 1 :]
@@ -79,9 +79,7 @@ class March:
         window.slack, window.is_bound = window.slack + found.error, False
         return found.vectors
 
-    def _step(
-        self, due: Floats, left: float, spare: float, report: Callable[[float], None]
-    ) -> tuple[float, Floats]:
+    def _step(self, due: Floats, left: float, spare: float) -> tuple[float, Floats]:
         window = self._window
         duration, allowed = self._plan(left, spare)
         refit_work = 2e6 + 400 * window.space.size
@@ -97,12 +95,7 @@ class March:
             self._limits.spend(1.3 * stepper.pace * duration * stepper.step_work, ahead)
             durations = np.append(due[due < duration], duration)
             self._limits.need(8 * window.space.size * len(durations), "room for its outputs")
-            vectors = stepper.advance(
-                window.vector,
-                durations,
-                allowed / 8,
-                lambda part: report(part * duration),  # noqa: B023
-            )
+            vectors = stepper.advance(window.vector, durations, allowed / 8)
             escaped = vectors[-1, ESCAPED - TALLIES] - window.tallies[ESCAPED]
             if escaped <= allowed / 2:
                 break
@@ -116,7 +109,8 @@ class March:
         """The next step's duration, and its share of the error."""
         stepper = self._window.stepper
         jumps = max(_FEWEST_JUMPS, 3e5 / stepper.step_work) * self._stretching
-        duration = min(jumps, _MOST_JUMPS) / stepper.pace
+        most = min(_MOST_JUMPS, max(_FEWEST_JUMPS, _LONG_WORK / stepper.step_work))
+        duration = min(jumps, most) / stepper.pace
         duration = left if left < 1.3 * duration else duration
         return duration, spare * max(duration / left, 1e-4)
 

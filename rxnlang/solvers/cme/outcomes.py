@@ -29,7 +29,7 @@ class Outcomes:
 
     def assign(self, target: str, expr: Expr, span: Span | None) -> None:
         """Give `target` the value of an inlined expression in each case."""
-        drawn = []
+        drawn: list[str] = []
         while draws := draws_in(expr):
             drawn.append(f"<draw {len(drawn)}")
             self._draw(drawn[-1], draws[0], span)

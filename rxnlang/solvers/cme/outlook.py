@@ -13,7 +13,7 @@ from rxnlang.solvers.cme.exploring import bytes_per_state
 from rxnlang.solvers.cme.runaway import diverges
 from rxnlang.solvers.cme.space import ESCAPED, Space
 
-FORECAST_AT = 100_000
+_FORECAST_BYTES = 5e7
 _EXPLOSION_AT = 2000
 # The window of a normal distribution reaches about this many standard deviations.
 _RADIUS = 5.5
@@ -32,7 +32,7 @@ class Outlook:
         if space.extents.max(initial=0) > 4 * self._checked_width and self.now < self.horizon:
             self._checked_width = space.extents.max()
             _refuse_explosion(space, self.horizon - self.now)
-        if space.size > FORECAST_AT and not self._has_forecast:
+        if is_large(space.chain, space.size) and not self._has_forecast:
             self._has_forecast = True
             refuse_forecast(space.chain, np.linspace(0, self._until, 9)[1:])
 
@@ -49,12 +49,30 @@ def _refuse_explosion(space: Space, left: float) -> None:
         )
 
 
+def is_large(chain: Chain, states: float) -> bool:
+    """Whether a forecast would cost little beside this many states."""
+    return states * bytes_per_state(chain) > _FORECAST_BYTES
+
+
 def refuse_forecast(chain: Chain, times: Floats | None) -> None:
     """Refuse if the linear-noise approximation foresees far more states than fit."""
-    states = _forecast(chain.network, times)
-    needed = states * bytes_per_state(chain)
-    if needed > 2 * chain.limits.free:
-        raise chain.limits.too_large(needed, f"an estimated {states:.1g} states")
+    # Linear noise grows without limit along an oscillation, or away from a saddle.
+    axes = [
+        np.minimum(np.linalg.eigvalsh(covariance), 4 * np.sort(mean))
+        for mean, covariance in zip(*spreads(chain.network, times), strict=True)
+    ]
+    refuse_ellipsoids(chain, axes)
+
+
+def refuse_ellipsoids(chain: Chain, axes: list[Floats]) -> None:
+    """Refuse if a normal distribution with any of these sets of variances is far too wide."""
+    for variances in axes:
+        widths = _RADIUS * np.sqrt(variances[variances > 0.25])
+        ball = widths.size / 2 * math.log(math.pi) - math.lgamma(widths.size / 2 + 1)
+        states = math.exp(min(ball + np.log(widths).sum(), 600))
+        needed = states * bytes_per_state(chain)
+        if needed > 2 * chain.limits.free:
+            raise chain.limits.too_large(needed, f"an estimated {states:.1g} states")
 
 
 def spreads(network: Network, times: Floats | None) -> tuple[Floats, Floats]:
@@ -68,15 +86,3 @@ def spreads(network: Network, times: Floats | None) -> tuple[Floats, Floats]:
             covariances = noise["covariance"].sel(species_2=species).values
             return noise["mean"].values.reshape(-1, count), covariances.reshape(-1, count, count)
     return np.zeros((1, count)), np.zeros((1, count, count))
-
-
-def _forecast(network: Network, times: Floats | None) -> float:
-    """The states in an ellipsoid of linear noise, at its largest. It errs on the low side."""
-    largest = 0.0
-    for mean, covariance in zip(*spreads(network, times), strict=True):
-        # Linear noise grows without limit along an oscillation, or away from a saddle.
-        variances = np.minimum(np.linalg.eigvalsh(covariance), 4 * np.sort(mean))
-        widths = _RADIUS * np.sqrt(variances[variances > 0.25])
-        ball = math.pi ** (widths.size / 2) / math.gamma(min(widths.size / 2 + 1, 170))
-        largest = max(largest, ball * math.prod(widths.tolist()))
-    return largest

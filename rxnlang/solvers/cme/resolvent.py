@@ -7,6 +7,7 @@ import numpy as np
 
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.banded import Envelope
+from rxnlang.solvers.cme.lookup import sums
 from rxnlang.solvers.cme.space import TALLIES, WALLED, Space
 
 # SuperLU cannot be interrupted, so it gets only what it can do in a second or two.
@@ -37,7 +38,7 @@ class Resolvent:
         self._exit_sources = space.sources[space.exits]
         self._exit_rates = space.rates[space.exits]
         blocked = (space.fates == WALLED) & space.chain.bounds.reflect
-        kill = np.bincount(self._exit_sources, self._exit_rates * ~blocked, space.size)
+        kill = sums(self._exit_sources, self._exit_rates * ~blocked, space.size)
         kill = kill + shift * space.real
         rates = space.rates.take(space.inner)
         self._solve = (
@@ -55,7 +56,7 @@ class Resolvent:
         np.multiply(time_spent, self._shift, out=after[: space.size])
         if space.chain.has_phase:
             after[: space.size] *= space.real
-        tallies = np.bincount(space.fates, flows, TALLIES)[:TALLIES]
+        tallies = sums(space.fates, flows, TALLIES)[:TALLIES]
         after[space.size :] = vector[space.size :] + tallies
         return after, flows
 
@@ -64,7 +65,7 @@ class Resolvent:
         from scipy.sparse.linalg import splu
 
         sources, targets = self._ends
-        leaving = diags_array(kill + np.bincount(sources, rates, kill.size), format="csc")
+        leaving = diags_array(kill + sums(sources, rates, kill.size), format="csc")
         matrix = leaving - csc_array((rates, (targets, sources)), leaving.shape)
         # The columns are diagonally dominant, so pivoting would only spoil the order.
         options = {"SymmetricMode": True}

@@ -14,7 +14,7 @@ from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.cme.beginning import as_tolerance, beginning
 from rxnlang.solvers.cme.bounds import GivenBounds, States, as_bounds
 from rxnlang.solvers.cme.chain import Chain
-from rxnlang.solvers.cme.exploring import reachable
+from rxnlang.solvers.cme.exploring import flood
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
 from rxnlang.solvers.cme.lookup import sorted_order
 from rxnlang.solvers.cme.space import TALLIES, WALLED, Space
@@ -101,8 +101,7 @@ def generator(
     require_whole_counts(network)
     walls = as_bounds(network, bounds, boundary, "reflect")
     chain = Chain(network, None, walls, Limits.given(max_memory, None))
-    found = reachable(chain, beginning(chain, None, 1e-12).states)
-    space = Space(chain, found)
+    space = Space(chain, flood(chain, beginning(chain, None, 1e-12).states))
     order = sorted_order(space.states, np.arange(len(network.species)))
     rank, inner = np.argsort(order), space.inner
     ends = rank[space.targets[inner]], rank[space.sources[inner]]

@@ -15,22 +15,37 @@ from rxnlang.runtime.interpreter import Floats, Indices
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.exploring import bytes_per_state
-from rxnlang.solvers.cme.lookup import extents_of, is_row, rows_of, slot_of, sorted_order, table_for
+from rxnlang.solvers.cme.lookup import (
+    extents_of,
+    is_row,
+    rows_of,
+    slot_of,
+    sorted_order,
+    sums,
+    table_for,
+)
 
-# A transition that ends in no state has the target `size + fate`. It leaves the window of states
-# that the solver chose, meets the user's bounds or `before`, meets `hit`, or makes a count negative.
+# A transition that ends in no state has the target `size + fate`. It leaves the solver's window,
+# meets the user's bounds or `before`, meets `hit`, or makes a count negative.
 ESCAPED, WALLED, HIT, NEGATIVE = range(4)
 TALLIES = 3
 _BYTES_PER_TRANSITION = 56
 
 
 class Space:
-    """Transition e goes from `states[sources[e]]` to `states[targets[e]]`, or is one of the `exits`.
+    """Transition e goes from `states[sources[e]]` to `states[targets[e]]`, or is among the `exits`.
 
     Its rate is `shares[e]` of `propensities()[reactions[e], sources[e]]`; `weigh` applies that to
     any such table. A transition whose rate is 0 at the chain's values is listed only if the rate
     depends on t, or with `keep_zeros`. The states are sorted, with the longest axis fastest.
     """
+
+    sources: Indices
+    targets: Indices
+    reactions: Indices
+    shares: Floats
+    # The state that each of the `exits` leads to.
+    ends: States
 
     def __init__(self, chain: Chain, states: States, *, keep_zeros: bool = False) -> None:
         self.chain, self.size = chain, len(states)
@@ -110,14 +125,14 @@ class Space:
     def exit_rates(self, rates: Floats, fate: int) -> Floats:
         """Each state's total rate of transitions with this fate."""
         chosen = self.exits[self.fates == fate]
-        return np.bincount(self.sources[chosen], rates[chosen], self.size).astype(np.float64)
+        return sums(self.sources[chosen], rates[chosen], self.size)
 
     def _connect(self, possible: NDArray[np.bool_]) -> None:
         chain, moves = self.chain, self.chain.moves
         count = int(np.count_nonzero(possible, axis=1)[moves.reactions].sum())
         needed = max(count * _BYTES_PER_TRANSITION, self.size * bytes_per_state(chain))
         chain.limits.need(needed, f"{self.size:,} states with {count:,} transitions")
-        chain.limits.spend(1e6 + 100 * self.size + 40 * count)
+        chain.limits.spend(1e6 + needed / 2)
         self.bytes = needed
         sources, targets, kinds = np.empty((3, count), np.int32)
         scratch = np.empty(len(chain.columns), np.int64), np.zeros(len(moves.shares), np.int32)

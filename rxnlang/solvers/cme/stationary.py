@@ -14,7 +14,8 @@ from rxnlang.solvers.cme.classes import Classes
 from rxnlang.solvers.cme.exploring import reachable
 from rxnlang.solvers.cme.growth import widened
 from rxnlang.solvers.cme.landscape import Landscape
-from rxnlang.solvers.cme.outlook import FORECAST_AT, refuse_forecast
+from rxnlang.solvers.cme.lookup import sums
+from rxnlang.solvers.cme.outlook import is_large, refuse_forecast
 from rxnlang.solvers.cme.runaway import runaway
 from rxnlang.solvers.cme.space import ESCAPED, WALLED, Space
 
@@ -41,7 +42,8 @@ def stationary(
     """The limit of the distribution from `start`, with an estimate of its L1 error."""
     states, weights = chain.as_rows(start[0]), start[1]
     boxed = (chain.bounds.high < UNBOUNDED).all()
-    whole = reachable(chain, states, None if boxed else SMALL + len(states))
+    most = math.inf if boxed else SMALL + len(states)
+    whole = reachable(chain, states, most)
     if whole is not None:
         space = Space(chain, whole)
         steady, _ = _settle(
@@ -68,7 +70,7 @@ def stationary(
         if pressure > wanted:
             if key := runaway(space, pressures):
                 raise _no_steady_state(chain, key)
-            if space.size > FORECAST_AT and not forecast:
+            if is_large(chain, space.size) and not forecast:
                 forecast = True
                 refuse_forecast(chain, None)
             wider = widened(space, pressures, wanted, guess @ space.states)
@@ -121,7 +123,7 @@ def _beyond_walls(steady: Steady) -> float:
         ):
             if is_met:
                 layers = np.unique(depths, return_inverse=True)[1]
-                outer, inner = np.bincount(layers, steady.probabilities, 2)[:2]
+                outer, inner = sums(layers, steady.probabilities, 2)[:2]
                 beyond += outer**2 / (inner - outer) if outer < inner else float(outer > 0)
     return 2 * beyond / (1 + beyond) if beyond < 1 else 2.0
 

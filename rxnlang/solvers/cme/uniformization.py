@@ -4,7 +4,6 @@ Nothing is subtracted, so no probability is negative, and the error is the Poiss
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from rxnlang.runtime.interpreter import Floats, Indices
 from rxnlang.solvers.cme.blocks import WIDTH, add_product, add_rows, aligned_zeros, padded
 from rxnlang.solvers.cme.elimination import Offsets
 from rxnlang.solvers.cme.laws import from_ratios
+from rxnlang.solvers.cme.lookup import sums
 from rxnlang.solvers.cme.space import NEGATIVE, TALLIES, WALLED, Space
 
 _BATCH_NUMBERS = 50_000
@@ -24,7 +24,7 @@ _WORK_PER_CALL = 1e8
 class Steps(NamedTuple):
     """One step of the discrete chain, on vectors that start with WIDTH zeros.
 
-    Block b adds `chances[b*WIDTH:][:WIDTH]` times the run from `reads[b]` to the one at `writes[b]`.
+    Block b adds the b-th run of `chances` times the run from `reads[b]` to the one at `writes[b]`.
     Then the single transitions: those from passing states, in order, and last the exits.
     """
 
@@ -40,7 +40,7 @@ class Steps(NamedTuple):
 
 
 class Uniformization:
-    """Advances vectors on a space: a probability for each state, then the `TALLIES` of each fate."""
+    """Advances vectors on a space: a probability for each state, then a tally of each fate."""
 
     def __init__(self, space: Space) -> None:
         self._space = space
@@ -77,7 +77,7 @@ class Uniformization:
     def set_rates(self, rates: Floats) -> None:
         """Use these rates of the space's transitions. `pace` becomes the rate of the steps."""
         space, steps = self._space, self._steps
-        leaving = np.bincount(space.sources, rates, space.size) * space.real
+        leaving = sums(space.sources, rates, space.size) * space.real
         self.pace = float(leaving.max(initial=0.0)) or 1e-300
         if space.chain.bounds.reflect:
             leaving = leaving - space.exit_rates(rates, WALLED)
@@ -86,16 +86,10 @@ class Uniformization:
         steps.chances[:] = 0.0
         np.add.at(steps.chances, self._cells, rates.take(self._blocked) / self.pace)
         self._exit_rates = rates[space.exits]
-        singles = np.append(rates[self._passing], np.bincount(self._merged, self._exit_rates))
+        singles = np.append(rates[self._passing], sums(self._merged, self._exit_rates))
         steps.singles[:] = singles / np.where(steps.passes, 1.0, self.pace)
 
-    def advance(
-        self,
-        vector: Floats,
-        durations: Floats,
-        tail: float = 1e-17,
-        report: Callable[[float], None] = lambda fraction: None,
-    ) -> Floats:
+    def advance(self, vector: Floats, durations: Floats, tail: float = 1e-17) -> Floats:
         """The vector after each of some increasing durations, each within `tail` in L1."""
         windows = [poisson_weights(self.pace * duration, tail) for duration in durations]
         firsts = np.array([first for first, _ in windows])
@@ -120,7 +114,6 @@ class Uniformization:
                     [windows[output] for output in active], active, start, iterates, results
                 )
             start += count
-            report(start / total)
         self.jumps = total
         return results[:, WIDTH:][:, : vector.size]
 

@@ -12,6 +12,7 @@ from rxnlang.runtime.interpreter import Floats, Indices
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.growth import around, first_space, widened
+from rxnlang.solvers.cme.lookup import sums
 from rxnlang.solvers.cme.space import ESCAPED, TALLIES, Space, fates_of
 from rxnlang.solvers.cme.uniformization import Uniformization
 
@@ -25,6 +26,7 @@ class Window:
     def __init__(self, chain: Chain, counts: States, probabilities: Floats) -> None:
         self.slack, self.is_bound = 0.0, True
         self.vector = np.zeros(TALLIES)
+        self._stepper: Uniformization | None = None
         self.place(chain, counts, probabilities)
 
     @property
@@ -57,7 +59,7 @@ class Window:
         states = chain.as_rows(counts)
         fates = fates_of(chain, states)
         inside = fates == ESCAPED
-        self.tallies[:] += np.bincount(fates[~inside], probabilities[~inside], TALLIES)
+        self.tallies[:] += sums(fates[~inside], probabilities[~inside], TALLIES)
         states = states[inside]
         space = first_space(chain, states) if len(states) < 100 else Space(chain, states)
         self._move(space, states, probabilities[inside])
@@ -92,7 +94,7 @@ class Window:
     def _move(self, space: Space, states: States, probabilities: Floats) -> None:
         self.vector = np.append(space.vector(states, probabilities), self.tallies)
         self.space = space
-        self._stepper: Uniformization | None = None
+        self._stepper = None
 
 
 @kernel

@@ -18,6 +18,7 @@ from rxnlang.solvers.cme.classes import Classes
 from rxnlang.solvers.cme.exploring import reachable
 from rxnlang.solvers.cme.growth import first_space, widened
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
+from rxnlang.solvers.cme.lookup import sums
 from rxnlang.solvers.cme.runaway import runaway
 from rxnlang.solvers.cme.space import ESCAPED, HIT, TALLIES, WALLED, Space, fates_of
 from rxnlang.solvers.cme.stationary import SMALL
@@ -76,7 +77,7 @@ def _ever(chain: Chain, first: Beginning, tol: float, report: Callable[[float], 
     """Widen the space until its edge is seldom tried, relative to the answer."""
     states = chain.as_rows(first.states)
     fates = fates_of(chain, states)
-    at_once = np.bincount(fates, first.probabilities, TALLIES)
+    at_once = sums(fates, first.probabilities, TALLIES)
     states, weights = states[fates == ESCAPED], first.probabilities[fates == ESCAPED]
     whole = reachable(chain, states, SMALL + len(states))
     space = first_space(chain, states) if whole is None else Space(chain, whole)
@@ -107,7 +108,7 @@ def _solve(space: Space, supply: Floats, at_once: Floats, tol: float, escapes: b
     classes = Classes(space, tol / 2, True, ending)
     times = classes.time_spent(supply)
     flows, arrivals = classes.flows(times), classes.arrivals(supply, times)
-    ends = np.bincount(space.fates, flows, TALLIES)[:TALLIES] + at_once
+    ends = sums(space.fates, flows, TALLIES)[:TALLIES] + at_once
     probability = float(ends[HIT])
     unfinished = 1 - arrivals.sum() - ends[list(ending)].sum() - _unstarted(supply, at_once)
     if unfinished > max(tol, 1e-9):
@@ -127,9 +128,9 @@ def _solve(space: Space, supply: Floats, at_once: Floats, tol: float, escapes: b
     # A class that only the window's edge closes may lead on to the condition, however slowly.
     leaving, sources = space.fates == ESCAPED, space.sources[space.exits]
     labels = classes.labels[sources]
-    is_open = np.bincount(labels, leaving, arrivals.size) > 0
+    is_open = sums(labels, leaving, arrivals.size) > 0
     trapped = classes.settled(arrivals * is_open, np.ones(space.size))
-    on_edge = np.bincount(labels, trapped[sources] * leaving, arrivals.size)[labels]
+    on_edge = sums(labels, trapped[sources] * leaving, arrivals.size)[labels]
     lingering = np.where(on_edge > _UNSEEN, trapped[sources] / np.maximum(on_edge, _UNSEEN), 0.0)
     pressures = (flows + lingering * arrivals[labels]) * leaving
     weights = trapped if trapped.sum() > 0.5 else times + supply

@@ -51,7 +51,7 @@ def by_simulation(
         ends = _sample(network, stops, float(times[-1]), options)
     met, count = np.sort(ends.times[~np.isnan(ends.times)]), ends.times.size
     probability = (met.size if times is None else np.searchsorted(met, times, "right")) / count
-    more = {"error": np.sqrt(probability * (1 - probability) / count)}
+    more: dict[str, Any] = {"error": np.sqrt(probability * (1 - probability) / count)}
     if times is None:
         more["mean_time"] = met.mean() if met.size else math.nan
         more["mean_time_error"] = met.std(ddof=1) / met.size**0.5 if met.size > 1 else math.nan
@@ -66,7 +66,7 @@ def _to_the_end(network: Network, stops: Stops, options: dict[str, Any]) -> Ends
         going = np.count_nonzero(ends.paces)
         if busy * horizon > _PATIENCE + _PATIENCE_PER_END * min(going, ends.paces.size - going):
             raise UnsupportedError(
-                f"{going:,} of {ends.paces.size:,} runs are still going at t = {horizon / growth:.3g}",
+                f"{going:,} of the runs are still going at t = {horizon / growth:.3g}",
                 "Give times, or `before` to end those that will not get there, or leave out runs.",
             )
         ends = _sample(network, stops, horizon, options)
