@@ -102,9 +102,7 @@ class Course:
         dynamics, now, until = self._lattice.dynamics, 0.0, float(waiting[-1])
         network = dynamics.network.with_values(chosen)
         for time, events in chain(instants(network, until), [Instant(until, ())]):
-            for piece in (
-                dynamics.signals.pieces(self._epoch.values, now, time) if now < time else ()
-            ):
+            for piece in dynamics.pieces(self._epoch.values, now, time):
                 due, waiting = np.split(waiting, [outputs_before(waiting, piece.end)])
                 cuts = [piece.start, *np.maximum(due, piece.start).tolist(), piece.end]
                 for number, (start, end) in enumerate(pairwise(cuts)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from rxnlang.network.parts import Event, Reaction
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.cme.bounds import States
-from rxnlang.solvers.signals import Signals, switches_in
+from rxnlang.solvers.signals import Piece, Signals, switches_in
 from rxnlang.solvers.start import Start, start_distribution
 
 
@@ -73,12 +73,20 @@ class Dynamics:
         own_start = start is None or self.is_stationary
         self.origin = self._own_start() if own_start else start_distribution(network, start)  # type: ignore[arg-type]
         self.timing = self._timing()
+        self._pieces = lru_cache(maxsize=256)(
+            lambda inputs, start, end: list(self._signals.pieces(dict(inputs), start, end))
+        )
 
     def expand(self, expr: Expr) -> Expr:
         return self.network.inline(expr, derived=True)
 
+    def pieces(self, values: Mapping[str, float], start: float, end: float) -> list[Piece]:
+        """Finding jumps takes longer than crossing them, and most trials do not move them."""
+        inputs = tuple((key, values[key]) for key in sorted(self._signals.inputs))
+        return self._pieces(inputs, start, end) if start < end else []
+
     @cached_property
-    def signals(self) -> Signals:
+    def _signals(self) -> Signals:
         return Signals(self.network, self.reactions.exprs)
 
     @cached_property

@@ -22,13 +22,15 @@ from rxnlang.solvers.start import Start
 
 # Boxes come in few sizes, so that the groups of a table share their lattices.
 _SMALLEST_BOX, _RUNG = 16, 2 ** (1 / 3)
+# Factors that round up to one rung, and to three.
+_A_LITTLE, _TWICE = 1.2, 1.9
 _FIRST_DEPTH = 20.0
 # The truncation is cheap to make safe, so it gets a small share of the tolerance.
 _TRUNCATION_SHARE = 1e-3
 _MANY_STAGES = 100
 _TIMING_STEP = 1e-5
 # A cell is impossible if it is still so after this many doublings of a box that holds the mass.
-_WIDENINGS, _MUCH_LOST = 2, math.log(1e-3)
+_WIDENINGS, _MUCH_LOST = 2, math.log(0.05)
 _IMPOSSIBLE = -1e4
 
 
@@ -122,6 +124,13 @@ class Likelihood:
             resolution, found = finer, self.evaluate(point, finer)
         return resolution, found
 
+    def roomier(self, point: Floats, resolution: Resolution) -> Resolution:
+        """Twice the box along the species by which most is lost, if that is a large share."""
+        lost = self.evaluate(point, resolution, hopeless=math.inf).vectors[
+            -1, -len(resolution.high) :
+        ]
+        return _grown(resolution, np.where((lost == lost.max()) & (lost > _MUCH_LOST), _TWICE, 1))
+
     def height(self, found: Evaluation) -> float:
         """The value for an optimiser, which cannot step back from minus infinity."""
         if found.value > -math.inf:
@@ -162,12 +171,12 @@ class Likelihood:
         sensitivity = np.log(cells.weights / allowed) - found.logs
         lost = found.vectors[cells.moments, -species:]
         excess = np.logaddexp.reduce(lost + sensitivity[:, None]) + math.log(species)
-        growth = np.where(excess > 0, np.where(excess > 8, 1.9, 1.2), 1.0)
+        growth = np.where(excess > 0, np.where(excess > 8, _TWICE, _A_LITTLE), 1.0)
         depth = resolution.depth
         if cells.times is not None:
             needed = float(np.logaddexp.reduce(sensitivity)) + math.log(_MANY_STAGES)
             depth = depth if depth >= needed or excess.max() > 0 else min(needed + 2, 4 * depth)
-        return Resolution(tuple(map(_box, growth * resolution.high)), depth, resolution.density)
+        return _grown(resolution._replace(depth=depth), growth)
 
     def _reaching_cells(
         self, point: Floats, resolution: Resolution
@@ -183,8 +192,7 @@ class Likelihood:
                 widenings += lost.max() < _MUCH_LOST
                 if widenings > _WIDENINGS or lost.max() == -np.inf:
                     break
-                high = np.multiply(resolution.high, 1 + 0.9 * (lost > -np.inf))
-                finer = resolution._replace(high=tuple(map(_box, high)))
+                finer = _grown(resolution, np.where(lost > -np.inf, _TWICE, 1))
                 again = self.evaluate(point, finer)
             resolution, found = finer, again
         return resolution, found
@@ -199,6 +207,10 @@ class Likelihood:
         found = steady_states(dynamics.network.with_values(self.chosen(point)).frozen())
         modes = [1.2 * found[key].values.max(initial=0) for key in dynamics.species]
         return resolution._replace(high=tuple(map(_box, np.maximum(resolution.high, modes))))
+
+
+def _grown(resolution: Resolution, factors: Floats) -> Resolution:
+    return resolution._replace(high=tuple(map(_box, factors * resolution.high)))
 
 
 def _box(least: float) -> int:

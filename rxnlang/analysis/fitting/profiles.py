@@ -6,6 +6,7 @@ nearly linear in its log, and the gradient gives the slope, so Newton's method n
 
 import math
 import warnings
+from copy import copy
 
 import numpy as np
 
@@ -24,6 +25,8 @@ def profile_end(
     search: Search, top: Peak, covariance: Floats, held: int, side: int, quantile: float
 ) -> float:
     """The log of one end of an interval, or infinity on that `side` if the data do not set it."""
+    # What one profile does to the resolution must not bear on the next.
+    search = copy(search)
     origin, bound = top.point[held], (search.high if side > 0 else search.low)[held]
     room, trend = abs(bound - origin), covariance[held] / covariance[held, held]
     inner, near, far = top, 0.0, math.inf
@@ -37,10 +40,11 @@ def profile_end(
         peak = search.climb(guess, held, _PRECISION)
         root = math.sqrt(max(2 * (top.value - peak.value), 1e-12))
         slope = -side * peak.gradient[held] / root
-        if abs(root - quantile) < _CLOSE or far - near < 1e-6:
-            if search.check(peak.point)[1]:
-                far = math.inf
-                continue
+        is_end = abs(root - quantile) < _CLOSE or far - near < 1e-6
+        if search.check(peak.point)[1] if is_end else search.make_room(peak.point):
+            far = math.inf
+            continue
+        if is_end:
             push = np.abs(np.delete(peak.gradient * search.pressed(peak), held)).max(initial=0)
             if push > _BOUND_SHARE * abs(peak.gradient[held]):
                 return side * math.inf

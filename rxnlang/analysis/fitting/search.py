@@ -52,6 +52,7 @@ class Search:
 
     def best_of(self, starts: Floats, report: Callable[[float], None]) -> tuple[Peak, list[Peak]]:
         """The highest peak with its value at the tolerance, and where each start led."""
+        misleading = max(2.0, 1e-3 * self.likelihood.cells.size)
         while True:
             peaks = []
             for start in starts:
@@ -59,18 +60,16 @@ class Search:
                 report(len(peaks) / (len(starts) + 1))
             rough = max(peaks, key=lambda peak: peak.value)
             value, is_refined = self.check(rough.point)
+            if not is_refined:
+                return rough._replace(value=value), peaks
             # A resolution that was far out may have misled any of the climbs.
-            if not is_refined or abs(value - rough.value) < max(
-                2, 1e-3 * self.likelihood.cells.size
-            ):
-                return (
-                    self.settle(rough.point) if is_refined else rough._replace(value=value)
-                ), peaks
+            if abs(value - rough.value) < misleading:
+                return self.settle(rough.point), peaks
 
-    def settle(self, start: Floats, held: int | None = None) -> Peak:
+    def settle(self, start: Floats) -> Peak:
         """Climb until the resolution is good enough at the top."""
         while True:
-            peak = self.climb(start, held)
+            peak = self.climb(start)
             value, is_refined = self.check(peak.point)
             if not is_refined:
                 return peak._replace(value=value)
@@ -78,17 +77,30 @@ class Search:
 
     def check(self, point: Floats) -> tuple[float, bool]:
         """The value at the tolerance, and whether the resolution had to be made finer."""
-        likelihood = self.likelihood
-        resolution, exact = likelihood.resolve(point, self.resolution, self._tol)
+        if self.make_room(point):
+            return math.nan, True
+        likelihood, before = self.likelihood, self.resolution
+        safe, exact = likelihood.resolve(point, before, self._tol)
         if exact.value == -math.inf:
             raise impossible_cell(likelihood, exact)
-        if resolution == self.resolution:
-            return exact.value, False
-        error = likelihood.distance(likelihood.evaluate(point, self.resolution), exact)
-        is_coarse = error > max(SLIGHT / 10, 10 * self._tol * likelihood.cells.size)
-        if is_coarse:
-            self.resolution = resolution
-        return exact.value, is_coarse
+        # The safe resolution rests on bounds, and a cheaper one is often as good to climb at.
+        allowed = max(SLIGHT / 10, 10 * self._tol * likelihood.cells.size)
+        stepped = before._replace(density=safe.density)
+        for chosen in dict.fromkeys([before, stepped, stepped._replace(high=safe.high), safe]):
+            if (
+                chosen == safe
+                or likelihood.distance(likelihood.evaluate(point, chosen), exact) < allowed
+            ):
+                break
+        self.resolution = chosen
+        return exact.value, chosen != before
+
+    def make_room(self, point: Floats) -> bool:
+        """Double a box that is far too small. It drives a climb to values that would need a vast
+        one, so it grows by stages."""
+        before = self.resolution
+        self.resolution = self.likelihood.roomier(point, before)
+        return self.resolution != before
 
     def measure(self, point: Floats, hopeless: float = -math.inf) -> Peak:
         found = self.likelihood.evaluate(point, self.resolution, taped=True, hopeless=hopeless)

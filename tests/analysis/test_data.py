@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import rxnlang
+
+MODEL = rxnlang.parse("species m, p; m -> m+1 @ 3; p -> p+1 @ 2")
+CLEAN = "time,m,p\n0.5,1,0\n0.5,3,\n2,,4\n"
+EXACT = stats.poisson.logpmf([1, 0, 3, 4], [1.5, 1, 1.5, 4]).sum()
+
+
+@pytest.fixture
+def score(tmp_path):
+    def scored(text, encoding="utf-8", **options):
+        path = tmp_path / "my cells.CSV"
+        path.write_bytes(text.encode(encoding))
+        return MODEL.log_likelihood(path, **{"time": "time", **options})
+
+    return scored
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", " , "),
+        CLEAN.upper(),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        'Counts of "m" and p, by time\n\n' + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        '"","time","m","p"\n"1",0.5,1.0,0\n"2",0.5,3e0,NA\n"3",2,NaN,"4"',
+        'p,note,m,time\n0,a,1,.5\n,"b,\nc",3,0.50\n4,,,2\n,no counts,,\n',
+    ],
+)
+def test_files_as_people_save_them(score, text):
+    assert score(text) == pytest.approx(EXACT)
+
+
+def test_a_single_column_and_a_single_time(score):
+    exact = stats.poisson.logpmf([1, 20], 3).sum()
+    assert score("m\n1\n\n20\n", time=1) == pytest.approx(exact)
+    assert score("RNA count\n1\n20\n", time=1, columns={"m": "RNA count"}) == pytest.approx(exact)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "Float64", "object", "string", "category"])
+def test_dataframes(dtype):
+    data = pd.DataFrame({"time": [0.5, 0.5, 2], "m": [1, 3, np.nan], "p": [0, None, 4]})
+    assert MODEL.log_likelihood(data.astype(dtype), time="time") == pytest.approx(EXACT)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("title\ntime,m\n\n1,2.5\n", r"line 4 of .*'m' is '2.5', which is not a count"),
+        ("time,m\n1,1\n1,-1\n", r"line 3 of .*'-1', which is not a count"),
+        ("time,m\n1,lots\n", "'lots', which is not a number"),
+        ("time,m\n1,inf\n", "'inf', which is not a number"),
+        ('time,m\n1,"1,000"\n', "thousands or a decimal"),
+        ("time;m\n1;1.000\n", "thousands or a decimal"),
+        ("time,m\n,3\n", "'time' is empty, but a cell with counts needs a time"),
+        ("time,m\n-5,3\n", "from 0 on"),
+        ("time,m\n1,2,5\n", "not a table.*line 2"),
+        ("time,m,m\n1,2,3\n", "2 columns called 'm'"),
+        ("minutes,m\n1,2\n", "no column 'time'. Its columns are: 'minutes', 'm'"),
+        ("time,RNA\n1,2\n", "no column named after a species.*'time', 'RNA'"),
+        ("a,b\n1,2\n", "Its columns are: 'a', 'b'"),
+        ("time,m\n", "no counts"),
+        ("", "empty"),
+    ],
+)
+def test_bad_files(score, text, message):
+    with pytest.raises(ValueError, match=message):
+        score(text)
+
+
+def test_other_mistakes(score):
+    with pytest.raises(ValueError, match="save it as CSV UTF-8"):
+        score(CLEAN, "utf-16")
+    with pytest.raises(ValueError, match="'RNA' in columns is not a species"):
+        score(CLEAN, columns={"RNA": "m"})
+    with pytest.raises(ValueError, match="row b of the data, 'm' is '0.5'"):
+        MODEL.log_likelihood(pd.DataFrame({"m": [1, 0.5]}, ["a", "b"]), time=1)
+
+
+def test_times_are_not_pooled_silently():
+    model = rxnlang.example("telegraph")
+    with pytest.warns(UserWarning, match="pass time='Time'"):
+        model.log_likelihood(pd.DataFrame({"m": [1, 2], "Time": [0, 5]}))
+
+
+def test_names_that_differ_only_in_case_are_kept_apart():
+    model = rxnlang.parse("species m, M; m -> m+1 @ 1; M -> M+1 @ 5")
+    found = model.log_likelihood(pd.DataFrame({"M": [4]}), time=1)
+    assert found == pytest.approx(stats.poisson.logpmf(4, 5))
