@@ -1,10 +1,7 @@
 """Reading and writing a model in the format that its suffix names."""
 
-import gc
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from numbers import Real
 from pathlib import Path
@@ -12,6 +9,7 @@ from pathlib import Path
 from rxnlang.formats.files import whole_file
 from rxnlang.formats.importing import MAX_FILE_BYTES
 from rxnlang.language import read_file, to_text
+from rxnlang.network.collector import collector_paused
 from rxnlang.network.errors import ModelError, UnsupportedError
 from rxnlang.network.network import Network
 
@@ -30,7 +28,7 @@ def load(path: str | os.PathLike[str], *, scale: float | None = None) -> Network
         _require_scale(scale, suffix)
     try:
         _require_model_file(file)
-        with _collector_paused():
+        with collector_paused():
             if suffix in _SBML:
                 return _read_sbml(file, scale)
             if suffix == ".net":
@@ -56,18 +54,6 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
         raise UnsupportedError(cause, "End the name with .rxn, or with .xml or .sbml for SBML.")
     with whole_file(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A reader keeps what it makes; searching that for garbage would take a third of its time."""
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_running:
-            gc.enable()
 
 
 def _require_scale(scale: float, suffix: str) -> None:

@@ -118,10 +118,10 @@ class _Printer:
 
 
 def _side(side: Side) -> str:
-    terms = (
+    terms = [
         key if count == 1 else f"{np.format_float_positional(float(count), trim='-')} {key}"
         for key, count in side
-    )
+    ]
     return " + ".join(terms) or "0"
 
 
@@ -213,7 +213,7 @@ def _reaction_rows(
 ) -> Iterator[tuple[str, str, str]]:
     position = 0
     while position < len(reactions):
-        reaction, *following = reactions[position : position + 2]
+        reaction, following = reactions[position], reactions[position + 1 : position + 2]
         label, arrow, rates = reaction.label, "->", printer(reaction.rate)
         position += 1
         if following and _are_reverses(reaction, following[0]):
@@ -229,7 +229,7 @@ def _undirected(label: str) -> str:
 
 
 def _are_reverses(first: Reaction, second: Reaction) -> bool:
-    if (first.reactants, first.products) != (second.products, second.reactants):
+    if first.reactants != second.products or first.products != second.reactants:
         return False
     stem = _undirected(first.label or "")
     labels = directed_labels(stem) if is_valid_name(family_of(stem)) else (None, None)
@@ -237,8 +237,8 @@ def _are_reverses(first: Reaction, second: Reaction) -> bool:
 
 
 def _aligned(rows: list[tuple[str, str, str]]) -> list[str]:
-    label_width, width = (
-        max((len(row[i]) for row in rows if len(row[i]) <= _MAX_ALIGNED_WIDTH), default=0)
-        for i in (0, 1)
+    lengths = ({len(row[column]) for row in rows} for column in (0, 1))
+    first, second = (
+        max((n for n in each if n <= _MAX_ALIGNED_WIDTH), default=0) for each in lengths
     )
-    return [f"{label:{label_width}}{sides:{width}} @ {rates}" for label, sides, rates in rows]
+    return [f"{label.ljust(first)}{sides.ljust(second)} @ {rates}" for label, sides, rates in rows]

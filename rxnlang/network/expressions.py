@@ -19,6 +19,8 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import repeat
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -107,6 +109,7 @@ class Expr:
         return self if other is ONE else Expr("pow", (self, other))
 
 
+@lru_cache(maxsize=256)
 def number(value: float) -> Expr:
     # One NaN and one zero, or equal trees would not be one object.
     return Expr("number", (), math.nan if value != value else float(value) + 0.0)
@@ -156,8 +159,11 @@ def walk(roots: Iterable[Expr], known: Mapping[Expr, Any] | None = None) -> Iter
             yield node
         elif node not in seen and node not in known:
             seen.add(node)
+            if not node.args:
+                yield node
+                continue
             stack.append((node, True))
-            stack.extend([(arg, False) for arg in reversed(node.args)])
+            stack.extend(zip(reversed(node.args), repeat(False)))
 
 
 def fold(root: Expr, visit: Callable[[Expr, list[T]], T], done: dict[Expr, T] | None = None) -> T:

@@ -10,6 +10,7 @@ from graphlib import TopologicalSorter
 from numbers import Real
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from rxnlang.network.collector import collector_paused
 from rxnlang.network.draws import draws_in, with_mean_draws
 from rxnlang.network.errors import ModelError, Problem, UnknownNameError, suggest
 from rxnlang.network.expressions import (
@@ -43,7 +44,8 @@ def per_structure(
         key = (function, args, *kwargs.items())
         memory = network._memory
         if key not in memory:
-            memory[key] = function(network, *args, **kwargs)
+            with collector_paused():
+                memory[key] = function(network, *args, **kwargs)
         return memory[key]
 
     return remembered

@@ -66,14 +66,17 @@ class Reaction:
         """What one firing adds to each species that it changes, as written."""
         if self.updates:
             return {species: step for species, step in self.updates if step is not ZERO}
-        return {species: number(step) for species, step in self.net_counts().items()}
+        net = self.net_counts()
+        return dict(zip(net, map(number, net.values()), strict=False))
 
     def net_counts(self) -> dict[str, float]:
         """Products minus reactants of a chemical form, without the zeros."""
-        net = {species: -count for species, count in self.reactants}
+        net = {}
+        for species, count in self.reactants:
+            net[species] = -count
         for species, count in self.products:
             net[species] = net.get(species, 0) + count
-        return {species: step for species, step in net.items() if step}
+        return net if all(net.values()) else {key: step for key, step in net.items() if step}
 
 
 @dataclass(frozen=True, slots=True)

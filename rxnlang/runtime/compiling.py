@@ -20,6 +20,7 @@ import numpy as np
 from numba.core import serialize, types
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 from platformdirs import user_cache_path
 
@@ -89,7 +90,6 @@ class _DiskCache(NullCache):
         return cache_folder() / f"{self._function.__name__}-{digest}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
         try:
             stored = self.path(signature, context).read_bytes()
         except OSError:
@@ -97,6 +97,8 @@ class _DiskCache(NullCache):
         checksum, payload = stored[:32], stored[32:]
         if hashlib.sha256(payload).digest() != checksum:
             return None
+        # Loading needs only numba's runtime, not the half second of imports that compiling does.
+        rtsys.initialize(context)
         return CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, result: Any) -> None:

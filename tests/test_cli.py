@@ -1,0 +1,149 @@
+import io
+import signal
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import stats
+
+import rxnlang
+from rxnlang.cli import main
+from rxnlang.results.tables import write_csv
+
+TEXT = "param k = 4\nspecies x\nx -> x+1 @ k\nx -> x-1 @ x\n"
+MODEL = rxnlang.parse(TEXT)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run a command beside `a.rxn`. Gives its status, its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+    (tmp_path / "a.rxn").write_text(TEXT)
+
+    def command(line):
+        monkeypatch.setattr(sys, "argv", ["rxnlang", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        output, messages = capsys.readouterr()
+        status = stop.value.code
+        return (
+            (1, output, messages + status)
+            if isinstance(status, str)
+            else (status, output, messages)
+        )
+
+    return command
+
+
+def table(result):
+    status, output, messages = result
+    assert status == 0, messages
+    return pd.read_csv(io.StringIO(output), float_precision="round_trip")
+
+
+def test_simulate_prints_what_python_gives(run):
+    printed = table(run("simulate a.rxn --until 3 --runs 4 --seed 1 --set k=9"))
+    expected = MODEL.set(k=9).simulate(3, 4, seed=1).to_dataframe().reset_index()
+    pd.testing.assert_frame_equal(printed, expected)
+
+
+def test_a_drawn_seed_is_told_and_repeats_the_runs(run):
+    _, output, messages = run("simulate a.rxn --until 3")
+    assert run(f"simulate a.rxn --until 3 --seed {messages.split()[-1]}")[1] == output
+
+
+def test_steady_states(run):
+    assert table(run("ode a.rxn")).x.item() == pytest.approx(4)
+    assert table(run("lna a.rxn")).iloc[0].tolist() == ["x", pytest.approx(4), pytest.approx(4)]
+    law = table(run("cme a.rxn"))
+    np.testing.assert_allclose(law.probability, stats.poisson(4).pmf(law["count"]), atol=1e-6)
+    assert table(run("cme a.rxn --bounds x=0..5"))["count"].tolist() == list(range(6))
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["simulate", "simulate --statistics --runs 9", "ode", "lna", "cme", "compare --runs 50"],
+)
+def test_files_and_pictures(run, tmp_path, command):
+    assert run(f"{command} a.rxn --until 2 -o out.CSV --plot out.png")[0] == 0
+    assert pd.read_csv(tmp_path / "out.CSV").time.max() == 2
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+    assert run(f"{command} a.rxn --until 2 -o out.nc")[0] == 0
+    with xr.open_dataset(tmp_path / "out.nc") as saved:
+        assert rxnlang.parse(saved.attrs["model"]) == MODEL
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "a.rxn",
+        "out.CSV",
+        "out.nc",
+        "out.png",
+    ]
+
+
+def test_check_show_convert_and_examples(run, tmp_path):
+    assert run("check a.rxn")[1] == "a.rxn: ok, 1 species, 2 reactions, 1 parameter\n"
+    assert "k - x" in run("show a.rxn -s odes")[1]
+    assert "\\frac" in run("show a.rxn -s odes --latex")[1]
+    assert run("convert a.rxn b.xml")[0] == 0
+    assert rxnlang.load(tmp_path / "b.xml").ode(1).x[-1] == pytest.approx(4 * (1 - 1 / np.e))
+    assert rxnlang.parse(run("examples sir")[1]) == rxnlang.example("sir")
+    assert "3 species" in run("check sir")[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("check missing.rxn", "cannot read missing.rxn"),
+        ("check bad.rxn", "bad.rxn:1:"),
+        ("simulate a.rxn", "--until"),
+        ("simulate a.rxn --until -1", "above 0"),
+        ("simulate a.rxn --until 1 --runs 0", "runs must be positive"),
+        ("simulate a.rxn --until 1 --set k=1,5", "decimal point"),
+        ("simulate a.rxn --until 1 --set kk=1", "Did you mean 'k'"),
+        ("simulate a.rxn --until 1 --method exact", "unknown method"),
+        ("ode a.rxn -o out.xlsx", ".csv or .nc"),
+        ("ode a.rxn --plot nowhere/out.png", "no folder"),
+        ("cme a.rxn --bounds x=5", "m=35..134"),
+        ("show a.rxn -s ode", "odes"),
+    ],
+)
+def test_a_mistake_is_one_clear_message(run, tmp_path, line, message):
+    (tmp_path / "bad.rxn").write_text("x -> x+1 @ 1/2k")
+    status, output, messages = run(line)
+    assert status in (1, 2)
+    assert message in messages
+    assert not output
+
+
+def test_a_failure_leaves_the_old_output_whole(run, tmp_path, monkeypatch):
+    def fill_disk(parts, file):
+        file.write("time,x\n")
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "out.csv").write_text("precious")
+    monkeypatch.setattr("rxnlang.results.tables.write_csv", fill_disk)
+    status, _, messages = run("ode a.rxn --until 1 -o out.csv")
+    assert status == 1
+    assert "No space left" in messages
+    assert (tmp_path / "out.csv").read_text() == "precious"
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_text_in_a_table_stays_text():
+    file = io.StringIO()
+    write_csv(
+        iter([{"gene": np.array(["=1+1", 'a,"b"'], object), "k": np.array([-1, np.nan])}]), file
+    )
+    assert file.getvalue() == 'gene,k\n\'=1+1,-1.0\n"a,""b""",\n'
+
+
+def test_check_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "rxnlang", "check", "sir"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert "lark" in imported
+    assert not {"numba", "sympy", "xarray", "matplotlib", "scipy"} & set(imported)
