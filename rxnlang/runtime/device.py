@@ -50,8 +50,9 @@ else:
 
 def gpu_kernel(function: Callable[..., None], attendant: Any = None) -> Any:
     """Port a kernel and all that it calls. `driver.attend` becomes a call of the `attendant`."""
-    # Left alone, the driver's rare work would claim registers that the hot loop has no use for.
-    options = {} if IS_SIMULATED else {"max_registers": 128, "lto": False}
+    # Left alone, the driver's rare work would claim all 255. This fits three blocks on a
+    # multiprocessor, and still holds the hot loop of a model with 16 reactions.
+    options = {} if IS_SIMULATED else {"max_registers": 168, "lto": False}
     return cuda.jit(**options)(_with_ported_globals(function, attendant))
 
 

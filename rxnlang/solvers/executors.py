@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from importlib.util import find_spec
@@ -63,6 +63,11 @@ def map_in_order(
                 pending[0].exception(_SECONDS_BETWEEN_LOOKS)
             if pending[0].done():
                 yield pending.popleft().result()
+    except _lost_work(executor) as error:
+        raise SimulationError(
+            f"the executor lost this job: {str(error) or 'it was cancelled'}",
+            "See whether its scheduler or workers have stopped, as for lack of memory or time.",
+        ) from error
     finally:
         if pending:
             _abandoned.append(token)
@@ -110,6 +115,11 @@ def stop_if_abandoned() -> None:
 
 def _is_dask(executor: Any) -> bool:
     return "distributed" in sys.modules and isinstance(executor, sys.modules["distributed"].Client)
+
+
+def _lost_work(executor: Any) -> tuple[type[Exception], ...]:
+    killed = (sys.modules["distributed"].KilledWorker,) if _is_dask(executor) else ()
+    return BrokenExecutor, CancelledError, *killed
 
 
 def _cancel(executor: Any, futures: Iterable[Any]) -> None:

@@ -1,9 +1,10 @@
 import itertools
+import multiprocessing
+import os
 import socket
 import sys
-
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -49,6 +50,14 @@ def test_an_error_ends_the_map_and_leaves_the_executor_open():
         with pytest.raises(ZeroDivisionError):
             list(map_in_order(pool, later_if_even, itertools.count()))
         assert list(map_in_order(pool, abs, [-1])) == [1]
+
+
+def test_a_process_that_dies_is_an_error():
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        pytest.raises(rxnlang.SimulationError, match="lost this job"),
+    ):
+        list(map_in_order(pool, os._exit, [1]))
 
 
 def test_a_worker_unpickles_the_task_once():

@@ -53,8 +53,9 @@ def run_on_gpu(ensemble: Ensemble, request: Request, runs: Range) -> Any:
         launch(advance, threads, plan, job, cursors, statuses, state, steps)
         status = statuses.copy_to_host()
         spent = time.perf_counter() - started
-        for thread in np.flatnonzero((status != RUNNING) & (status != FINISHED))[:1, None]:
-            raise explain(request, int(status[thread[0]]), _columns(state, thread)[:, 0])
+        failed = np.flatnonzero((status != RUNNING) & (status != FINISHED))
+        if failed.size:
+            raise explain(request, int(status[failed[0]]), _columns(state, failed[:1])[:, 0])
         busy = np.flatnonzero(status == RUNNING)
         if not busy.size:
             ensemble.add_done(last - first - done)
@@ -104,7 +105,8 @@ def _most_threads() -> int:
 
 
 def _on_device(tables: Tables) -> Tables:
-    return tables._make(cuda.to_device(x) if isinstance(x, np.ndarray) else x for x in tables)
+    parts: list[Any] = [cuda.to_device(x) if isinstance(x, np.ndarray) else x for x in tables]
+    return type(tables)(*parts)
 
 
 def _device_job(request: Request, runs: Range) -> Job:

@@ -22,7 +22,7 @@ def require_gpu() -> None:
         raise UnsupportedError(
             'device="cuda" needs an NVIDIA GPU and its driver, and none can be used: '
             + " ".join(str(error).split()),
-            'See that `nvidia-smi` lists a GPU and that CUDA_VISIBLE_DEVICES does not hide it, '
+            "See that `nvidia-smi` lists a GPU and that CUDA_VISIBLE_DEVICES does not hide it, "
             'or use device="cpu".',
         ) from error
     if not cuda.is_available():

@@ -30,8 +30,9 @@ _BLOCK_VALUES_ON_GPU = 2**25
 # A range this large is done in a moment if its runs are trivial, which keeps Ctrl-C alive.
 _MOST_VALUES_IN_RANGE = 2**24
 _RANGES_PER_THREAD = 8
-# A cluster may have no workers yet when a job starts.
-_LEAST_TASKS = 64
+_TASKS_PER_WORKER = 16
+# A cluster that shows no more than one worker is probably still starting.
+_WORKERS_TO_COME = 16
 
 
 class Block(NamedTuple):
@@ -102,9 +103,9 @@ def each_range(
 
 def runs_per_task(request: Request, workers: int) -> int:
     """The runs to give an executor's worker at a time, memory allowing."""
-    total = request.total_runs
-    least = min(_least_runs(request), math.ceil(total / workers))
-    return max(least, math.ceil(total / max(_LEAST_TASKS, _RANGES_PER_THREAD * workers)))
+    workers = workers if workers > 1 else _WORKERS_TO_COME
+    least = min(_least_runs(request), math.ceil(request.total_runs / workers))
+    return max(least, math.ceil(request.total_runs / (_TASKS_PER_WORKER * workers)))
 
 
 def _runs_per_range(request: Request, runs: int, threads: int) -> int:

@@ -102,7 +102,7 @@ def test_a_worker_killed_in_mid_job_changes_nothing(client, monkeypatch):
 
     def batches(parts, size):
         for position, batch in enumerate(whole(parts, size)):
-            if position == 20:
+            if position == 12:
                 kills.append(os.kill(victim, signal.SIGKILL))
             yield batch
 
