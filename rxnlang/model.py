@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from rxnlang import language
 from rxnlang.formats import loading
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from rxnlang.symbolic.reactions import ReactionView
     from rxnlang.symbolic.view import Symbolic
 
-    Start = Distribution | str | None
+    Start = Distribution | Literal["stationary"] | None
     Bounds = Mapping[str, tuple[float, float]]
 
 

@@ -23,7 +23,7 @@ _MOST_SPECIES_FOR_NOISE = 100
 def compare(
     network: Network,
     times: Times,
-    runs: int = 10_000,
+    runs: float = 10_000,
     *,
     start: Any = None,
     max_work: float | None = DEFAULT_WORK,
@@ -31,7 +31,8 @@ def compare(
 ) -> Comparison:
     """`max_work` limits the master equation, as in `cme`. `options` go to `simulate`."""
     grid = as_times(times)
-    if as_count("runs", runs) < 2:
+    runs = as_count("runs", runs)
+    if runs < 2:
         raise ValueError("compare needs at least 2 runs, to have a variance")
     if options.get("stop") is not None:
         raise TypeError("compare takes no stop: the other views would not halt")

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
@@ -53,8 +53,8 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Hand the work to this Dask scheduler.")
 ]
 Start = Annotated[
-    str | None,
-    Option(metavar="stationary", help="Start from the steady state of the rates at t = 0."),
+    Literal["stationary"] | None,
+    Option(help="Start from the steady state of the rates at t = 0."),
 ]
 Output = Annotated[
     Path | None,

@@ -106,7 +106,8 @@ class Comparison:
     def _verdict(self) -> Iterator[str]:
         if self.p_value is not None:
             verdict = "are" if self.consistent else "are NOT"
-            yield f"The runs {verdict} consistent with the master equation (p = {self.p_value:.2g})."
+            chance = f"p = {self.p_value:.2g}"
+            yield f"The runs {verdict} consistent with the master equation ({chance})."
         yield from self._departures()
         for view, reason in self.omitted.items():
             yield f"The {VIEWS[view]} is left out: {reason}."
@@ -118,7 +119,7 @@ class Comparison:
             for view, statistic in (("ode", "mean"), ("lna", "variance"))
             if view not in self.omitted
         }
-        rows = [("", "", *_STATISTICS, "")]
+        rows: list[tuple[str, ...]] = [("", "", *_STATISTICS, "")]
         for row, key in enumerate(self.names):
             for position, view in enumerate(last.view.values):
                 cells = [last[statistic].values[position, row] for statistic in _STATISTICS]

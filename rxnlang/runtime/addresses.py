@@ -4,6 +4,7 @@ numba optimises and compiles a callee again inside each of its callers. A call b
 that, and lets one compiled caller serve many callees.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import types
@@ -18,8 +19,7 @@ def address_of(dispatcher: Any, argument_types: tuple[Any, ...]) -> int:
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 
-@intrinsic
-def call_at(typing_context: Any, address: Any, arguments: Any) -> Any:
+def _call_at(typing_context: Any, address: Any, arguments: Any) -> Any:
     """Call the kernel at an address with a tuple of arguments, of the types it was compiled for."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -30,3 +30,6 @@ def call_at(typing_context: Any, address: Any, arguments: Any) -> Any:
         return convention.call_function(builder, function, types.int64, argument_types, unpacked)[1]
 
     return types.int64(types.int64, arguments), generate
+
+
+call_at: Callable[[int, tuple[Any, ...]], int] = intrinsic(_call_at)  # type: ignore[assignment]

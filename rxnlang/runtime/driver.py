@@ -88,7 +88,7 @@ def attend(plan: Plan, job: Job, r: Floats, new_run: int) -> int:
     raise NotImplementedError("only kernels attend to runs")
 
 
-@overload(attend, jit_options={"forceinline": True, "_nrt": False})
+@overload(attend, jit_options={"forceinline": True, "_nrt": False})  # type: ignore[typeddict-unknown-key]
 def _attend_by_address(plan: Any, job: Any, r: Any, new_run: Any) -> Any:
     def call(plan: Any, job: Any, r: Any, new_run: Any) -> int:
         return call_at(job.attendant, (plan, job, r, new_run))

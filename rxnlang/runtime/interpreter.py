@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.int32]
 # Unsigned, which spares numba's test for a negative index at every use.
 Code = NDArray[np.uint32]
+Index = int | np.uint32 | np.uint64
 
 
 @inlined

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rxnlang.runtime.compiling import helper, inlined
-from rxnlang.runtime.interpreter import Code, Floats
+from rxnlang.runtime.interpreter import Code, Floats, Index
 from rxnlang.runtime.random import bits_of
 
 BLOCK = 8
@@ -33,7 +33,7 @@ class Weights(NamedTuple):
 
 
 @inlined
-def set_weight(weights: Weights, row: Any, item: int, value: float) -> None:
+def set_weight(weights: Weights, row: Any, item: Index, value: float) -> None:
     position = np.uint64(weights.place[item])
     old = weights.values[position]
     weights.values[position] = value
@@ -57,7 +57,7 @@ def sum_again(values: Floats, sums: Floats, row: Any) -> None:
 
 
 @inlined
-def pick(weights: Weights, row: Any, share: float) -> int:
+def pick(weights: Weights, row: Any, share: float) -> Index:
     """The position that holds this share, from 0 to 1, of the list's sum.
 
     If rounding carries the search off the end, the position's weight may be 0.

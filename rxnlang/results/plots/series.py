@@ -74,7 +74,11 @@ def draw_sample_runs(panel: Axes, runs: xr.DataArray) -> None:
     shown = runs[:SAMPLE_RUNS, _thinned(runs.sizes["time"], _MOST_POINTS)]
     is_alone = len(shown) == 1
     steps = "steps-post" if shown.dtype.kind == "i" else "default"
-    style = {"color": BLUE, "linewidth": 1.0 if is_alone else 0.6, "drawstyle": steps}
+    style: dict[str, Any] = {
+        "color": BLUE,
+        "linewidth": 1.0 if is_alone else 0.6,
+        "drawstyle": steps,
+    }
     lines = panel.plot(shown.time.values, shown.values.T, alpha=len(shown) ** -0.4, **style)
     if not is_alone:
         lines[0].set_label(f"{len(shown)} of {len(runs):,} runs")

@@ -51,7 +51,7 @@ def _draw_last(panel: Axes, comparison: Comparison, key: str) -> None:
         counts = exact[key].values
         if counts.dtype.kind == "i":
             low, high = visible_range(exact)
-            dots = {"marker": "o", "markersize": 3, "linewidth": 0.8} if high - low < 60 else {}
-            panel.plot(counts, exact.values, color=RED, label="master equation", **dots)
+            form = ".-" if high - low < 60 else "-"
+            panel.plot(counts, exact.values, form, color=RED, lw=1.2, label="master equation")
             panel.set_xlim(min(low, last.values.min() - 0.5), max(high, last.values.max() + 0.5))
     panel.set(xlabel=f"{key} at t = {last.time.item():g}", ylabel="probability", ylim=(0, None))

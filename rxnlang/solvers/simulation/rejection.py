@@ -14,7 +14,7 @@ from rxnlang.codegen.groups import EXACT, FREE, PAIR, TOP, Groups, group_channel
 from rxnlang.runtime.channels import channel_rate, fill_rates, is_count
 from rxnlang.runtime.compiling import helper, inlined, kernel
 from rxnlang.runtime.driver import needs_driver, serve
-from rxnlang.runtime.interpreter import Floats
+from rxnlang.runtime.interpreter import Floats, Index
 from rxnlang.runtime.layout import (
     CHANGED,
     CHOICE,
@@ -113,7 +113,7 @@ def _propose(plan: Plan, r: Floats, tables: Groups, weights: Weights) -> None:
 
 
 @inlined
-def _keep_in_bounds(plan: Plan, r: Floats, tables: Groups, weights: Weights, slot: int) -> None:
+def _keep_in_bounds(plan: Plan, r: Floats, tables: Groups, weights: Weights, slot: Index) -> None:
     own, count = tables.groups[slot], r[slot]
     if ((own["low"] <= count) & (count <= own["high"])) or not is_count(count):
         return
@@ -146,7 +146,7 @@ def _set_member(tables: Groups, weights: Weights, member: Any, weight: float) ->
 
 
 @inlined
-def _pass_up(tables: Groups, weights: Weights, slot: int) -> None:
+def _pass_up(tables: Groups, weights: Weights, slot: Index) -> None:
     group = tables.groups[slot]
     item = np.uint64(tables.members.size) + np.uint64(slot)
     set_weight(weights, tables.groups[TOP], item, group["high"] * group["sum"])

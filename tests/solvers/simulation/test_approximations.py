@@ -36,7 +36,7 @@ def test_fixed_step_refuses_a_rate_too_fast_for_it(text):
         "species x = 1e6; x -> x-1 @ x",
         "species x = 99000; x -> x+1 @ 30*(1e5 - x); x -> x-1 @ 0.3*x",
         "species x = 1e5, m = 1e4; m -> m+1 @ 2e4; m -> m-1 @ 2*m; x -> x+1 @ 9*m; x -> x-1 @ x",
-        "species x = 1e5; x -> x+1 @ 1e5*(1 + 0.5*sin(t)); x -> x-1 @ x; at 1: x = binomial(x, 0.5)",
+        "species x = 1e5; 0 -> x @ 5e4*(2 + sin(t)); x -> 0 @ x; at 1: x = binomial(x, 0.5)",
     ],
     ids=["steady", "growth", "decay", "near capacity", "two stages", "signal and division"],
 )

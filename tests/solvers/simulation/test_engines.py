@@ -66,7 +66,8 @@ def test_a_run_moves_to_lanes_midway_unchanged(monkeypatch):
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
 def test_every_loop_without_library_calls_is_vectorised():
-    chain = "species x[1..12]; x[i] + x[i+1] <-> 2 x[i+1] @ mass_action(1), mass_action(2) for i in 1..11"
+    chain = """species x[1..12]
+        x[i] + x[i+1] <-> 2 x[i+1] @ mass_action(1), mass_action(2) for i in 1..11"""
     for text in (*MODELS.values(), chain):
         # A changed docstring gives a module that no cache or earlier test has seen.
         source = lane_kernel(rxnlang.parse(text)).source.replace('"""', '"""Inspected. ', 1)
