@@ -27,19 +27,20 @@ def cascade(genes: int) -> rxnlang.Model:
     return rxnlang.parse("\n".join(lines))
 
 
-def _copasi_seconds(model: rxnlang.Model) -> float:
+def _copasi_seconds(model: rxnlang.Model) -> tuple[float, float]:
+    """Its solve alone, and with the covariances fetched as a table, as our call returns them."""
     import basico
 
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder) / "model.xml")
         peer = basico.load_model(str(Path(folder) / "model.xml"))
-    # Without `return_results`, so that COPASI does not pay for making tables.
-    seconds = best_time(lambda: basico.run_lna(model=peer), repeats=10, patience=1.0)
+    solve = best_time(lambda: basico.run_lna(model=peer), repeats=10, patience=1.0)
+    fetch = best_time(lambda: basico.get_lna_covariance_matrix(model=peer), repeats=10)
     theirs, ours = basico.get_lna_covariance_matrix(model=peer), model.lna()
     variances = [ours.var(key).item() for key in theirs.index]
     assert np.allclose(np.diag(theirs), variances, rtol=1e-3), "the two disagree"
     basico.remove_datamodel(peer)
-    return seconds
+    return solve, solve + fetch
 
 
 def report() -> str:
@@ -50,10 +51,11 @@ def report() -> str:
         ("cascade", cascade(30), "1"),
         ("chain", chain(200), ""),
     ]:
-        ours, peer = best_time(model.lna, repeats=10), _copasi_seconds(model)
-        figures = f"{1e3 * ours:,.2f}", f"{1e3 * peer:,.2f}", f"{peer / ours:.2f}", target
-        rows.append((title, len(model.species), *figures))
-    header = "Stationary", "Species", "rxnlang, ms", "COPASI, ms", "Ratio", "Target"
+        model.lna()
+        ours, (solve, peer) = best_time(model.lna, repeats=10), _copasi_seconds(model)
+        figures = [f"{1e3 * seconds:,.2f}" for seconds in (ours, peer, solve)]
+        rows.append((title, len(model.species), *figures, f"{peer / ours:.2f}", target))
+    header = "Stationary", "Species", "rxnlang, ms", "COPASI, ms", "Its solve", "Ratio", "Target"
     in_time = [
         (len(model.species), f"{best_time(lambda model=model: model.lna(50), patience=1.0):.2f}")
         for model in (chain(10), chain(60), chain(200))

@@ -109,6 +109,12 @@ def test_failures_say_what_went_wrong(text, message):
         parse(text).ode(10)
 
 
+def test_a_sudden_collapse_late_in_a_run():
+    # The ignition takes less time than separates two floats near t = 1e6.
+    text = "species x = 1e-6; x -> x+1 @ x^2; x -> x-1 @ 1e-9*x^3"
+    assert parse(text).ode([5e5, 2e6]).x.values == pytest.approx([2e-6, 1e9], rel=1e-5)
+
+
 def test_negative_amounts_on_request():
     assert parse("species x = 2; x -> x-1 @ 1").ode([5], allow_negative=True).x == pytest.approx(-3)
 

@@ -60,6 +60,7 @@ def test_an_epidemic_ends_at_its_final_size():
         ("species x = 1, y = 2; x -> 2 x @ x; x + y -> 2 y @ x*y; y -> 0 @ y", "keeps oscillating"),
         ("x -> x+1 @ 1", "'x' grows without bound"),
         ("species x = 1; x -> x+1 @ x", "'x' grows without bound"),
+        ("0 -> x @ 0.0507; x -> y @ 693*x", "'y' grows without bound"),
         ("x -> x+1 @ 1/(1 + x)", "'x' grows without bound"),
         ("x -> x+1 @ exp(-x)", "'x' grows without bound"),
     ],

@@ -1,7 +1,7 @@
 """The means and covariances as one system of equations, for the ODE's integrator."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -15,10 +15,7 @@ from rxnlang.solvers.ode.system import System
 
 
 class NoiseSystem(System):
-    """The state is the means, then the upper triangle of C, where C' = J C + C J' + D.
-
-    Newton's matrix leaves out how C' depends on the means, which only delays it by one iteration.
-    """
+    """The state is the means, then the upper triangle of C, where C' = J C + C J' + D."""
 
     equations: NoiseEquations
 
@@ -50,6 +47,7 @@ class NoiseSystem(System):
         return change
 
     def jacobian(self, state: Floats, elapsed: float) -> Floats:
+        """How C' depends on the means is left out, which delays Newton by only one iteration."""
         slopes = super().jacobian(state[: self._count], elapsed)
         carried = (slopes @ self._units).reshape(len(self._upper), -1)
         return block_diag(slopes, (carried[:, self._upper] + carried[:, self._lower]).T)
@@ -60,18 +58,21 @@ class NoiseSystem(System):
         return np.equal.outer(np.arange(self._count, self.size), self.places) * 1.0
 
     def shifted(self, state: Floats, elapsed: float) -> Shifted:
+        """The means are corrected first; what that does to C' joins C's own Lyapunov equation."""
         count = self._count
         for_means = super().shifted(state[:count], elapsed)
         lyapunov = Lyapunov(super().jacobian(state[:count], elapsed))
 
-        def solver(shift: float) -> Solve:
-            solve_means = for_means(shift)
-            return lambda b, scale: self._packed(
-                solve_means(b[:count], scale[:count]),
-                lyapunov.solve(b.take(self.places) / -shift, -0.5 / shift),
-            )
+        point, rates = state.copy(), self._derivative(state, elapsed)
 
-        return solver
+        def solve(shift: float, solve_means: Solve, b: Floats, scale: Floats) -> Floats:
+            moved = point.copy()
+            step = solve_means(b[:count], scale[:count])
+            moved[:count] += step
+            right = -b / shift - (self._derivative(moved, elapsed) - rates)
+            return self._packed(step, lyapunov.solve(right.take(self.places), -0.5 / shift))
+
+        return lambda shift: partial(solve, shift, for_means(shift))
 
     def fire(self, position: int, state: Floats, time: float) -> Floats:
         jump, count = self.equations.jumps[position], self._count

@@ -57,11 +57,12 @@ class Course:
     def run(self) -> "Course":
         schedule = instants(self._equations.network, self._until)
         try:
-            for instant in chain(schedule, [Instant(self._until, ())]):
-                while self._time < instant.time:
-                    self._react(())
-                    self._run_to(instant.time)
-                self._react(instant.events)
+            with np.errstate(all="ignore"):
+                for instant in chain(schedule, [Instant(self._until, ())]):
+                    while self._time < instant.time:
+                        self._react(())
+                        self._run_to(instant.time)
+                    self._react(instant.events)
         except Breakdown as breakdown:
             self._check_signs(breakdown.state[None], [breakdown.time])
             stuck = Stuck(explain(self.system, breakdown).problems)
@@ -117,6 +118,7 @@ class Course:
                 states = step.between(crossing).T
                 flipped = watch.flipped(states[1], time)
                 self._note_crossing(time, flipped)
+                self.system.enter(origin, piece.latest)
                 self._arrive(time, self.system.cross(flipped, states, crossing))
                 return
         self._arrive(piece.end, step.state)

@@ -34,7 +34,7 @@ def explain(system: System, breakdown: Breakdown) -> SimulationError:
         pace = np.nan_to_num(speed / state, nan=0.0, posinf=0.0)
         fastest = int(np.argmax(pace))
         scale = max(1.0, np.abs(system.start[: equations.size]).max())
-        huge = np.nan_to_num(np.abs(state), nan=np.inf) > 1e100 * scale
+        huge = np.nan_to_num(np.abs(state), nan=np.inf) > 1e40 * scale
         if huge.any() or (pace[fastest] * time > 1e6 and abs(state[fastest]) > 10 * scale):
             key = equations.names[int(np.argmax(huge)) if huge.any() else fastest]
             return SimulationError(

@@ -24,7 +24,7 @@ from rxnlang.solvers.progress import progress
 
 _MOST_EVALUATIONS = 100_000
 # Each stage ends this many times later than the last.
-_GROWTH, _MOST_STAGES = 4.0, 60
+_GROWTH, _MOST_STAGES, _SUSTAINED = 4.0, 60, 8
 _CLOSE = 1e-6
 _GIVE_TIMES = "Give the times to solve for (--until); steady_states() lists the fixed points."
 
@@ -104,7 +104,7 @@ def _follow_to_rest(
 ) -> Rest:
     system = balance.system
     state, peaks, scale = system.start, np.abs(system.start), first_scale
-    span, spent = 10 * quickest(system, state), 0
+    before, span, spent, rises = state, 10 * quickest(system, state), 0, 0
     with progress("Finding the steady state") as report:
 
         def count(_: float) -> None:
@@ -115,14 +115,21 @@ def _follow_to_rest(
                 raise _OutOfPatience
 
         for _ in range(_MOST_STAGES):
-            before = state
-            tolerance = Tolerance(rtol, np.full(len(state), rtol * DEPTH * scale if atol is None else atol))
+            tolerance = Tolerance(
+                rtol, np.full(len(state), rtol * DEPTH * scale if atol is None else atol)
+            )
             try:
                 course = follow(
                     system.equations, values, np.array([span]), tolerance, allow_negative, count
                 )
             except _OutOfPatience:
                 return _spiral_centre(balance, state)
+            except SimulationError:
+                # After long growth, rounding stalls the solver before anything overflows.
+                if rises < _SUSTAINED:
+                    raise
+                break
+            before = state
             system = balance.system = course.system
             # Only an amount that has stopped shooting up is known to be small.
             is_known = (peaks > 0) & (course.peaks < 2 * _GROWTH * peaks)
@@ -136,6 +143,7 @@ def _follow_to_rest(
                 step = balance.correction(state, horizon) * (peaks > 0)
                 if (np.abs(step) <= max(_CLOSE, 10 * rtol) * slack).all():
                     return _polished(balance, state, peaks > 0, horizon, allow_negative)
+            rises = rises + 1 if np.abs(state).max() > 1.5 * np.abs(before).max() else 0
             if np.abs(state).max() > 1e100:
                 break
             values, span = system.values_at(state, span), span * _GROWTH

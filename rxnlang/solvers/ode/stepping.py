@@ -21,6 +21,9 @@ DENSE_LIMIT = 150
 REPORT_EVERY = 64
 _WINDOW = 512 * REPORT_EVERY
 _MOST_EVALUATIONS = 2e9
+# Steps in a row, each shorter than an instant.
+_MOST_CREEPING = 3000
+_NEARLY_OVERFLOWING = 1e280
 
 
 class Tolerance(NamedTuple):
@@ -64,6 +67,7 @@ class Stepper:
                     rtol=self._tolerance.relative,
                     atol=self._tolerance.absolute,
                     tcrit=elapsed[-1:],
+                    h0=self._first_step(state, elapsed[-1], piece.longest_step),
                     hmax=0.0 if math.isinf(piece.longest_step) else piece.longest_step,
                     mxstep=2**31 - 1,
                 )
@@ -80,28 +84,45 @@ class Stepper:
         return states
 
     def steps(self, piece: Piece, state: Floats) -> Iterator[Step]:
-        """LSODA is quicker, but only BDF backs away from a trial step that gives NaN."""
-        self._enter(piece)
-        elapsed, span = 0.0, piece.end - piece.start
-        for method in (LSODA, BDF) if self._system.size <= DENSE_LIMIT else (_StructuredBDF,):
-            if not np.isfinite(self._system.derivative(state, elapsed)).all():
+        """LSODA is quicker, but only BDF backs away from a trial step that gives NaN.
+
+        After a failure the next solver counts time afresh, and so can resolve a sudden collapse.
+        """
+        usual = LSODA if self._system.size <= DENSE_LIMIT else _StructuredBDF
+        elapsed, span, creeping = 0.0, piece.end - piece.start, 0
+        for method in (usual, _StructuredBDF, usual):
+            base = elapsed
+            self._enter(piece._replace(start=piece.start + base))
+            if not np.abs([state, self._rates(state, 0.0)]).max() < _NEARLY_OVERFLOWING:
                 break
             solver = method(
                 lambda time, state: self._derivative(state, time).copy(),
-                elapsed,
+                0.0,
                 state,
-                span,
+                span - base,
+                first_step=self._first_step(state, span - base, piece.longest_step),
                 max_step=piece.longest_step,
                 rtol=self._tolerance.relative,
                 atol=self._tolerance.absolute,
                 jac=self._system.shifted if method is _StructuredBDF else self._jacobian,
             )
-            while _advances(solver):
-                yield Step(elapsed, solver.t, solver.y, _interpolant(solver))
-                elapsed, state = solver.t, solver.y
-                if solver.status == "finished":
+            while creeping < _MOST_CREEPING and _advances(solver):
+                before, state = elapsed, solver.y
+                elapsed = span if solver.status == "finished" else min(base + solver.t, span)
+                yield Step(before, elapsed, state, _interpolant(solver, base))
+                if elapsed == span:
                     return
+                creeping = creeping + 1 if elapsed - before < INSTANT * elapsed else 0
         raise Breakdown(piece.inside(piece.start + elapsed), state)
+
+    def _first_step(self, state: Floats, span: float, longest: float) -> float:
+        """LSODA's own choice, but within the quickest time scale, which it cannot see at rest."""
+        rtol, atol = self._tolerance
+        pace = np.abs(self._rates(state, 0.0) / (atol + rtol * np.abs(state))).max()
+        stiffness = np.abs(self._system.slopes(state[: self._system.equations.size], 0.0)).max()
+        step = min(rtol**0.5 * span, longest)
+        rate = max(2 * stiffness, rtol**0.5 * pace)
+        return step if not step * rate > 1 else max(1 / rate, 1e-300 * span)
 
     def _enter(self, piece: Piece) -> None:
         self._origin = piece.start
@@ -128,18 +149,19 @@ class Stepper:
             raise Breakdown(time, state.copy())
 
 
-def _interpolant(solver: OdeSolver) -> Callable[[Floats], Floats]:
+def _interpolant(solver: OdeSolver, base: float) -> Callable[[Floats], Floats]:
     """Built only if it is needed, which must be before the next step."""
-    return lambda elapsed: solver.dense_output()(elapsed)
+    return lambda elapsed: solver.dense_output()(elapsed - base)
 
 
 def _advances(solver: OdeSolver) -> bool:
     before = solver.t
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "lsoda")
         try:
             solver.step()
-        except ValueError:
-            # SciPy's LU refuses a matrix that has overflowed.
+        except RuntimeError:
+            # SuperLU refuses a matrix that is singular.
             return False
     return solver.status != "failed" and solver.t > before and np.isfinite(solver.y).all()
 
