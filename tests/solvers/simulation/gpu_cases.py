@@ -5,6 +5,7 @@ Each new model costs seconds to compile, so there are few, and `set` switches th
 
 import os
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from rxnlang.solvers.simulation import faults, ranges, summaries
 from tests.support.distributions import assert_counts_follow, assert_reals_follow
 
 DEVICE = os.environ["RXNLANG_TEST_DEVICE"]
-RUNS = {"simulator": 150, "compiled": 20_000, "real": 2_000_000}[DEVICE]
+RUNS = {"simulator": 150, "compiled": 100_000, "real": 2_000_000}[DEVICE]
 FEW = 5 if DEVICE == "simulator" else 1500
 
 PLAIN = rxnlang.parse("""
@@ -67,7 +68,7 @@ def test_bursts_are_geometric():
 
 @too_slow_simulated
 def test_pulses_and_draws_follow_their_laws():
-    runs = on_gpu(RICH.set(pulse=2), [1.5], RUNS // 10, **STOP)
+    runs = on_gpu(RICH.set(pulse=2), [1.5], RUNS // 25, **STOP)
     capped = stats.poisson.pmf(range(9), 1)
     assert_counts_follow(runs.m, [*capped, 1 - capped.sum()])
     assert_counts_follow(runs.g, stats.poisson(3))
@@ -76,7 +77,7 @@ def test_pulses_and_draws_follow_their_laws():
 
 @too_slow_simulated
 def test_stopping_times_are_gamma():
-    runs = on_gpu(RICH.set(base=2), [100], RUNS // 10, **STOP)
+    runs = on_gpu(RICH.set(base=2), [100], RUNS // 25, **STOP)
     assert_reals_follow(runs.stop_time, stats.gamma(9, scale=0.5))
 
 
@@ -157,6 +158,22 @@ def test_an_endless_run_is_stopped(monkeypatch):
     monkeypatch.setattr(faults, "_LOOKS_TO_BE_SURE", 1)
     with pytest.raises(rxnlang.SimulationError, match="on course for more than"):
         on_gpu(PLAIN.set(k=1e15, d=0), [1], 2)
+
+
+@too_slow_simulated
+def test_long_work_reports_progress_between_launches(monkeypatch):
+    """That is also where Ctrl-C gets in."""
+    fractions = []
+
+    def report(fraction):
+        fractions.append(fraction)
+        if len(fractions) == 5:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(ranges, "progress", lambda _: nullcontext(report))
+    with pytest.raises(KeyboardInterrupt):
+        on_gpu(PLAIN.set(k=1e8), [100], 300)
+    assert 0 < fractions[0] < fractions[-1] < 0.01
 
 
 @pytest.mark.skipif(DEVICE == "compiled", reason="it would cost another compile")
