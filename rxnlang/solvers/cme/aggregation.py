@@ -17,7 +17,7 @@ from rxnlang.solvers.cme.lookup import sums
 _COARSEST = 600
 _PAIRINGS = 3
 _HISTORY = 8
-_CYCLES = (4, 60, 100, 200)
+_CYCLES = (4, 16, 60, 100, 200)
 # A slow drift can hide behind small changes, so the error is taken as this many of them.
 _CAUTION = 30
 _NO_SUPPLY = np.empty(0)
@@ -47,17 +47,18 @@ def aggregate(
     x, error = np.maximum(guess / guess.sum(), FLOOR), np.inf
     for _ in range(3):
         _smooth(graph, stay, x)
-    for cycles in _CYCLES[0 if accuracy < 1e-4 and relative else 1 :]:
+    # Each hierarchy is built on the latest x. Tails start far off, so their first ones are brief.
+    for cycles in _CYCLES if relative else _CYCLES[2:]:
         limits.spend(50 * graph.sources.size)
-        hierarchy, mixer = _Hierarchy(graph, stay, x), _Anderson(x.size)
+        hierarchy, mixer = _Hierarchy(graph, stay, x), _Anderson(x ** (0.1 if relative else 0.5))
         for _ in range(cycles):
             limits.spend(1e6 + 10 * graph.sources.size)
             new = hierarchy.cycle(graph, stay, x.copy(), 0)
             new /= new.sum()
-            change = new - x
-            error = _CAUTION * float(np.abs(change).sum())
+            change = np.log(new / x)
+            error = _CAUTION * float(np.abs(new - x).sum())
             if relative:
-                error = max(error, 1e-3 * float(np.abs(change / new)[new > 1e30 * FLOOR].max()))
+                error = max(error, 1e-3 * float(np.abs(change[new > 1e30 * FLOOR]).max()))
             if error < accuracy:
                 return new, error
             x = mixer.next(new, change)
@@ -112,19 +113,24 @@ def _coarsened(graph: Graph, x: Floats, traffic: Floats) -> Level:
 
 
 class _Anderson:
-    """Mixes the last few results so as to cancel their changes."""
+    """Mixes the logs of the last few results, so as to cancel their weighted changes."""
 
-    def __init__(self, size: int) -> None:
-        self._results, self._changes = np.empty((2, _HISTORY, size))
+    def __init__(self, weights: Floats) -> None:
+        self._weights = weights
+        self._logs, self._changes = np.empty((2, _HISTORY, weights.size))
         self._products, self._count = np.zeros((_HISTORY, _HISTORY)), 0
 
     def next(self, result: Floats, change: Floats) -> Floats:
         row, self._count = self._count % _HISTORY, self._count + 1
         used = min(self._count, _HISTORY)
-        self._results[row], self._changes[row] = result, change
-        self._products[row, :used] = self._products[:used, row] = self._changes[:used] @ change
+        np.log(result, out=self._logs[row])
+        np.multiply(change, self._weights, out=self._changes[row])
+        products = self._changes[:used] @ self._changes[row]
+        self._products[row, :used] = self._products[:used, row] = products
         lengths = np.sqrt(self._products.diagonal()[:used]) + 1e-150
         cosines = self._products[:used, :used] / np.outer(lengths, lengths)
-        weights = np.linalg.solve(cosines + 1e-10 * np.eye(used), 1 / lengths) / lengths
-        mixed = np.maximum((weights / weights.sum()) @ self._results[:used], 0.3 * result)
+        shares = np.linalg.solve(cosines + 1e-10 * np.eye(used), 1 / lengths) / lengths
+        shares /= shares.sum()
+        shares[row] -= 1
+        mixed = result * np.exp((shares @ self._logs[:used]).clip(-1, 1))
         return mixed / mixed.sum()

@@ -32,9 +32,9 @@ class Classes:
 
         self._space, self._accuracy, self._tails = space, accuracy, tails
         size = space.size
-        inner = np.flatnonzero((space.targets < size) & (space.rates > 0))
-        sources, targets = space.sources.take(inner), space.targets.take(inner)
-        rates = space.rates.take(inner)
+        inner = (space.targets < size) & (space.rates > 0)
+        sources, targets = space.sources[inner], space.targets[inner]
+        rates = space.rates[inner]
         self._transitions = sources, targets, rates
         # Stored by target, the transitions need no sorting.
         graph = csr_array((rates, (targets, sources)), (size, size))
@@ -72,7 +72,8 @@ class Classes:
         return times[space.sources[space.exits]] * space.rates[space.exits]
 
     def jumps(self, times: Floats) -> float:
-        return float(times[self._transitions[0]] @ self._transitions[2])
+        sources, _, rates = self._transitions
+        return float(times[sources] @ rates) if times.any() else 0.0
 
     def settled(self, arrivals: Floats, guess: Floats) -> Floats:
         """Each class's stationary distribution times its weight. Only real states are summed."""

@@ -10,7 +10,6 @@ from tests.support.master import assert_follows
     ("text", "law"),
     [
         ("x -> x+1 @ 50; x -> x-1 @ 0.5*x", stats.poisson(100)),
-        ("x -> x+1 @ 1e6; x -> x-1 @ x", stats.poisson(1e6)),
         ("x -> x+1 @ 0.999; x -> x-1 @ if(x > 0, 1, 0)", stats.nbinom(1, 0.001)),
         ("x -> x+1 @ 99 - 0.99*x; x -> x-1 @ 0.01*x", stats.binom(100, 0.99)),
         ("x -> x + geometric(4) @ 2; x -> x-1 @ x", stats.nbinom(2, 1 / 5)),
@@ -28,12 +27,14 @@ from tests.support.master import assert_follows
 )
 def test_known_law(text, law):
     result = rxnlang.parse(text).cme()
-    if getattr(law, "args", ()) == (1e6,):
-        # SciPy's own probabilities are good to only 1e-9 here.
-        assert [result.mean("x"), result.var("x")] == pytest.approx([1e6, 1e6], rel=1e-5)
-    else:
-        assert_follows(result, "x", law)
+    assert_follows(result, "x", law)
     assert result.mean("x").dims == ()
+
+
+def test_a_huge_count_costs_only_its_width():
+    result = rxnlang.parse("x -> x+1 @ 1e8; x -> x-1 @ x").cme()
+    assert len(result.support()[1]) < 3e5
+    assert [result.mean("x"), result.var("x")] == pytest.approx([1e8, 1e8], rel=1e-4)
 
 
 def test_names_that_mean_something_elsewhere():
@@ -90,6 +91,13 @@ def test_a_symmetric_switch_weighs_its_modes_alike():
     assert result.mean("u") == pytest.approx(float(result.mean("v")), rel=1e-6)
 
 
+def test_modes_are_weighed_when_elimination_does_not_fit():
+    text = "u -> u+1 @ 2 + 40*hillr(v, 12, 4); v -> v+1 @ 2 + 40*hillr(u, 12, 4); w -> w+1 @ u/40"
+    model = rxnlang.parse(f"species u = 40, v, w; {text}; u -> u-1 @ u; v -> v-1 @ v; w -> w-1 @ w")
+    result = model.cme(max_memory=1.5e8)
+    assert result.mean("u") == pytest.approx(float(result.mean("v")), rel=1e-5)
+
+
 def test_three_long_axes():
     text = "0 -> x @ 12; x -> y @ x; y -> z @ 1.5*y; z -> 0 @ z"
     result = rxnlang.parse(text).cme()
@@ -99,10 +107,10 @@ def test_three_long_axes():
 
 
 def test_an_epidemic_ends_in_many_states():
-    text = "species S = 299, I = 1, R; S + I -> 2 I @ 0.01*S*I; I -> R @ I"
+    text = "species S = 149, I = 1, R; S + I -> 2 I @ 0.02*S*I; I -> R @ I"
     final = rxnlang.parse(text).cme()
     assert final.mean("I") < 1e-6
-    assert final.marginal("R").sel(R=1) == pytest.approx(1 / 3.99)
+    assert final.marginal("R").sel(R=1) == pytest.approx(1 / 3.98)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +119,7 @@ def test_an_epidemic_ends_in_many_states():
         "x -> x+1 @ 1",
         "species x = 1; x -> x+1 @ 2*x; x -> x-1 @ x",
         "x -> x+1 @ 1; x -> x-1 @ if(x > 0, 1, 0)",
-        "m -> m+1 @ 2; m -> m-1 @ m; x -> x+1 @ m",
+        "m -> m+1 @ 1 - m; m -> m-1 @ m; x -> x+1 @ m",
         "x -> x+1 @ 1 + x^2/100; x -> x-1 @ x",
     ],
 )

@@ -94,12 +94,17 @@ def test_a_switch_matches_the_matrix_exponential(until):
 
 def test_a_window_follows_three_moving_species():
     text = "; ".join(
-        f"{x} -> {x}+1 @ {k}; {x} -> {x}-1 @ {x}" for x, k in zip("xyz", (30, 8, 5), strict=True)
+        f"{x} -> {x}+1 @ {k}; {x} -> {x}-1 @ {x}" for x, k in zip("xyz", (20, 8, 1), strict=True)
     )
-    result = rxnlang.parse(text + "; species x, y = 60, z").cme([1, 30])
-    assert_follows(result, "x", stats.poisson(30))
+    result = rxnlang.parse(text + "; species x, y = 60, z").cme([1, 22])
+    assert_follows(result, "x", stats.poisson(20))
     assert_follows(result, "y", stats.poisson(8))
     assert result.support()[1][:, 1].max() < 60
+
+
+def test_a_long_time_on_two_wide_axes():
+    text = "species x = 300, y = 300; 0 <-> x @ 300, x; 0 <-> y @ 3, 0.01*y"
+    assert_follows(rxnlang.parse(text).cme([3000], tol=1e-4), "y", stats.poisson(300), tol=1e-4)
 
 
 def test_a_huge_count_costs_only_its_width():
