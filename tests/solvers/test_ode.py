@@ -115,6 +115,15 @@ def test_a_sudden_collapse_late_in_a_run():
     assert parse(text).ode([5e5, 2e6]).x.values == pytest.approx([2e-6, 1e9], rel=1e-5)
 
 
+def test_collapses_may_repeat():
+    text = """
+        species x = 10, y = 10
+        x + y -> 0 @ 278*x*y*hillr(x, 10, 2.5); 0 -> x @ 618; x -> x + y @ 0.00258*x
+    """
+    x = parse(text).ode(4e5).x.values
+    assert (np.diff(x) < -1e6).sum() >= 3
+
+
 def test_negative_amounts_on_request():
     assert parse("species x = 2; x -> x-1 @ 1").ode([5], allow_negative=True).x == pytest.approx(-3)
 

@@ -121,7 +121,12 @@ def start_scale(system: System, until: float) -> Floats:
     scale = np.full(len(sizes), known.min())
     variables = slice(len(equations.network.species), None)
     scale[variables] = np.where(sizes > 0, sizes, scale)[variables]
-    return np.maximum(scale, 1e-200)
+    # A few Euler steps show which absent species will only ever be made in traces.
+    reach = system.start.copy()
+    for _ in range(3):
+        reach = np.where(reach == 0, np.abs(system.derivative(reach, 0.0)) * until, reach)
+    in_traces = (sizes == 0) & (reach > 0) & (reach < DEPTH * scale)
+    return np.maximum(np.where(in_traces, np.maximum(reach, 1e-30 * scale), scale), 1e-200)
 
 
 def _rescaling(attempt: Callable[[Floats], Course], rtol: float, scale: Floats) -> Course:

@@ -90,8 +90,9 @@ class Stepper:
         """
         usual = LSODA if self._system.size <= DENSE_LIMIT else _StructuredBDF
         elapsed, span, creeping = 0.0, piece.end - piece.start, 0
-        for method in (usual, _StructuredBDF, usual):
-            base = elapsed
+        untried = [_StructuredBDF, usual]
+        while untried:
+            method, base = untried.pop(), elapsed
             self._enter(piece._replace(start=piece.start + base))
             if not np.abs([state, self._rates(state, 0.0)]).max() < _NEARLY_OVERFLOWING:
                 break
@@ -113,6 +114,8 @@ class Stepper:
                 if elapsed == span:
                     return
                 creeping = creeping + 1 if elapsed - before < INSTANT * elapsed else 0
+            if elapsed - base > 1e-6 * elapsed:
+                untried = [_StructuredBDF, usual]
         raise Breakdown(piece.inside(piece.start + elapsed), state)
 
     def _first_step(self, state: Floats, span: float, longest: float) -> float:
