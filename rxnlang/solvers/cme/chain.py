@@ -88,6 +88,11 @@ class Chain:
         options: dict[str, Any] = {"stops": self.stops, "passing": self._passing}
         return Chain(self.network, values, self.bounds, self.limits, **options)
 
+    def values_with(self, counts: Floats) -> dict[str, float]:
+        """The parameters as they stand, and these counts, for `Network.with_values`."""
+        parameters = {item.name: self.values[item.name] for item in self.network.parameters}
+        return parameters | dict(zip(self.network.species_index, counts.tolist(), strict=False))
+
     def given(self, states: States) -> dict[str, Any]:
         """What `evaluate` needs for these states."""
         columns = np.ascontiguousarray(states.T, np.float64)

@@ -7,14 +7,17 @@ covered from the outset.
 import numpy as np
 from numpy.typing import NDArray
 
+from rxnlang.network.errors import RxnError
+from rxnlang.network.network import Network
 from rxnlang.network.operations import evaluate
 from rxnlang.results.runs import free_name
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.bounds import Bounds, States
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.exploring import bytes_per_state, flood
+from rxnlang.solvers.cme.feedback import has_one_fixed_point_at_most
 from rxnlang.solvers.cme.growth import first_space, spread_space
-from rxnlang.solvers.cme.outlook import is_large, refuse_ellipsoids, refuse_forecast, spreads
+from rxnlang.solvers.cme.outlook import refuse_ellipsoids, refuse_forecast, spreads
 from rxnlang.solvers.cme.runaway import diverges
 from rxnlang.solvers.cme.space import Space
 from rxnlang.solvers.signals import switches_in
@@ -28,23 +31,38 @@ class Landscape:
         self._chain, self._starts = chain, states
         self._species = list(chain.network.species_index)
         centre = weights @ states[:, : len(self._species)] / weights.sum()
-        self._points, self._stable = _fixed_points(chain, centre)
+        chain.limits.spend(0, 1e6 * len(self._species) ** 2)
+        self._network = chain.network.with_values(chain.values_with(centre))
+        # The search for fixed points often takes longer than all the rest.
+        find = _resting_point if has_one_fixed_point_at_most(chain) else _fixed_points
+        points, self._stable = find(self._network)
+        self._points = np.clip(points, chain.bounds.low, chain.bounds.high)
         self.has_valleys = len(self._points) > 1
+        self._has_forecast = chain.bounds.are_given
+
+    def review(self, states: float) -> None:
+        """Once this many states are a fair share of the memory, refuse if far more are foreseen."""
+        chain = self._chain
+        if self._has_forecast or states * bytes_per_state(chain) < chain.limits.free / 10:
+            return
+        self._has_forecast = True
+        if self._stable.any():
+            refuse_forecast(chain, None)
+        else:
+            # An oscillation has no linear noise, but is hardly narrower than Poisson's.
+            free = list(conservation(chain.network).independent)
+            points = self._points if len(self._points) else _fixed_points(self._network)[0]
+            refuse_ellipsoids(chain, [point[free] / 2 for point in points])
 
     def first_space(self) -> tuple[Space, States]:
         """A space to grow from, and the start states, or one from which the limit is the same."""
         chain, starts = self._chain, self._starts
-        if not (self._stable.any() or chain.bounds.are_given):
-            # An oscillation has no linear noise, but is hardly narrower than Poisson's.
-            free = list(conservation(chain.network).independent)
-            refuse_ellipsoids(chain, [point[free] / 2 for point in self._points])
         if not self.has_valleys:
             near = self._shortcut()
             if near is None:
                 return first_space(chain, starts), starts
             deviations = np.sqrt(spreads(chain.network, None)[1][0].diagonal().clip(0))
-            if not chain.bounds.are_given and is_large(chain, np.prod(1 + 4 * deviations)):
-                refuse_forecast(chain, None)
+            self.review(float(np.prod(1 + 4 * deviations)))
             # Linear noise has no limit as a point loses its stability.
             reach = _DEVIATIONS * np.minimum(deviations, 1 + self._points[0] / 3)
             return spread_space(chain, near, reach), near
@@ -108,17 +126,21 @@ def _distances(space: Space, point: Floats) -> Floats:
     return np.linalg.norm((space.states[:, : point.size] - point) / np.sqrt(point + 1), axis=1)
 
 
-def _fixed_points(chain: Chain, centre: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-    """The fixed points with the same conserved totals as `centre`, and whether each is stable."""
+def _fixed_points(network: Network) -> tuple[Floats, NDArray[np.bool_]]:
+    """The fixed points with the start's conserved totals, and whether each is stable."""
     from rxnlang.solvers.steady_states import steady_states
 
-    species = list(chain.network.species_index)
-    start = dict(zip(species, centre.tolist(), strict=True))
-    values = {
-        parameter.name: chain.values[parameter.name] for parameter in chain.network.parameters
-    }
-    chain.limits.spend(0, 1e6 * len(species) ** 2)
-    found = steady_states(chain.network.with_values(values | start))
-    points = np.array([found[key].values for key in species]).T
-    verdict = free_name("stable", [*species, *chain.network.observables])
-    return np.clip(points, chain.bounds.low, chain.bounds.high), found[verdict].values
+    found = steady_states(network)
+    points = np.array([found[key].values for key in network.species_index]).T
+    return points, found[free_name("stable", [*network.species_index, *network.observables])].values
+
+
+def _resting_point(network: Network) -> tuple[Floats, NDArray[np.bool_]]:
+    """The same for a network with one at most, which is left out unless it is stable."""
+    from rxnlang.solvers.ode import ode
+
+    try:
+        rest = ode(network)
+    except RxnError:
+        return np.empty((0, len(network.species))), np.empty(0, bool)
+    return np.array([[float(rest[key]) for key in network.species_index]]), np.ones(1, bool)

@@ -32,7 +32,7 @@ class Outlook:
         if space.extents.max(initial=0) > 4 * self._checked_width and self.now < self.horizon:
             self._checked_width = space.extents.max()
             _refuse_explosion(space, self.horizon - self.now)
-        if is_large(space.chain, space.size) and not self._has_forecast:
+        if space.bytes > _FORECAST_BYTES and not self._has_forecast:
             self._has_forecast = True
             refuse_forecast(space.chain, np.linspace(0, self._until, 9)[1:])
 
@@ -47,11 +47,6 @@ def _refuse_explosion(space: Space, left: float) -> None:
             "Stop earlier, add what limits it, or give bounds to see how much is lost.",
             chain.network.quantities[key].span,
         )
-
-
-def is_large(chain: Chain, states: float) -> bool:
-    """Whether a forecast would cost little beside this many states."""
-    return states * bytes_per_state(chain) > _FORECAST_BYTES
 
 
 def refuse_forecast(chain: Chain, times: Floats | None) -> None:

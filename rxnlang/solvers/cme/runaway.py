@@ -40,8 +40,6 @@ def diverges(chain: Chain, counts: Floats, duration: float | None) -> bool:
     from rxnlang.solvers.ode import ode
 
     network = chain.network
-    values = {parameter.name: chain.values[parameter.name] for parameter in network.parameters}
-    values |= dict(zip(network.species_index, counts.tolist(), strict=False))
     now = {TIME: number(chain.values["t"])}
     reactions = tuple(
         Reaction(
@@ -49,7 +47,9 @@ def diverges(chain: Chain, counts: Floats, duration: float | None) -> bool:
         )
         for rate, steps in zip(chain.propensities, chain.steps, strict=True)
     )
-    held = Network(network.species, network.parameters, reactions).with_values(values)
+    held = Network(network.species, network.parameters, reactions).with_values(
+        chain.values_with(counts)
+    )
     try:
         ode(held, None if duration is None else [duration])
     except RxnError as error:

@@ -15,7 +15,6 @@ from rxnlang.solvers.cme.exploring import reachable
 from rxnlang.solvers.cme.growth import widened
 from rxnlang.solvers.cme.landscape import Landscape
 from rxnlang.solvers.cme.lookup import sums
-from rxnlang.solvers.cme.outlook import is_large, refuse_forecast
 from rxnlang.solvers.cme.runaway import runaway
 from rxnlang.solvers.cme.space import ESCAPED, WALLED, Space
 
@@ -52,7 +51,7 @@ def stationary(
         return steady._replace(error=steady.error + _beyond_walls(steady))
     landscape = Landscape(chain, states, weights)
     space, states = landscape.first_space()
-    guess, accuracy, forecast = np.ones(space.size), 0.1, chain.bounds.are_given
+    guess, accuracy = np.ones(space.size), 0.1
     while True:
         supply = space.vector(states, weights)
         steady, pressures = _settle(space, supply, guess, accuracy, landscape.has_valleys)
@@ -70,10 +69,8 @@ def stationary(
         if pressure > wanted:
             if key := runaway(space, pressures):
                 raise _no_steady_state(chain, key)
-            if is_large(chain, space.size) and not forecast:
-                forecast = True
-                refuse_forecast(chain, None)
             wider = widened(space, pressures, wanted, guess @ space.states)
+            landscape.review(wider.size)
             guess, space = wider.vector(space.states, guess), wider
         guess = guess + 1e-30
 
