@@ -1,6 +1,6 @@
 """A network becomes the tables that the samplers run (see `runtime.layout`)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import NamedTuple
 
@@ -25,16 +25,18 @@ from rxnlang.network.expressions import (
     choose,
     fold,
     name,
+    names_in,
     substitute,
     total,
 )
-from rxnlang.network.intervals import enclose
+from rxnlang.network.intervals import Interval, enclose
 from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.operations import LARGEST_COUNT
 from rxnlang.network.parts import Event
 from rxnlang.runtime import layout
 from rxnlang.runtime.events import SPENT
+from rxnlang.runtime.interpreter import Code
 from rxnlang.runtime.layout import Plan, Records
 
 _KINDS = {"at": layout.AT, "every": layout.EVERY, "when": layout.WHEN, "once": layout.ONCE}
@@ -52,6 +54,7 @@ class Variant(NamedTuple):
     burst_in_step: bool = True
     # Whether each channel's rate can be computed alone, at the cost of repeating shared work.
     separate_rates: bool = False
+    leaps: bool = False
 
 
 class Compiled(NamedTuple):
@@ -63,6 +66,10 @@ class Compiled(NamedTuple):
     literals: dict[int, float]
     # Whether there are only plain channels, and no events, windows or drawn start values.
     is_simple: bool
+    # For leaps: a block that is true if a condition may turn while each count that it reads moves
+    # by up to its reach, and a row with the registers of each such count and of its reach.
+    may_turn: int
+    reaches: Code
 
 
 @per_structure
@@ -95,11 +102,14 @@ class _Planner:
         ]
         local = [f"#local {s.target}" for e in network.events for s in e.assignments if s.local]
         variables = [variable.name for variable in network.variables]
+        watched = names_in(*self._triggers) if variant.leaps else ()
+        self._reaches = {key: f"#reach {key}" for key in network.species_index if key in watched}
+        working = [*memories, *local, *self._reaches.values()]
         self._assembler = Assembler(
             [
                 [parameter.name for parameter in network.parameters],
                 [end.value for ends in self._ranges.values() for end in ends],
-                [*self._counts, BURST.value, "t", *variables, *memories, *local],
+                [*self._counts, BURST.value, "t", *variables, *working],
             ],
             layout.REGISTERS,
         )
@@ -119,6 +129,7 @@ class _Planner:
         self._add_start()
         events, variables = self._add_events(), self._add_variables()
         recorded = self._add_recorded()
+        may_turn, reaches = self._add_reaches()
         program = self._assembler.finish()
         self._blocks[layout.CONSTANTS], self._blocks[layout.WINDOW] = program.hoisted
         table = rate_table(network, True)
@@ -141,7 +152,7 @@ class _Planner:
         )
         needs_more = plan.has_windows or self._events or draws_in(*network.formulas.values())
         is_simple = plan.plain == len(channels) and not needs_more
-        return Compiled(plan, program, recorded, self._literals, is_simple)
+        return Compiled(plan, program, recorded, self._literals, is_simple, may_turn, reaches)
 
     def _block(self, index: int, exprs: Iterable[Expr], hoist: bool = True) -> tuple[int, ...]:
         self._blocks[index] = self._assembler.block(exprs, hoist=hoist)
@@ -169,18 +180,32 @@ class _Planner:
 
     def _add_watch(self) -> list[Expr]:
         """Have engines watch the conditions. Give, for those that time can turn, "undecided"."""
+        turned, undecided = self._turnings(self._ranges)
+        if turned:
+            self._block(layout.WATCH, [_any(turned)])
+        return undecided
+
+    def _add_reaches(self) -> tuple[int, Code]:
+        ranges, slots, block = dict(self._ranges), self._assembler.slots, layout.EMPTY
+        for key, reach in self._reaches.items():
+            ranges[key] = apply("max", name(key) - name(reach), 0), name(key) + name(reach)
+        if self._reaches:
+            block = self._new_block(self._assembler.block([_any(self._turnings(ranges)[0])]))
+        rows = [(slots[key], slots[reach]) for key, reach in self._reaches.items()]
+        return block, np.array(rows, np.uint32).reshape(-1, 2)
+
+    def _turnings(self, ranges: Mapping[str, Interval]) -> tuple[list[Expr], list[Expr]]:
+        """Whether each condition may differ from its last value, and those that `ranges` blur."""
         turned, undecided = [], []
         for index, event in enumerate(self._events):
             if not event.is_timed:
                 last = name(f"#last {index}")
-                surely, maybe = enclose(self._triggers[index], self._ranges)
+                surely, maybe = enclose(self._triggers[index], ranges)
                 differs = _any(apply("ne", end, last) for end in dict.fromkeys((surely, maybe)))
                 turned.append(apply("and", apply("ne", last, SPENT), differs))
                 if surely is not maybe:
                     undecided.append(turned[-1])
-        if turned:
-            self._block(layout.WATCH, [_any(turned)])
-        return undecided
+        return turned, undecided
 
     def _as_step(self, step: Expr) -> Expr:
         if not self._variant.whole_counts or fold(step, _is_surely_whole):

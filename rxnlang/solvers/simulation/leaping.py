@@ -6,7 +6,8 @@ turnover time. Each leap is taken in two halves (the weak trapezoidal method of 
 Mattingly, 2011), whose errors in mean and variance are of second order.
 
 Critical channels, those that could exhaust a species and those that the driver must fire, never
-leap: at most one of them fires, exactly, at the end of a step.
+leap: at most one of them fires, exactly, at the end of a step. Leaps shorten on the way to a
+condition, so that none passes over it.
 """
 
 import math
@@ -33,6 +34,7 @@ from rxnlang.runtime.layout import (
     Job,
     Plan,
     Records,
+    run_block,
 )
 from rxnlang.runtime.random import exponential, uniform
 from rxnlang.solvers.simulation.request import Request
@@ -44,6 +46,8 @@ _CRITICAL_FIRINGS = 10.0
 _LEAST_FIRINGS, _EXACT_STEPS = 10.0, 50.0
 # The share of a turnover time that a leap may take, over epsilon.
 _TURNOVER = 4.0
+# The standard deviations by which a leap keeps clear of a condition.
+_CLEARANCE = 4.0
 # The register, unused by this engine otherwise, that counts the exact steps left.
 _EXACT_LEFT = WAIT
 # The rows of the table of rates.
@@ -62,6 +66,8 @@ def working_memory(request: Request) -> tuple[Any, ...]:
         np.zeros((3, plan.channels.size)),
         np.zeros(FIRST_COUNT + plan.counts, _SPECIES),
         np.array(probed, np.uint32),
+        request.compiled.may_turn,
+        request.compiled.reaches,
         request.epsilon,
         request.dt or math.inf,
         request.method == "langevin",
@@ -77,11 +83,13 @@ def run_leaping(
     rates: Floats,
     species: Records,
     probed: Code,
+    may_turn: int,
+    reaches: Code,
     epsilon: float,
     longest: float,
     gaussian: bool,
 ) -> int:
-    r = state[:, 0]
+    r = state.reshape(-1)
     for _ in range(budget):
         fine = fire_pending(plan, job, r)
         total = _find_rates(plan, r, rates[_NOW], gaussian)
@@ -93,6 +101,8 @@ def run_leaping(
         elif r[CLOCK] < r[STOP]:
             _find_scales(plan, r, rates, species, probed, gaussian)
             tau = min(longest, _leap_length(plan, r, rates, species, epsilon, gaussian))
+            if reaches.size:
+                tau = _short_of_conditions(plan, r, species, may_turn, reaches, tau)
             while gaussian or tau * total >= _LEAST_FIRINGS:
                 if _leap(plan, r, rates, species, tau, gaussian) or gaussian:
                     break
@@ -102,7 +112,7 @@ def run_leaping(
         else:
             r[CHOICE] = NOTHING
         if needs_driver(plan, r):
-            status = serve(plan, job, r)
+            status = serve(plan, job, state[:, 0])
             if status != RUNNING:
                 return status
     return RUNNING
@@ -175,6 +185,23 @@ def _leap_length(
             tau = min(tau, allowed / abs(own["drift"]), allowed * allowed / own["spread"])
             tau = min(tau, _TURNOVER * epsilon * scale / own["turnover"])
     return tau
+
+
+@inlined
+def _short_of_conditions(
+    plan: Plan, r: Floats, species: Records, may_turn: int, reaches: Code, tau: float
+) -> float:
+    """Halve the leap until no condition is within its reach, or it moves under one molecule."""
+    tau = min(tau, r[STOP] - r[CLOCK])
+    while True:
+        widest = 0.0
+        for row in range(reaches.shape[0]):
+            own = species[reaches[row, 0]]
+            reach = abs(own["drift"]) * tau + _CLEARANCE * math.sqrt(own["spread"] * tau)
+            r[reaches[row, 1]], widest = np.floor(reach), max(widest, reach)
+        if not widest >= 1.0 or not run_block(plan, may_turn, r):
+            return tau
+        tau *= 0.5
 
 
 @inlined

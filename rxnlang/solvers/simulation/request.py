@@ -149,6 +149,7 @@ def make_request(
         whole_counts=whole_counts,
         burst_in_step=method == "direct",
         separate_rates=method == "rejection",
+        leaps=method in ("tau_leap", "langevin"),
     )
     runs = as_count("runs", runs, MAX_RUNS)
     dt, epsilon = _step_settings(method, dt, epsilon)

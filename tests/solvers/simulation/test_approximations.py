@@ -5,7 +5,12 @@ import pytest
 from scipy import stats
 
 import rxnlang
-from tests.support.distributions import FALSE_ALARM, assert_counts_follow, count_p_value
+from tests.support.distributions import (
+    FALSE_ALARM,
+    assert_counts_follow,
+    assert_reals_follow,
+    count_p_value,
+)
 
 LEAPS = ("tau_leap", "langevin")
 
@@ -78,6 +83,30 @@ def test_leaps_keep_totals_and_never_go_negative(method):
     runs = model.simulate(20, 200, seed=6, method=method)
     assert min(runs.A.min(), runs.B.min()) == 0
     np.testing.assert_allclose(runs.A - runs.B + 2 * (runs.C + runs.B - 2000), 1000, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("method", "condition"),
+    [("tau_leap", "x >= 5000"), ("tau_leap", "x == 5000"), ("langevin", "x - y >= 5000")],
+)
+def test_a_leap_does_not_pass_over_a_condition(method, condition):
+    model = rxnlang.parse("species x, y; x -> x+1 @ 1000")
+    runs = model.simulate([100], 2000, seed=8, method=method, stop=condition)
+    assert 5000 <= runs.x.min() <= runs.x.max() < 5001.5
+    assert_reals_follow(runs.stop_time, stats.gamma(5000, scale=1e-3))
+
+
+@pytest.mark.parametrize("method", LEAPS)
+def test_leaps_fire_an_event_each_time_and_keep_a_brief_visit(method):
+    model = rxnlang.parse(
+        """species x, resets, visits; x -> x+1 @ 1e5
+        when x >= 1e5: x = 0, resets = resets + 1
+        when x > 500 and x < 510: visits = visits + 1"""
+    )
+    runs = model.simulate([5.5], 200, seed=9, method=method)
+    assert (runs.resets == 5).all()
+    assert (runs.visits >= 6).all()
+    assert abs(runs.x.mean() - 5e4) < 5 * (5.5e5 / 200) ** 0.5
 
 
 def test_langevin_has_real_counts():
