@@ -1,0 +1,192 @@
+"""Each solver either gives the known answer for each feature, or refuses that feature by name."""
+
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.integrate import quad_vec
+from scipy.sparse.linalg import expm_multiply
+
+import rxnlang
+from rxnlang.network.features import Feature
+from rxnlang.solvers.capabilities import HONOURED
+from tests.support.distributions import assert_counts_follow
+from tests.support.master import assert_follows
+
+PAGE = Path(__file__).parents[2] / "docs" / "solvers.md"
+EXACT, APPROXIMATE = (
+    ("direct", "first_reaction", "rejection"),
+    ("fixed_step", "tau_leap", "langevin"),
+)
+RUNS = 4000
+X = np.arange(50 * 2**9 + 1)
+ADDED = X[:300] - 50
+
+
+class Case(NamedTuple):
+    """A model with the feature on its first line. x only grows, and `law` is that of x(1)."""
+
+    text: str
+    law: np.ndarray
+    start: np.ndarray = X == 50
+    linear_noise: float | None = None
+    # The fixed point and the power at frequency 0, once x is also made at 10 and decays at x.
+    steady: tuple[float, float] | None = None
+
+    def model(self):
+        return rxnlang.parse(self.text)
+
+    def settling(self):
+        return rxnlang.parse(f"{self.text}\nx -> x+1 @ 10; x -> x-1 @ x")
+
+    def mean(self):
+        return self.law @ X[: self.law.size]
+
+    def central(self, order):
+        return self.law @ (X[: self.law.size] - self.mean()) ** order
+
+
+def geometric_bursts():
+    bursts = np.arange(1, 60)
+    sums = stats.poisson.pmf(bursts, 10) @ stats.nbinom.pmf(ADDED, bursts[:, None], 1 / 3)
+    return sums + np.exp(-10) * (ADDED == 0)
+
+
+def faster_after_the_first():
+    def after(wait):
+        return 10 * np.exp(-10 * wait) * stats.poisson.pmf(ADDED - 1, 20 * (1 - wait))
+
+    return quad_vec(after, 0, 1)[0] + np.exp(-10) * (ADDED == 0)
+
+
+POISSON = stats.poisson.pmf(ADDED, 20)
+CASES = {
+    Feature.BURSTS: Case(
+        "x -> x + geometric(2) @ 10\nspecies x = 50", geometric_bursts(), steady=(30, 140)
+    ),
+    Feature.STATE_STEPS: Case(
+        "x -> x + (x) @ 0.2\nspecies x = 50",
+        np.bincount(50 * 2 ** np.arange(10), stats.poisson.pmf(np.arange(10), 0.2)),
+        linear_noise=0.2 * 50**2 * np.exp(0.4),
+        steady=(12.5, (10 + 12.5 + 0.2 * 12.5**2) / 0.8**2),
+    ),
+    Feature.TIME: Case("x -> x+1 @ 60*t^2\nspecies x = 50", POISSON),
+    Feature.TIMED_EVENTS: Case(
+        "at 0.5: k = 30\nparam k = 10; species x = 50; x -> x+1 @ k", POISSON
+    ),
+    Feature.CONDITIONAL_EVENTS: Case(
+        "once x >= 51: k = 20\nparam k = 10; species x = 50; x -> x+1 @ k", faster_after_the_first()
+    ),
+    Feature.VARIABLES: Case("var V = 0\nV' = 40; species x = 50; x -> x+1 @ V", POISSON),
+    Feature.RANDOM_STARTS: Case(
+        "species x ~ poisson(50)\nx -> x+1 @ 20",
+        stats.poisson.pmf(X[:300], 70),
+        start=stats.poisson.pmf(X, 50),
+        steady=(30, 60),
+    ),
+    Feature.RANDOM_PARAMETERS: Case(
+        "param k ~ gamma(8, 2.5)\nspecies x = 50; x -> x+1 @ k", stats.nbinom.pmf(ADDED, 8, 1 / 3.5)
+    ),
+}
+
+
+def check_sampler(case, method):
+    options = {"dt": 2e-4} if method == "fixed_step" else {}
+    counts = case.model().simulate([1], RUNS, seed=1, method=method, **options)["x"].values
+    if method in EXACT:
+        assert_counts_follow(counts, case.law)
+    else:
+        variance, fourth = case.central(2), case.central(4)
+        assert abs(counts.mean() - case.mean()) < 5 * np.sqrt(variance / RUNS)
+        assert abs(counts.var() - variance) < 5 * np.sqrt((fourth - variance**2) / RUNS)
+
+
+def check_moments(result, mean, variance, tolerance=1e-5):
+    found = result.mean("x").item(), result.var("x").item()
+    assert found == pytest.approx((mean, variance), rel=tolerance)
+
+
+def check_generator(case):
+    matrix, states = case.model().generator({"x": (0, X[-1] if case.linear_noise else 299)})
+    counts = states[:, 0]
+    final = expm_multiply(matrix, case.start[counts].astype(float))
+    assert np.abs(final - case.law[counts]).sum() + abs(1 - final.sum()) < 1e-8
+
+
+def check_fit(case):
+    counts = np.argsort(-case.law)[:4]
+    found = case.model().log_likelihood(pd.DataFrame({"x": counts, "when": 1}), time="when")
+    assert found == pytest.approx(np.log(case.law[counts]).sum(), abs=1e-4)
+
+
+def check(case, solver):
+    model, mean, variance = case.model(), case.mean(), case.central(2)
+    match solver:
+        case _ if solver in EXACT + APPROXIMATE:
+            check_sampler(case, solver)
+        case "ode":
+            assert model.ode([1])["x"].item() == pytest.approx(mean, rel=1e-5)
+        case "steady_states":
+            assert case.settling().steady_states()["x"].item() == pytest.approx(case.steady[0])
+        case "lna":
+            check_moments(model.lna([1]), mean, case.linear_noise or variance)
+        case "moments":
+            check_moments(model.moments([1]), mean, variance)
+        case "spectrum":
+            assert case.settling().spectrum([0])["x"].item() == pytest.approx(case.steady[1])
+        case "cme":
+            assert_follows(model.cme([1]), "x", case.law)
+        case "generator":
+            check_generator(case)
+        case "first_passage":
+            chance = model.first_passage("x >= 70", [1]).item()
+            assert chance == pytest.approx(case.law[70:].sum(), abs=1e-6)
+        case "fit":
+            check_fit(case)
+        case "fokker_planck":
+            # The diffusion keeps the first two moments of a linear model.
+            check_moments(model.fokker_planck([1]), mean, variance, tolerance=0.01)
+        case _:
+            pytest.fail(f"{solver} has no check")
+
+
+@pytest.mark.parametrize("solver", HONOURED)
+@pytest.mark.parametrize("feature", Feature, ids=lambda feature: feature.name.lower())
+def test_each_cell(feature, solver):
+    if feature in HONOURED[solver]:
+        check(CASES[feature], solver)
+        return
+    with pytest.raises(rxnlang.UnsupportedError) as refusal:
+        check(CASES[feature], solver)
+    (problem,) = refusal.value.problems
+    assert solver in problem.cause
+    assert feature.value in problem.cause
+    assert problem.span.line == 1
+    takers = {other for other, honoured in HONOURED.items() if feature in honoured}
+    named = set(re.findall(r"\w+", problem.remedy)) & {"simulate", *HONOURED}
+    assert named == {"simulate", *takers.difference(EXACT, APPROXIMATE)}
+
+
+def table():
+    """Features down the side. Solvers that take the same ones share a column."""
+    columns = defaultdict(list)
+    for solver, honoured in HONOURED.items():
+        columns[honoured].append(f"`{solver}`")
+    rows = [["A model with", *map(", ".join, columns.values())], ["---"] * (len(columns) + 1)]
+    for feature in Feature:
+        rows.append([feature.value, *("yes" if feature in taken else "no" for taken in columns)])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def test_the_manual_has_the_current_table():
+    head, start, _, end, tail = re.split(r"(<!--.*-->\n)", PAGE.read_text(encoding="utf-8"))
+    current = f"{head}{start}\n{table()}\n{end}{tail}"
+    if os.environ.get("RXNLANG_UPDATE_FIGURES") == "1":
+        PAGE.write_text(current, encoding="utf-8")
+    assert PAGE.read_text(encoding="utf-8") == current, "run with RXNLANG_UPDATE_FIGURES=1"
