@@ -13,6 +13,7 @@ from rxnlang.network.errors import UnknownNameError, UnsupportedError, suggest
 from rxnlang.network.expressions import Expr, name, names_in
 from rxnlang.network.operations import evaluate
 from rxnlang.results.axes import Axis, axis_of
+from rxnlang.results.runs import free_name
 from rxnlang.results.summary import Summary
 
 MAX_TABLE_CELLS = 200_000_000
@@ -159,14 +160,14 @@ class Distribution(Summary):
     def to_xarray(self) -> xr.Dataset:
         """Each marginal as `P_name`, with `mean`, `variance`, `error` and `boundary_mass`."""
         data: dict[str, Any] = {f"P_{key}": self.marginal(key) for key in self.names}
-        along = "species_" if "species" in self.names else "species"
+        along = free_name("species", self.names)
         for label, statistic in (("mean", self.mean), ("variance", self.var)):
             table = np.array([statistic(key).values for key in self.names])
             table = table.reshape(-1, len(self.snapshots)).T
             data[label] = self._over_time(table, label, {along: list(self.names)})
         data |= {"error": self.error, "boundary_mass": self.boundary_mass}
         # A species may itself be called `mean` or `error`.
-        apart = {key + "_" * (key in self.names): value for key, value in data.items()}
+        apart = {free_name(key, self.names): value for key, value in data.items()}
         return xr.Dataset(apart, attrs=self.attrs)
 
     def __repr__(self) -> str:

@@ -20,6 +20,8 @@ _HISTORY = 8
 _CYCLES = (4, 16, 60, 100, 200)
 # A slow drift can hide behind small changes, so the error is taken as this many of them.
 _CAUTION = 30
+# For each transition. Past this, merging has failed, and the coarsest chain is still large.
+_MOST_CYCLE_WORK = 300
 _NO_SUPPLY = np.empty(0)
 
 
@@ -36,6 +38,7 @@ class Level(NamedTuple):
         return totals, stay
 
 
+@np.errstate(all="ignore")
 def aggregate(
     graph: Graph, guess: Floats, accuracy: float, relative: bool, limits: Limits
 ) -> tuple[Floats, float]:
@@ -51,15 +54,17 @@ def aggregate(
     for cycles in _CYCLES if relative else _CYCLES[2:]:
         limits.spend(50 * graph.sources.size)
         hierarchy, mixer = _Hierarchy(graph, stay, x), _Anderson(x ** (0.1 if relative else 0.5))
+        if hierarchy.work > _MOST_CYCLE_WORK * graph.sources.size + 1e8:
+            break
         for _ in range(cycles):
-            limits.spend(1e6 + 10 * graph.sources.size)
+            limits.spend(1e6 + hierarchy.work)
             new = hierarchy.cycle(graph, stay, x.copy(), 0)
             new /= new.sum()
             change = np.log(new / x)
             error = _CAUTION * float(np.abs(new - x).sum())
             if relative:
                 error = max(error, 1e-3 * float(np.abs(change[new > 1e30 * FLOOR]).max()))
-            if error < accuracy:
+            if not accuracy <= error < np.inf:
                 return new, error
             x = mixer.next(new, change)
     return x, error
@@ -73,14 +78,17 @@ def _smooth(graph: Graph, stay: Floats, x: Floats) -> None:
 class _Hierarchy:
     def __init__(self, graph: Graph, stay: Floats, x: Floats) -> None:
         self._levels: list[Level] = []
+        self.work = 0.0
         while graph.size > _COARSEST:
             level = _coarsened(graph, x, x / stay)
             if not 1 < level.coarse.size < 0.7 * graph.size:
                 break
+            self.work += 10 * graph.sources.size * 2 ** len(self._levels)
             self._levels.append(level)
             (x, stay), graph = level.restricted(graph, x), level.coarse
         targets = np.repeat(np.arange(graph.size, dtype=np.int32), np.diff(graph.first))
         self._envelope = Envelope(graph.size, graph.sources.astype(np.int32), targets)
+        self.work += self._envelope.work * 2 ** max(len(self._levels) - 1, 0)
 
     def cycle(self, graph: Graph, stay: Floats, x: Floats, depth: int) -> Floats:
         if depth == len(self._levels):

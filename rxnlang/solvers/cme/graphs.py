@@ -9,6 +9,8 @@ from rxnlang.runtime.interpreter import Code, Floats
 
 # Above the denormal numbers, and far enough that a product with a rate is too.
 FLOOR = 1e-250
+# So that no ratio to FLOOR overflows.
+_CEILING = 1e50
 _STRONG, _CONNECTED = 0.25, 1e-3
 
 
@@ -52,7 +54,7 @@ def sweep(graph: Graph, stay: Floats, supply: Floats, x: Floats, backwards: bool
         inflow = supply[state] if supply.size else 0.0
         for transition in range(graph.first[state], graph.first[state + np.uint32(1)]):
             inflow += graph.rates[transition] * x[graph.sources[transition]]
-        x[state] = max(inflow * stay[state], FLOOR)
+        x[state] = min(max(inflow * stay[state], FLOOR), _CEILING)
 
 
 @kernel

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rxnlang.network.errors import UnsupportedError
 from rxnlang.solvers.arguments import as_positive
+from rxnlang.solvers.memory import fits_in_memory, free_memory
 
 DEFAULT_MEMORY = 2e9
 INSTEAD = "Use simulate(), statistics(), lna() or moments()"
@@ -35,6 +36,8 @@ class Limits:
 
     def need(self, size: float, what: str) -> None:
         """Refuse unless `size` more bytes, for `what`, fit."""
+        if size <= self.free and not fits_in_memory(size):
+            self.memory = self.held + 0.9 * free_memory()
         if size > self.free:
             raise self.too_large(size, what)
 

@@ -131,3 +131,10 @@ def test_no_steady_state(text):
 def test_a_model_that_changes_has_none():
     with pytest.raises(rxnlang.UnsupportedError, match="no steady state"):
         rxnlang.parse("x -> x+1 @ t; x -> x-1 @ x").cme()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_long_way_to_the_mode_keeps_to_the_work_limit():
+    text = "0 -> x @ if(y >= 0, 3000, 0); x -> y @ x; y -> 0 @ y"
+    with pytest.raises(rxnlang.UnsupportedError, match="max_work"):
+        rxnlang.parse(text).cme(max_work=1e9)
