@@ -58,9 +58,7 @@ def cuda_source(compiled: Compiled) -> str:
     body += step.proposal
     is_plain = f"r{layout.CHOICE} < {plan.plain}.0"
     body.append(f"is_due = not (r{layout.NEXT} < r{layout.STOP} and {is_plain})")
-    # An error tells the state before a burst, for which it needs the burst's size.
-    bursts = {statement.target for statement in statements} & set(plan.changes["amount"].tolist())
-    kept = step.results | bursts
+    kept = step.results
     read = {*inputs_of(statements, step.proposal_reads), *kept, layout.STOP}
     loads = [f"stream[{word}] = r[{word}]" for word in range(4)]
     loads += [f"r{slot} = r[{slot}]" for slot in sorted(read)]

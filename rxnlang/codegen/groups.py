@@ -14,7 +14,7 @@ from rxnlang.network.expressions import names_in
 from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network, per_structure
 from rxnlang.runtime.interpreter import Code
-from rxnlang.runtime.layout import FIRST_COUNT, Plan, Records
+from rxnlang.runtime.layout import BURST, FIRST_COUNT, PICK, Plan, Records
 from rxnlang.runtime.weights import BLOCK, LIST_FIELDS
 
 # TOP is the list of the groups themselves.
@@ -30,6 +30,18 @@ GROUP = np.dtype(
 )
 MEMBER = np.dtype([(field, np.uint32) for field in ("channel", "group", "coefficient", "kind")])
 
+# Nearly every channel has at most two factors and four changes. Padded to that, with registers
+# that the engine holds at 1 and 0, it is handled without a branch.
+HOLDS_ONE, HOLDS_ZERO = PICK, BURST
+SHORT_CHANGES = 4
+SHORT = np.dtype(
+    [
+        *(("offset", np.float64), ("coefficient", np.uint32), ("is_short", np.uint32)),
+        *(("factors", np.uint32, 2), ("slots", np.uint32, 4), ("amounts", np.uint32, 4)),
+        ("padding", np.uint64),
+    ]
+)
+
 
 class Groups(NamedTuple):
     """`dependents` repeats a member's row for each species that its weight depends on.
@@ -41,6 +53,7 @@ class Groups(NamedTuple):
     members: Records
     dependents: Records
     owner: Code
+    short: Records
 
 
 @per_structure
@@ -74,7 +87,30 @@ def group_channels(network: Network, variant: Variant) -> Groups:
     groups["first_dependent"] = np.searchsorted(source, np.arange(slots))
     groups["last_dependent"] = np.searchsorted(source, np.arange(slots), "right")
     groups["is_exact"][source[is_exact[dependent]]] = True
-    return Groups(groups, members, members[dependent], _lay_out(groups, members))
+    owner = _lay_out(groups, members)
+    return Groups(groups, members, members[dependent], owner, _short_forms(plan))
+
+
+def _short_forms(plan: Plan) -> Records:
+    channels = plan.channels
+
+    def padded(rows: Records, kind: str, width: int, padding: tuple[float, float]) -> Records:
+        places = channels[f"first_{kind}"][:, None] + np.arange(width)
+        rows = np.append(rows, np.array(padding, rows.dtype))
+        return rows[np.where(places < channels[f"last_{kind}"][:, None], places, -1)]
+
+    factors = padded(plan.factors, "factor", 2, (HOLDS_ONE, 0))
+    changes = padded(plan.changes, "change", SHORT_CHANGES, (HOLDS_ZERO, HOLDS_ZERO))
+    short = np.zeros(channels.size, SHORT)
+    short["coefficient"], short["offset"] = channels["coefficient"], factors["offset"][:, 1]
+    short["factors"] = factors["slot"]
+    short["slots"], short["amounts"] = changes["slot"], changes["amount"]
+    short["is_short"] = (
+        (channels["last_factor"] - channels["first_factor"] <= 2)
+        & (channels["last_change"] - channels["first_change"] <= SHORT_CHANGES)
+        & (factors["offset"][:, 0] == 0)
+    )
+    return short
 
 
 def _never_negative(

@@ -48,6 +48,8 @@ def direct_step(compiled: Compiled) -> Step:
     proposal, reads = _proposal(compiled)
     results = {layout.CLOCK, layout.FIRED, layout.NEXT, layout.CHOICE}
     results |= {statement.target for statement in updates}
+    # An error tells the state before a burst, for which it needs the burst's size.
+    results |= {statement.target for statement in firing} & set(plan.changes["amount"].tolist())
     return Step([*firing, *updates, *dict.fromkeys(rates)], proposal, reads, results)
 
 

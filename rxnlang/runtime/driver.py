@@ -59,7 +59,8 @@ def needs_driver(plan: Plan, r: Floats) -> bool:
 def serve(plan: Plan, job: Job, r: Floats) -> int:
     """Record what is due, and leave the run ready for its engine, or start the job's next.
 
-    FINISHED means that there is none. A RUN of -1 is no run.
+    FINISHED means that there is none. A RUN of -1 is no run. `r` must be a column of a
+    two-dimensional state, since that is the type that the attendant is compiled for.
     """
     following, status = r[NEXT], RUNNING
     if r[RUN] < 0.0:

@@ -13,7 +13,8 @@ from rxnlang.runtime.interpreter import Code, Floats, Index
 from rxnlang.runtime.random import bits_of
 
 BLOCK = 8
-_SHIFT, _ONE = np.uint64(3), np.uint64(1)
+_ONE, _TWO, _THREE, _FOUR, _FIVE, _SIX, _EIGHT = map(np.uint64, (1, 2, 3, 4, 5, 6, 8))
+_SHIFT = _THREE
 # Sums are kept up by differences. They are redone before rounding can reach 1e-9 of them.
 _MOST_CHURN = 1e7
 # A list's fields: its span, its sum, the sum of the sums it has had, and its entries above 0.
@@ -57,6 +58,22 @@ def sum_again(values: Floats, sums: Floats, row: Any) -> None:
 
 
 @inlined
+def _sum_of_four(values: Floats, start: Index) -> float:
+    return (values[start] + values[start + _ONE]) + (values[start + _TWO] + values[start + _THREE])
+
+
+@inlined
+def _passed(values: Floats, start: Index, target: float) -> Index:
+    """How many of a block's running sums are at most the target, with no branch."""
+    a, b, c = values[start], values[start + _ONE], values[start + _TWO]
+    e, f, g = values[start + _FOUR], values[start + _FIVE], values[start + _SIX]
+    two, half = a + b, _sum_of_four(values, start)
+    low = (a <= target) + (two <= target) + (two + c <= target) + (half <= target)
+    high = (half + e <= target) + (half + (e + f) <= target) + (half + (e + f + g) <= target)
+    return np.uint64(low + high)
+
+
+@inlined
 def pick(weights: Weights, row: Any, share: float) -> Index:
     """The position that holds this share, from 0 to 1, of the list's sum.
 
@@ -66,14 +83,18 @@ def pick(weights: Weights, row: Any, share: float) -> Index:
     target = share * row["sum"]
     first = np.uint64(row["first"])
     block, last_block = first >> _SHIFT, (np.uint64(row["last"]) >> _SHIFT) - _ONE
+    if target >= sums[block]:
+        # A long list of like weights is crossed eight blocks at a time.
+        while block + _EIGHT <= last_block:
+            stretch = _sum_of_four(sums, block) + _sum_of_four(sums, block + _FOUR)
+            if target < stretch:
+                break
+            target, block = target - stretch, block + _EIGHT
     while target >= sums[block] and block < last_block:
         target -= sums[block]
         block += _ONE
     start = block << _SHIFT
-    position, running = start, 0.0
-    for step in range(BLOCK - 1):
-        running += values[start + np.uint64(step)]
-        position += np.uint64(running <= target)
+    position = start + _passed(values, start, target)
     if start == first:
         return position
     # Some place in the front half, chosen by bits of the share that the search barely used.

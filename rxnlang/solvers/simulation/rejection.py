@@ -1,7 +1,7 @@
 """The rejection method (Thanh, Priami and Zunino 2014), for large networks. It is exact.
 
 Candidates are drawn from upper bounds on the rates, and kept with the chance that makes up the
-difference. The bounds hold while each count stays within about a tenth of where it was, so most
+difference. The bounds hold while each count stays near where it was, so most
 firings update nothing. A rate that is not a product of counts is kept exactly instead.
 """
 
@@ -10,8 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from rxnlang.codegen.groups import EXACT, FREE, PAIR, TOP, Groups, group_channels
-from rxnlang.runtime.channels import channel_rate, fill_rates, is_count
+from rxnlang.codegen.groups import (
+    EXACT,
+    FREE,
+    HOLDS_ONE,
+    PAIR,
+    SHORT_CHANGES,
+    TOP,
+    Groups,
+    group_channels,
+)
+from rxnlang.network.operations import LARGEST_COUNT
+from rxnlang.runtime.batches import BATCH_SIZE, next_draws, start_batches
+from rxnlang.runtime.channels import apply_changes, channel_rate, fill_rates, is_count
 from rxnlang.runtime.compiling import helper, inlined, kernel
 from rxnlang.runtime.driver import needs_driver, serve
 from rxnlang.runtime.interpreter import Floats, Index
@@ -32,12 +43,11 @@ from rxnlang.runtime.layout import (
     Plan,
     run_block,
 )
-from rxnlang.runtime.random import exponential, uniform
 from rxnlang.runtime.weights import BLOCK, Weights, pick, set_weight, sum_again
 from rxnlang.solvers.simulation.request import Request
-from rxnlang.solvers.simulation.stepping import fire_pending, is_watched
+from rxnlang.solvers.simulation.stepping import is_watched
 
-_SLACK = 0.1
+_MOST_SLACK = 0.15
 # The register, unused by this engine otherwise, that is set while some weight is not a valid rate.
 _SUSPECT = WAIT
 
@@ -54,7 +64,8 @@ def working_memory(request: Request) -> tuple[Any, ...]:
     constants = np.unique(tables.members["coefficient"][tables.members["kind"] != EXACT])
     exact = tables.members[tables.members["kind"] == EXACT]
     own = tables._replace(groups=tables.groups.copy())
-    return own, weights, exact, constants, np.zeros(constants.size), np.zeros(tables.members.size)
+    scratch = map(np.zeros, (constants.size, tables.members.size, BATCH_SIZE))
+    return own, weights, exact, constants, *scratch
 
 
 @kernel
@@ -69,18 +80,25 @@ def run_rejection(
     constants: Any,
     known: Floats,
     rates: Floats,
+    batch: Floats,
 ) -> int:
     """`known` has the values of the `constants` registers that the weights were made with."""
-    r, top = state[:, 0], tables.groups[TOP]
+    r, top = state.reshape(-1), tables.groups[TOP]
     for _ in range(budget):
-        fine = fire_pending(plan, job, r)
-        if r[FIRED] >= 0.0:
-            channel = plan.channels[np.uint32(r[FIRED])]
-            position = channel["first_change"]
-            while position < channel["last_change"]:
-                _keep_in_bounds(plan, r, tables, weights, plan.changes[position]["slot"])
-                position += NEXT_ROW
-        elif r[FIRED] <= CHANGED and r[RUN] >= 0.0:
+        fine, choice = True, r[CHOICE]
+        r[CLOCK], r[FIRED] = r[NEXT], choice
+        if choice >= 0.0:
+            if not _fire_within_bounds(plan, r, tables, np.uint32(choice)):
+                channel = plan.channels[np.uint32(choice)]
+                position = channel["first_change"]
+                while position < channel["last_change"]:
+                    slot = plan.changes[position]["slot"]
+                    fine &= is_count(r[slot])
+                    _keep_in_bounds(plan, r, tables, weights, slot)
+                    position += NEXT_ROW
+        elif choice <= CHANGED and r[RUN] >= 0.0:
+            if choice == NEW_RUN:
+                start_batches(batch, r)
             _catch_up(plan, r, tables, weights, exact, constants, known)
         # A bad constant is no fault while its reactants are absent, so then all rates are checked.
         if r[_SUSPECT] or not top["sum"] < math.inf:
@@ -88,19 +106,34 @@ def run_rejection(
         if not fine or is_watched(plan, r):
             r[NEXT] = math.nan
         else:
-            _propose(plan, r, tables, weights)
+            _propose(plan, r, tables, weights, batch)
         if needs_driver(plan, r):
-            status = serve(plan, job, r)
+            status = serve(plan, job, state[:, 0])
             if status != RUNNING:
                 return status
     return RUNNING
 
 
 @inlined
-def _propose(plan: Plan, r: Floats, tables: Groups, weights: Weights) -> None:
+def _fire_within_bounds(plan: Plan, r: Floats, tables: Groups, index: Index) -> bool:
+    """Fire a channel, and tell whether its counts are surely still within their bounds."""
+    short = tables.short[index]
+    if not short["is_short"]:
+        apply_changes(plan, plan.channels[index], r)
+        return False
+    within = True
+    for change in range(SHORT_CHANGES):
+        slot = short["slots"][change]
+        count = r[slot] = r[slot] + r[short["amounts"][change]]
+        within &= (tables.groups[slot]["low"] <= count) & (count <= tables.groups[slot]["high"])
+    return within
+
+
+@inlined
+def _propose(plan: Plan, r: Floats, tables: Groups, weights: Weights, batch: Floats) -> None:
     top = tables.groups[TOP]
-    first, second, third = uniform(r), uniform(r), uniform(r)
-    r[NEXT], r[CHOICE] = r[CLOCK] + exponential(r) / top["sum"], NOTHING
+    first, second, third, wait = next_draws(batch)
+    r[NEXT], r[CHOICE] = r[CLOCK] + wait / top["sum"], NOTHING
     position = pick(weights, top, first)
     if weights.values[position] > 0.0:
         group = tables.groups[np.uint32(weights.owner[position] - plan.channels.size)]
@@ -108,7 +141,12 @@ def _propose(plan: Plan, r: Floats, tables: Groups, weights: Weights) -> None:
         if weights.values[position] > 0.0:
             index = weights.owner[position]
             bound = group["high"] * weights.values[position]
-            if third * bound < channel_rate(plan, plan.channels[index], r):
+            short = tables.short[index]
+            rate = r[short["coefficient"]] * r[short["factors"][0]]
+            rate *= r[short["factors"][1]] - short["offset"]
+            if not short["is_short"]:
+                rate = channel_rate(plan, plan.channels[index], r)
+            if third * bound < rate:
                 r[CHOICE] = index
 
 
@@ -132,9 +170,13 @@ def _keep_in_bounds(plan: Plan, r: Floats, tables: Groups, weights: Weights, slo
 
 @inlined
 def _set_bounds(own: Any, count: float) -> None:
-    # None at low counts, where a product such as x*(x - 1) must be bounded by exactly 0.
-    slack = 0.0 if own["is_exact"] or count < 3.0 else np.floor(_SLACK * count + 1.0)
-    own["low"], own["high"] = count - slack, count + slack
+    # This slack balances the cost of rejections against that of updating the dependents.
+    cost = 1.0 + 0.2 * (own["last_dependent"] - own["first_dependent"])
+    slack = np.floor(min(math.sqrt(cost * count), _MOST_SLACK * count + 1.0))
+    if own["is_exact"] or count < 3.0:
+        # At low counts, a product such as x*(x - 1) must be bounded by exactly 0.
+        slack = 0.0
+    own["low"], own["high"] = count - slack, min(count + slack, LARGEST_COUNT - 1.0)
 
 
 @inlined
@@ -203,7 +245,7 @@ def _catch_up(
 def _start_afresh(plan: Plan, r: Floats, tables: Groups, weights: Weights) -> None:
     """The order of the lists is reset too, so that a run owes nothing to the one before."""
     groups, channels = tables.groups, tables.members.size
-    r[_SUSPECT], groups[FREE]["high"] = 0.0, 1.0
+    r[_SUSPECT], r[HOLDS_ONE], groups[FREE]["high"] = 0.0, 1.0, 1.0
     for slot in range(FIRST_COUNT, groups.size):
         _set_bounds(groups[slot], r[slot])
     for position in range(tables.owner.size):

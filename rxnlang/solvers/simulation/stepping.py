@@ -43,7 +43,7 @@ _PHASE = 0.4999999371
 def run_stepping(
     plan: Plan, job: Job, state: Floats, budget: int, rates: Floats, method: int, dt: float
 ) -> int:
-    r = state[:, 0]
+    r = state.reshape(-1)
     for _ in range(budget):
         if job.log.size and job.log[0, 0] + MAX_CASCADE + plan.events.size + 4 > len(job.log):
             return LOG_FULL
@@ -60,7 +60,7 @@ def run_stepping(
         elif method == FIXED_STEP and total * dt > 1.0 and r[RUN] >= 0.0:
             return TOO_COARSE
         if needs_driver(plan, r):
-            status = serve(plan, job, r)
+            status = serve(plan, job, state[:, 0])
             if status != RUNNING:
                 return status
     return RUNNING

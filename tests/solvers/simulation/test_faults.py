@@ -17,6 +17,10 @@ FAULTS = {
         "species x = 2\nloss: x -> x-1 @ 1",
         r"(?s):2:.*reaction 'loss' would make 'x' negative at t = \S+ with x = 0",
     ),
+    "burst that takes too many": (
+        "species x = 7; x -> x - geometric(1e9) @ 1",
+        "would make 'x' negative at t = .* with x = 7",
+    ),
     "negative rate": ("x -> x+1 @ 2.5 - x", r"(?s)is -0\.5 at t = \S+ with x = 3.*max\(0, "),
     "negative constant": ("param k = -1; x -> x+1 @ 1; x -> x-1 @ k*x", "is -1 at t = .* x = 1"),
     "NaN": ("x -> x+1 @ 1 + sqrt(2 - x)", "is nan at t = .* x = 3"),
@@ -40,7 +44,9 @@ def test_a_fault_names_its_reaction_state_and_time(fault, method):
         rxnlang.parse(text).simulate(100, 3, seed=1, method=method)
 
 
-@pytest.mark.parametrize("fault", ["negative count", "negative rate", "bad draw"])
+@pytest.mark.parametrize(
+    "fault", ["negative count", "burst that takes too many", "negative rate", "bad draw"]
+)
 def test_lanes_report_the_same_faults(fault):
     text, message = FAULTS[fault]
     model = rxnlang.parse(text)
