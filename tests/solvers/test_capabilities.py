@@ -176,7 +176,7 @@ def test_each_cell(feature, solver):
 def table():
     """Features down the side. Solvers that take the same ones share a column."""
     columns = defaultdict(list)
-    for solver, honoured in HONOURED.items():
+    for solver, honoured in sorted(HONOURED.items(), key=lambda row: -len(row[1])):
         columns[honoured].append(f"`{solver}`")
     rows = [["A model with", *map(", ".join, columns.values())], ["---"] * (len(columns) + 1)]
     for feature in Feature:
