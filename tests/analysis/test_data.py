@@ -65,6 +65,7 @@ def test_dataframes(dtype):
         ("time,m\n,3\n", "'time' is empty, but a cell with counts needs a time"),
         ("time,m\n-5,3\n", "from 0 on"),
         ("time,m\n1,2,5\n", "not a table.*line 2"),
+        ("id,time,m\na,1,2\nb,1,3\nTotal,2,5\n\n", "line 4 .* so this is not a cell"),
         ("time,m,m\n1,2,3\n", "2 columns called 'm'"),
         ("minutes,m\n1,2\n", "no column 'time'. Its columns are: 'minutes', 'm'"),
         ("time,RNA\n1,2\n", "no column named after a species.*'time', 'RNA'"),

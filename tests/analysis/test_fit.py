@@ -87,6 +87,17 @@ def test_a_hidden_species_larger_than_the_first_box():
     assert fit.parameters["k"] == pytest.approx(10 * COUNTS["m"].mean(), rel=1e-3)
 
 
+def test_bursts_from_a_start_whose_chances_underflow():
+    model = rxnlang.parse("param f = 1, b = 0.001; m -> m + geometric(b) @ f; m -> m-1 @ m")
+    counts = np.random.default_rng(1).negative_binomial(3, 1 / 13, 200)
+    free = {"f": (0.01, 100), "b": (0.001, 100)}
+    fit = model.fit(pd.DataFrame({"m": counts}), free, starts=1)
+    exact = optimize.minimize(
+        lambda x: -stats.nbinom.logpmf(counts, x[0], 1 / (1 + x[1])).sum(), [3, 12]
+    )
+    assert list(fit.parameters.values()) == pytest.approx(exact.x, rel=1e-3)
+
+
 def test_a_time_course_gives_both_rates_and_the_delay():
     model = rxnlang.parse(
         "param k = 20, d = 0.5, delay = 1.2; m -> m+1 @ 1 + if(t > delay, k, 0); m -> m-1 @ d*m"

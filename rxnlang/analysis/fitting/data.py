@@ -38,6 +38,7 @@ class Measurements:
             raise ValueError(
                 f"{sheet.name} has no counts in {', '.join(map(repr, self.columns.values()))}"
             )
+        sheet.refuse_summary(int(np.flatnonzero(self._is_used)[-1]))
         self._times = self._steady(network) if time is None else self._read_times(time)
 
     def cells(self, rows: NDArray[np.intp] | None = None) -> Cells:

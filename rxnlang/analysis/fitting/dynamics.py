@@ -53,6 +53,7 @@ class Dynamics:
         written = [step for event in network.events for step in event.assignments]
         targets = [step.target for step in written if step.target not in network.species_index]
         self.live = tuple(dict.fromkeys([*free, *targets]))
+        self._own_slopes = np.eye(len(self.live), len(self.free))
         self.varying = frozenset({*self.live, "t"})
         self.reactions = self._channels(
             Channel(
@@ -115,7 +116,7 @@ class Dynamics:
 
     def first_epoch(self, chosen: Mapping[str, float]) -> Epoch:
         values = {**self.network.values(), **chosen, "t": 0.0}
-        epoch = Epoch(values, np.eye(len(self.live), len(self.free)))
+        epoch = Epoch(values, self._own_slopes)
         for setting in self._formulas:
             epoch = self.after(setting, epoch)
         return epoch

@@ -81,7 +81,7 @@ class Exponential:
                     rows = np.full((2, length), nothing)
                     _backwards(runs, chances, weights, iterates, pulled, rows, gains, in_logs)
                     pulled = rows[0]
-            gains = np.exp(gains) if in_logs else gains
+            gains = np.exp(np.minimum(gains, -SMALLEST)) if in_logs else gains
             before = np.exp(pulled + logs) if in_logs else pulled * kept[0]
             return before, (gains[self._places] - gains[self._own_loops]) / pace
 

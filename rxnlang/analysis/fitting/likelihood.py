@@ -77,7 +77,7 @@ class Likelihood:
 
     def first_resolution(self) -> Resolution:
         """A guess from the data alone. Blocked moves bias more than lost ones, so need more room."""
-        dynamics, room = self.dynamics, 2.0 if self.cells.times is None else 1.2
+        dynamics, room = self.dynamics, 1.8 if self.cells.times is None else 1.2
         high = dynamics.origin[0].max(axis=0) * 1.2
         for probe, most in zip(self.experiment.probes, self.cells.counts.max(axis=0), strict=True):
             for column in np.flatnonzero(np.isin(dynamics.species, [*names_in(probe.expr)])):

@@ -16,7 +16,6 @@ from rxnlang.runtime.interpreter import Floats
 _MOST_STEPS = 40
 _LONGEST_STEP = 1.5
 _CLOSE = 0.01
-_PRECISION = 1e-9
 # If another parameter's bound gives this share of the slope, it made the end and the data did not.
 _BOUND_SHARE = 0.25
 
@@ -37,7 +36,7 @@ def profile_end(
         distance = min(distance, room)
         guess = np.clip(inner.point + side * (distance - near) * trend, search.low, search.high)
         guess[held] = origin + side * distance
-        peak = search.climb(guess, held, _PRECISION)
+        peak = search.climb(guess, held)
         root = math.sqrt(max(2 * (top.value - peak.value), 1e-12))
         slope = -side * peak.gradient[held] / root
         is_end = abs(root - quantile) < _CLOSE or far - near < 1e-6

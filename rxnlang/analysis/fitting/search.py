@@ -5,20 +5,24 @@ tolerance, and climbed again at a finer resolution if that changes it.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 
 from rxnlang.analysis.fitting.likelihood import Likelihood, impossible_cell
+from rxnlang.network.errors import SimulationError
 from rxnlang.runtime.interpreter import Floats
 
 # A change in log-likelihood that moves no estimate by more than about a seventh of its error.
 SLIGHT = 0.01
-_CANDIDATES_PER_START = 6
+_CANDIDATES_PER_START = 5
 _MOST_EVALUATIONS = 1000
+_PRECISION, _FLAT = 1e-10, 1e-4
+_NEAR_TOP = 3.0
 _RESTARTS = 4
 _NEAR_BOUND = 1e-6
 _HESSIAN_STEP = 1e-4
@@ -52,11 +56,11 @@ class Search:
 
     def best_of(self, starts: Floats, report: Callable[[float], None]) -> tuple[Peak, list[Peak]]:
         """The highest peak with its value at the tolerance, and where each start led."""
-        misleading = max(2.0, 1e-3 * self.likelihood.cells.size)
+        misleading = max(SLIGHT, 1e-4 * self.likelihood.cells.size)
         while True:
-            peaks = []
+            peaks: list[Peak] = []
             for start in starts:
-                peaks.append(self.climb(start))
+                peaks.append(self.climb(start, known=peaks))
                 report(len(peaks) / (len(starts) + 1))
             rough = max(peaks, key=lambda peak: peak.value)
             value, is_refined = self.check(rough.point)
@@ -83,8 +87,11 @@ class Search:
         safe, exact = likelihood.resolve(point, before, self._tol)
         if exact.value == -math.inf:
             raise impossible_cell(likelihood, exact)
-        # The safe resolution rests on bounds, and a cheaper one is often as good to climb at.
-        allowed = max(SLIGHT / 10, 10 * self._tol * likelihood.cells.size)
+        # The safe resolution rests on bounds, and a cheaper one is often as good to climb at. That
+        # matters most in a time course.
+        allowed = (
+            self._tol * likelihood.cells.size * (0.1 if likelihood.cells.times is None else 10)
+        )
         stepped = before._replace(density=safe.density)
         for chosen in dict.fromkeys([before, stepped, stepped._replace(high=safe.high), safe]):
             if (
@@ -104,10 +111,19 @@ class Search:
 
     def measure(self, point: Floats, hopeless: float = -math.inf) -> Peak:
         found = self.likelihood.evaluate(point, self.resolution, taped=True, hopeless=hopeless)
-        return Peak(point, self.likelihood.height(found), found.gradient())
+        gradient = found.gradient()
+        if not math.isfinite(gradient.sum()):
+            raise SimulationError(
+                "the likelihood has no slope at these values",
+                "Look for a root or a log of 0 in a rate, and narrow the bounds to keep clear of it.",
+            ).at(self.likelihood.chosen(point))
+        return Peak(point, self.likelihood.height(found), gradient)
 
-    def climb(self, start: Floats, held: int | None = None, precision: float = 1e-10) -> Peak:
-        """The top that a start leads to, with one parameter `held` where it is."""
+    def climb(self, start: Floats, held: int | None = None, known: Sequence[Peak] = ()) -> Peak:
+        """The top that a start leads to, with one parameter `held` where it is.
+
+        A climb that comes up close under a `known` top is taken to end there.
+        """
         moving = np.flatnonzero(np.arange(start.size) != held)
         best = first = self.measure(start)
         if not moving.size:
@@ -121,22 +137,28 @@ class Search:
             point = start.copy()
             point[moving] = moved
             found = unused.pop() if unused else self.measure(point, best.value)
-            best = found if found.value > best.value else best
+            if found.value > best.value:
+                best = next((top for top in known if _is_under(found, top)), found)
+                if best is not found:
+                    raise StopIteration
             return -found.value / scale, found.gradient[moving] / -scale
 
-        minimize(
-            objective,
-            start[moving],
-            method="L-BFGS-B",
-            jac=True,
-            bounds=list(zip(self.low[moving], self.high[moving], strict=True)),
-            options={
-                "ftol": precision,
-                "gtol": 1e-4 / scale,
-                "maxfun": _MOST_EVALUATIONS,
-                "maxcor": 20,
-            },
-        )
+        bounds = Bounds(self.low[moving], self.high[moving])
+        options = {
+            "ftol": _PRECISION,
+            "gtol": _FLAT / scale,
+            "maxfun": _MOST_EVALUATIONS,
+            "maxcor": 20,
+        }
+        with suppress(StopIteration):
+            minimize(
+                objective,
+                start[moving],
+                method="L-BFGS-B",
+                jac=True,
+                bounds=bounds,
+                options=options,
+            )
         return best
 
     def polish(self, peak: Peak) -> tuple[Peak, Floats, bool]:
@@ -180,3 +202,9 @@ class Search:
         )
         directions = directions * widths[:, None]
         return directions / np.maximum(bends, 1.0) @ directions.T
+
+
+def _is_under(found: Peak, top: Peak) -> bool:
+    """Whether a point is a little below a top, and slopes up to it as it would on one parabola."""
+    drop = top.value - found.value
+    return 0 < drop < _NEAR_TOP and 1.4 < found.gradient @ (top.point - found.point) / drop < 2.6

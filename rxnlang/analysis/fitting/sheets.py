@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Hashable
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ Data = pd.DataFrame | str | os.PathLike[str]
 _SEPARATORS = ",;\t"
 _LINES_ABOVE_HEADER = 50
 _EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
@@ -63,7 +65,7 @@ class Sheet:
         """The distinct entries of a column, and which each row has: -1 if it is empty."""
         entries = self._table.iloc[:, column]
         codes, distinct = pd.factorize(entries)
-        tidy = [entry.strip() or None if isinstance(entry, str) else entry for entry in distinct]
+        tidy = [_tidied(entry) if isinstance(entry, str) else entry for entry in distinct]
         merged, distinct = pd.factorize(pd.Series(tidy, dtype=object))
         return np.append(merged, -1)[codes], list(distinct)
 
@@ -78,6 +80,13 @@ class Sheet:
                 reason = error if isinstance(entry, str) else "which is not a number"
                 raise self.complaint(int((codes == code).argmax()), column, str(reason)) from None
         return values[codes]
+
+    def refuse_summary(self, row: int) -> None:
+        """A spreadsheet's last row may hold totals, which would pass for one outlying cell."""
+        for column, entry in enumerate(self._table.iloc[row]):
+            is_summary = _plain(entry).rstrip(":") in _SUMMARIES
+            if is_summary and (self._table.iloc[:, column] == entry).sum() == 1:
+                raise self.complaint(row, column, "so this is not a cell: delete that row")
 
     def complaint(self, row: int, column: int, reason: str) -> ValueError:
         entry = str(self._table.iloc[row, column]).strip()
@@ -138,5 +147,9 @@ def _fields(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
 
 
+def _tidied(text: str) -> str | None:
+    return unicodedata.normalize("NFC", text.strip()) or None
+
+
 def _plain(column: Hashable) -> str:
-    return " ".join(str(column).split()).casefold()
+    return " ".join(unicodedata.normalize("NFC", str(column)).split()).casefold()

@@ -17,15 +17,15 @@ from rxnlang.analysis.fitting.sums import log_of, log_sums
 from rxnlang.analysis.fitting.transitions import Positions, Transitions, Weights, too_large
 from rxnlang.network.errors import UnsupportedError
 from rxnlang.network.network import Network
-from rxnlang.runtime.compiling import kernel
+from rxnlang.runtime.compiling import inlined, kernel
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.banded import Envelope
 from rxnlang.solvers.cme.bounds import States
 
 _MAX_ENTRIES = 10**8
 _WORK_PER_CALL = 1e8
-_LEAST_PIVOT = 1e-250
-_LARGEST_LOG = 500.0
+_LEAST_PIVOT = _LEAST_CHANCE = 1e-250
+_RESCALE_ABOVE, _LARGEST_LOG = 1e30, 400.0
 
 
 class _Band(NamedTuple):
@@ -66,16 +66,16 @@ class Steady:
         if weights.faults.size:
             self._moves.require_sound(weights, band.reached)
         entries = np.bincount(band.cells, weights.rates, band.entries + 1).astype(float, copy=False)
-        pivots, logs = np.empty((2, band.members.size))
+        pivots, x, scales = np.empty((3, band.members.size))
         for start, stop in band.stretches:
             _eliminate(band.shape, entries, pivots, start, stop)
-        _balance(band.shape, entries, pivots, logs)
+        _balance(band.shape, entries, pivots, x, scales)
         vector = np.full(sum(self._moves.states.shape), -np.inf)
-        vector[band.members] = logs
+        vector[band.members] = log_of(x) + scales
 
         def back(pulls: Floats) -> Floats:
             own, gains = pulls[band.members], np.zeros(entries.size)
-            _unbalance(band.shape, entries, pivots, logs, own, gains)
+            _unbalance(band.shape, entries, pivots, x, scales, own, gains)
             for start, stop in reversed(band.stretches):
                 _uneliminate(band.shape, entries, pivots, own, gains, start, stop)
             return gains[band.cells]
@@ -160,41 +160,63 @@ def _eliminate(shape: Positions, entries: Floats, pivots: Floats, start: int, st
 
 
 @kernel
-def _balance(shape: Positions, entries: Floats, pivots: Floats, logs: Floats) -> None:
-    """From the last state down, each holds what flows in from later ones over its pivot."""
-    logs[-1] = largest = 0.0
-    for k in range(logs.size - 2, -1, -1):
-        top, inflow = -math.inf, 0.0
+def _balance(shape: Positions, entries: Floats, pivots: Floats, x: Floats, scales: Floats) -> None:
+    """From the last state down, each holds what flows in from later ones over its pivot.
+
+    Its probability is x*exp(scale). Neighbours nearly always share a scale, which saves the exps.
+    """
+    x[-1], scales[-1], total, largest = 1.0, 0.0, 1.0, 0.0
+    for k in range(x.size - 2, -1, -1):
+        scale, inflow = -math.inf, 0.0
         for i in range(k + 1, shape[k, 3] + 1):
-            rate = entries[shape[i, 2] + k] if shape[i, 0] <= k else 0.0
-            if rate > 0 and logs[i] > top:
-                top, inflow = logs[i], rate + (inflow * math.exp(top - logs[i]) if inflow else 0.0)
-            elif rate > 0 and inflow:
-                inflow += rate * math.exp(logs[i] - top)
-        logs[k] = top + math.log(inflow / pivots[k])
-        largest = max(largest, logs[k])
-    total = 0.0
-    for k in range(logs.size):
-        total += math.exp(logs[k] - largest)
-    for k in range(logs.size):
-        logs[k] -= largest + math.log(total)
+            flow = entries[shape[i, 2] + k] * x[i] if shape[i, 0] <= k else 0.0
+            if flow > 0:
+                scale, inflow = _add_scaled(scale, inflow, scales[i], flow)
+        x[k], scales[k] = inflow / pivots[k], scale
+        if x[k] > 0 and not 1 / _RESCALE_ABOVE < x[k] < _RESCALE_ABOVE:
+            x[k], scales[k] = 1.0, scale + math.log(x[k])
+        if x[k] > 0:
+            largest, total = _add_scaled(largest, total, scales[k], x[k])
+    largest += math.log(total)
+    for k in range(x.size):
+        scales[k] -= largest
+
+
+@inlined
+def _add_scaled(
+    scale: float, value: float, other_scale: float, other: float
+) -> tuple[float, float]:
+    if scale == other_scale or value == 0:
+        return other_scale, value + other
+    top = max(scale, other_scale)
+    return top, value * math.exp(scale - top) + other * math.exp(other_scale - top)
 
 
 @kernel
 def _unbalance(
-    shape: Positions, entries: Floats, pivots: Floats, logs: Floats, pulls: Floats, gains: Floats
+    shape: Positions,
+    entries: Floats,
+    pivots: Floats,
+    x: Floats,
+    scales: Floats,
+    pulls: Floats,
+    gains: Floats,
 ) -> None:
-    total = 0.0
-    for i in range(logs.size):
+    total = weight = 0.0
+    for i in range(x.size):
         total += pulls[i]
-    for i in range(logs.size):
-        base = shape[i, 2]
-        pulls[i] -= total * math.exp(logs[i])
+    for i in range(x.size):
+        if i == 0 or scales[i] != scales[i - 1]:
+            weight = total * math.exp(scales[i])
+        base, pull = shape[i, 2], pulls[i] - weight * x[i]
         for k in range(shape[i, 0], i):
             if entries[base + k] > 0 and pulls[k] != 0:
-                ratio = math.exp(min(logs[i] - logs[k], _LARGEST_LOG))
-                gains[base + k] = pulls[k] * ratio / pivots[k]
-                pulls[i] += gains[base + k] * entries[base + k]
+                gain = pulls[k] * x[i] / (x[k] * pivots[k])
+                if scales[i] != scales[k]:
+                    gain *= math.exp(min(scales[i] - scales[k], _LARGEST_LOG))
+                gains[base + k] = gain
+                pull += gain * entries[base + k]
+        pulls[i] = pull
 
 
 @kernel(fastmath={"reassoc"})
@@ -213,7 +235,8 @@ def _uneliminate(
         for j in range(base + i + 1, base + shape[i, 1] + 1):
             shared += gains[j] * entries[j]
         for j in range(base + i + 1, base + shape[i, 1] + 1):
-            gains[j] = (gains[j] - shared) / pivots[i]
+            # The slope by a chance that has all but underflowed would overflow.
+            gains[j] = (gains[j] - shared) / pivots[i] if entries[j] > _LEAST_CHANCE else 0.0
         for k in range(i - 1, shape[i, 0] - 1, -1):
             rate, other, onward = entries[base + k], shape[k, 2] - base, 0.0
             if rate > 0:

@@ -63,7 +63,8 @@ class Transitions:
             sources, ends = self._listed(position, channel, sum(part[0].size for part in parts))
             parts.append((sources, ends, np.full(sources.size, position)))
         self.sources, self.ends, self._which = map(np.concatenate, zip(*parts, strict=True))
-        self._cells = self.sources * len(channels.exprs) + self._which
+        self._cells = self._which * len(states) + self.sources
+        self._basis = channels.formulas.basis(network.values(), self._points)
         self.negative = (self.ends < 0).any(axis=1)
         over = self.ends > high
         self.overflows = np.where(over.any(axis=1) & ~self.negative, over.argmax(axis=1), -1)
@@ -71,7 +72,7 @@ class Transitions:
         self._doubtful = np.flatnonzero(self.negative)
 
     def weigh(self, values: Mapping[str, float]) -> Weights:
-        table = self._channels.formulas.table(values, self._points)
+        table = self._channels.formulas.table(values, self._points, self._basis)
         rates, shares = table.take(self._cells), None
         if self._draws:
             shares = np.ones(rates.size)
@@ -97,8 +98,8 @@ class Transitions:
             by_logs = np.bincount(draw.cells, by_logs, chances.size).reshape(chances.shape)
             scores = scores_of(draw.law, arguments, chances)
             for column, score in zip(draw.columns, scores, strict=True):
-                by_table[draw.rows, column] += (by_logs * score).sum(axis=1)
-        return self._channels.formulas.gradient(weights.values, self._points, by_table)
+                by_table[column, draw.rows] += (by_logs * score).sum(axis=1)
+        return self._channels.formulas.gradient(weights.values, self._points, self._basis, by_table)
 
     def require_sound(self, weights: Weights, reached: NDArray[np.bool_]) -> None:
         """Raise the error of any fault in a state that is reached."""
@@ -116,7 +117,7 @@ class Transitions:
             raise bad_propensity(network, channel.reaction, rate, state, time)
 
     def _chances(self, draw: _Draw, table: Floats) -> tuple[list[Floats], Floats]:
-        arguments = [table[draw.rows, column][:, None] for column in draw.columns]
+        arguments = [table[column, draw.rows, None] for column in draw.columns]
         chances = chances_of(draw.law, arguments, draw.size)
         if not np.isfinite(chances).all():
             Counts(draw.law, [argument.ravel() for argument in arguments], draw.span)
