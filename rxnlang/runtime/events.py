@@ -61,11 +61,14 @@ def _mark_due(plan: Plan, r: Floats, time: float) -> bool:
     run_block(plan, TRIGGERS, r)
     any_due, r[EVENT] = False, math.inf
     for index in range(plan.events.size):
+        if plan.events[index]["kind"] <= EVERY:
+            r[EVENT] = min(r[EVENT], _next_time(plan.events[index], r))
+    for index in range(plan.events.size):
         event = plan.events[index]
         memory = event["memory"]
         if event["kind"] <= EVERY:
-            r[EVENT] = min(r[EVENT], _next_time(event, r))
-            due = _next_time(event, r) <= time * (1.0 + INSTANT)
+            # A pause just short of the first must not fire it ahead of a condition on that time.
+            due = r[EVENT] <= time and _next_time(event, r) <= time * (1.0 + INSTANT)
         else:
             due = r[event["trigger"]] > r[memory + LAST_VALUE]
             if r[memory + LAST_VALUE] != SPENT:

@@ -256,3 +256,19 @@ def test_rejection_is_right_for_many_groups_of_unequal_weight():
     assert runs.attrs["method"] == "rejection"
     for index in range(0, 150, 7):
         assert_counts_follow(runs[f"x{index}"], stats.poisson(rates[index] * (1 - 1 / np.e)))
+
+
+@pytest.mark.parametrize("time", [0.3, 1, 7])
+@pytest.mark.parametrize(
+    ("events", "seen"),
+    [
+        ("when t >= T: y = x; at T: x = 5", 1),
+        ("at T: x = 5; when t >= T: y = x", 5),
+        ("when t >= T: x = 5; at T: y = x", 5),
+        ("when t > T: x = 5; at T: y = x", 1),
+    ],
+)
+def test_a_timed_event_and_a_condition_on_its_time_keep_the_order_of_the_file(events, seen, time):
+    model = rxnlang.parse(f"param T = {time}; species x = 1, y; {events}")
+    assert (model.simulate([time, 9], seed=1).y == seen).all()
+    assert (model.ode([time, 9]).y == seen).all()
