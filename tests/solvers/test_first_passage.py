@@ -69,6 +69,14 @@ def test_events_and_conditions_on_time():
         model.first_passage("x >= 4")
 
 
+@pytest.mark.parametrize("options", [{}, {"runs": 10, "seed": 1}], ids=["exact", "sampled"])
+def test_a_condition_is_tested_before_and_after_the_events_of_an_instant_but_not_between(options):
+    model = rxnlang.parse("species x; x -> x-1 @ x; at 1: x = 5; at 1: x = 0")
+    assert model.first_passage("x == 5", [2], **options).item() == 0
+    model = rxnlang.parse("species x; at 1: x = 5")
+    assert model.first_passage("x == 0 and t >= 1", [2], **options).item() == 1
+
+
 def test_sampled_paths_agree():
     text = "species S = 99, I = 1, R; S + I -> 2 I @ 0.03*S*I; I -> R @ I"
     model, options = rxnlang.parse(text), {"before": "R >= 10"}

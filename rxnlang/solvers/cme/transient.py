@@ -61,32 +61,33 @@ def follow(
             )
             yield from ((window, vector) for vector in stretch)
         now = values["t"] = instant.time
+        if "t" in names_in(*chain.stops):
+            window.place(chain.with_values(values), *window.support())
         if instant.events:
             # The shares add up to less than 1, however many events there are.
             _fire(window, instant, values, 0.05 * tol / number**2)
-        elif "t" in names_in(*chain.stops):
-            window.place(chain.with_values(values), *window.support())
     yield from ((window, window.vector) for _ in waiting)
 
 
 def _fire(window: Window, instant: Instant, values: dict[str, float], allowed: float) -> None:
+    """Conditions and bounds see the state after all the events, as they do in a run."""
     chain = window.space.chain
-    network = chain.network
+    network, after = chain.network, window.support()
     for position in instant.events:
-        event, before = network.events[position], window.support()
+        event, before = network.events[position], after
         steps = [
             (step.target, network.inline(step.value, derived=True), event.span)
             for step in event.assignments
         ]
         after = assign(network, steps, values, before, chain.limits, allowed / len(instant.events))
         window.tallies[ESCAPED] += max(0.0, before[1].sum() - after[1].sum())
-        if chain.bounds.reflect and after[1][~chain.bounds.hold(after[0])].sum() > allowed:
-            raise UnsupportedError(
-                f"at t = {instant.time:.6g} this event leads outside the reflecting bounds",
-                "Widen the bounds, or use boundary='absorb'.",
-                event.span,
-            )
-        window.place(chain.with_values(values), *after)
+    if chain.bounds.reflect and after[1][~chain.bounds.hold(after[0])].sum() > allowed:
+        raise UnsupportedError(
+            f"at t = {instant.time:.6g} this event leads outside the reflecting bounds",
+            "Widen the bounds, or use boundary='absorb'.",
+            event.span,
+        )
+    window.place(chain.with_values(values), *after)
 
 
 def _steps(chain: Chain) -> list[Expr]:
