@@ -1,4 +1,4 @@
-"""The meaning of `start=` for the solvers that count molecules."""
+"""The meaning of `start=` for every solver."""
 
 from typing import Literal
 
@@ -11,24 +11,33 @@ from rxnlang.results.distribution import Distribution
 Start = Distribution | Literal["stationary"] | None
 
 
+def is_stationary(start: object) -> bool:
+    return isinstance(start, str) and start == "stationary"
+
+
+def start_label(start: Start) -> str | None:
+    """What a result's `attrs` say of its start."""
+    return start if start is None or isinstance(start, str) else "distribution"
+
+
 def start_distribution(
-    network: Network, start: Distribution | str
+    network: Network, start: Start
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """The states (a row each, species in the network's order) and probabilities, which sum to 1."""
-    given = resolve_start(network, start)
+    given = _resolved(network, start)
     species, states, probabilities = given.support()
     columns = [species.index(item.name) for item in network.species]
     return np.ascontiguousarray(states[:, columns]), probabilities / probabilities.sum()
 
 
-def resolve_start(network: Network, start: Distribution | str) -> Distribution:
+def _resolved(network: Network, start: Start) -> Distribution:
     """The Distribution that `start` stands for, checked against the network."""
-    if isinstance(start, str):
-        if start != "stationary":
-            raise ValueError(f"start must be a Distribution or 'stationary', not {start!r}")
+    if is_stationary(start):
         from rxnlang.solvers.cme import cme
 
         return cme(network.frozen())
+    if isinstance(start, str):
+        raise ValueError(f"start must be a Distribution or 'stationary', not {start!r}")
     if not isinstance(start, Distribution):
         raise TypeError(
             f"start must be a Distribution or 'stationary', not {type(start).__name__}; "

@@ -21,7 +21,7 @@ from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.signals import Piece, Signals, switches_in
-from rxnlang.solvers.start import Start, start_distribution
+from rxnlang.solvers.start import Start, is_stationary, start_distribution
 
 
 class Setting(NamedTuple):
@@ -49,7 +49,7 @@ class Dynamics:
         require(network, "fit")
         require_whole_counts(network)
         self.network, self.free, self.species = network, tuple(free), list(network.species_index)
-        self.is_stationary = isinstance(start, str) and start == "stationary"
+        self.is_stationary = is_stationary(start)
         written = [step for event in network.events for step in event.assignments]
         targets = [step.target for step in written if step.target not in network.species_index]
         self.live = tuple(dict.fromkeys([*free, *targets]))

@@ -11,7 +11,7 @@ from rxnlang.solvers.cme.assignments import assign
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.stationary import stationary
-from rxnlang.solvers.start import Start, start_distribution
+from rxnlang.solvers.start import Start, is_stationary, start_distribution
 
 LEAST_TOL = 1e-13
 _SHARE = 0.05
@@ -33,7 +33,7 @@ def as_tolerance(tol: float) -> float:
 def beginning(chain: Chain, start: Start, tol: float) -> Beginning:
     """What `start` stands for, to a small share of `tol`. A Distribution counts as exact."""
     network, allowed = chain.network, _SHARE * tol
-    if isinstance(start, str) and start == "stationary":
+    if is_stationary(start):
         bounds = chain.bounds._replace(reflect=True)
         frozen = Chain(network.frozen(), None, bounds, chain.limits, passing=True)
         first = beginning(frozen, None, tol / 10)

@@ -17,7 +17,7 @@ from rxnlang.solvers.fokker_planck.domain import Domain
 from rxnlang.solvers.fokker_planck.lattice import diffusion_by_direction, lattice_network
 from rxnlang.solvers.fokker_planck.potential import potential_on
 from rxnlang.solvers.fokker_planck.refinement import INSTEAD, refine
-from rxnlang.solvers.start import Start
+from rxnlang.solvers.start import Start, is_stationary
 
 _TRUNCATION = 1e-7
 _CHECKING_WORK = 1e8
@@ -44,7 +44,7 @@ def fokker_planck(
     tol = None if tol is None else as_positive("tol", tol)
     require(network, "fokker_planck", steady=grid is None)
     require_whole_counts(network)
-    stationary = isinstance(start, str) and start == "stationary"
+    stationary = is_stationary(start)
     domain = Domain(network, None if stationary else start)
     # The diffusion would hide a negative count or propensity, which the counts themselves show.
     with suppress(UnsupportedError):

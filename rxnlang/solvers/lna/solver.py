@@ -26,10 +26,10 @@ from rxnlang.solvers.ode.integration import (
     require_room,
     solve_course,
 )
-from rxnlang.solvers.ode.solver import check_tolerances, start_label
+from rxnlang.solvers.ode.solver import check_tolerances
 from rxnlang.solvers.ode.stepping import DENSE_LIMIT, Tolerance
 from rxnlang.solvers.progress import progress
-from rxnlang.solvers.start import Start, start_distribution
+from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
 
 # Each step costs the cube of the number of species, so many species get fewer steps.
 _FEW_SPECIES, _RTOL_FOR_MANY = 15, 1e-5
@@ -66,7 +66,7 @@ def _first_moments(network: Network, start: Start) -> Gaussian:
     if start is None:
         return written_start(network)
     species = network.species_index
-    if isinstance(start, str) and start == "stationary":
+    if is_stationary(start):
         noise = stationary_noise(network.frozen(), written_start(network))
         means = [noise.means[key] for key in species]
         covariance = noise.covariance()[: len(species), : len(species)]

@@ -29,7 +29,7 @@ from rxnlang.solvers.moments.equations import (
 from rxnlang.solvers.moments.margins import solve_with_margins
 from rxnlang.solvers.moments.statistics import breakdown, summarise
 from rxnlang.solvers.ode import integrate, settle
-from rxnlang.solvers.start import Start, start_distribution
+from rxnlang.solvers.start import Start, is_stationary, start_distribution
 from rxnlang.symbolic.closures import as_closure
 from rxnlang.symbolic.draw_moments import expectation, start_outcomes
 from rxnlang.symbolic.hierarchy import as_order
@@ -66,7 +66,7 @@ def moments(
     require_whole_counts(network)
     _require_enough_molecules(network)
     checked = None if grid is None else np.union1d(grid, np.linspace(0.0, grid[-1], _CHECKS))
-    if isinstance(start, str) and start == "stationary":
+    if is_stationary(start):
         average = _stationary_average(network.frozen(), order, closure, rtol)
     else:
         average = _start_average(network, start)

@@ -9,7 +9,7 @@ from rxnlang.solvers.arguments import Times, as_positive, as_times
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.ode.integration import DEFAULT_RTOL, integrate
 from rxnlang.solvers.ode.resting import settle
-from rxnlang.solvers.start import Start, start_distribution
+from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
 
 
 def ode(
@@ -50,14 +50,10 @@ def check_tolerances(rtol: float, atol: float | None) -> None:
         as_positive("atol", atol)
 
 
-def start_label(start: Start) -> str | None:
-    return start if start is None or isinstance(start, str) else "distribution"
-
-
 def mean_start(network: Network, start: Start, allow_negative: bool) -> dict[str, float]:
     if start is None:
         return {}
-    if isinstance(start, str) and start == "stationary":
+    if is_stationary(start):
         settled = settle(network.frozen(), allow_negative=allow_negative)
         return {key: settled[key] for key in network.species_index}
     states, probabilities = start_distribution(network, start)
