@@ -21,7 +21,7 @@ from rxnlang.solvers.cme.space import TALLIES, WALLED, Space
 from rxnlang.solvers.cme.stationary import stationary
 from rxnlang.solvers.cme.transient import follow
 from rxnlang.solvers.progress import progress
-from rxnlang.solvers.start import Start
+from rxnlang.solvers.start import Start, start_label
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -77,7 +77,7 @@ def cme(
         list(network.species_index),
         grid,
         recorder.snapshots,
-        provenance(network, "cme", tol=tol, **settings),
+        provenance(network, "cme", tol=tol, start=start_label(start), **settings),
         observables=network.observables,
         error_is_bound=is_bound,
     )

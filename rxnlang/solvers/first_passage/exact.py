@@ -24,7 +24,7 @@ from rxnlang.solvers.cme.space import ESCAPED, HIT, TALLIES, WALLED, Space, fate
 from rxnlang.solvers.cme.stationary import SMALL
 from rxnlang.solvers.cme.transient import follow
 from rxnlang.solvers.progress import progress
-from rxnlang.solvers.start import Start
+from rxnlang.solvers.start import Start, start_label
 
 # The probability, its coordinates, and the attributes.
 Answer = tuple[Any, dict[str, Any], dict[str, Any]]
@@ -59,7 +59,7 @@ def by_master_equation(
     require_whole_counts(network)
     tol, limits = as_tolerance(tol), Limits.given(max_memory, max_work)
     chain = Chain(network, limits=limits, stops=stops, passing=True)
-    attrs = provenance(network, "first_passage", tol=tol)
+    attrs = provenance(network, "first_passage", tol=tol, start=start_label(start))
     with progress("First passage") as report:
         first = beginning(chain, start, tol)
         if times is None:

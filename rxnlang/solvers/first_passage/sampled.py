@@ -21,6 +21,7 @@ from rxnlang.solvers.arguments import as_seed
 from rxnlang.solvers.cme.chain import Stops
 from rxnlang.solvers.first_passage.exact import Answer
 from rxnlang.solvers.simulation import simulate
+from rxnlang.solvers.start import start_label
 
 # With no times, paths that neither stop nor die out are followed for this many firings in all,
 # and this many more for each path that has ended.
@@ -32,7 +33,7 @@ class Ends(NamedTuple):
 
     times: Floats
     paces: Floats
-    method: str
+    attrs: dict[str, Any]
 
 
 def by_simulation(
@@ -55,7 +56,10 @@ def by_simulation(
     if times is None:
         more["mean_time"] = met.mean() if met.size else math.nan
         more["mean_time_error"] = met.std(ddof=1) / met.size**0.5 if met.size > 1 else math.nan
-    return probability, more, provenance(network, ends.method, seed=options["seed"], runs=count)
+    # The model and the stop that were sampled are our own rewriting of the user's.
+    settings = {key: value for key, value in ends.attrs.items() if key != "stop"}
+    start = start_label(options.get("start"))
+    return probability, more, settings | provenance(network, settings["method"], start=start)
 
 
 def _to_the_end(network: Network, stops: Stops, options: dict[str, Any]) -> Ends:
@@ -78,6 +82,7 @@ def _to_the_end(network: Network, stops: Stops, options: dict[str, Any]) -> Ends
 
 def _sample(network: Network, stops: Stops, until: float, options: dict[str, Any]) -> Ends:
     taken = {*network.quantities, *(item.name for item in network.definitions)}
+    taken.update(reaction.label for reaction in network.reactions if reaction.label)
     needed = set() if stops.before is ZERO else names_in(stops.hit) - {"t"}
     pace = total(propensity(network, reaction) for reaction in network.reactions)
     # What decides between the conditions may be a parameter, which only an observable records.
@@ -100,4 +105,4 @@ def _sample(network: Network, stops: Stops, until: float, options: dict[str, Any
         moments = (stopped, stopped * (1 + INSTANT))
         met &= sum(evaluate(stops.hit, {**last, "t": moment}) for moment in moments) > 0
     paces = np.where(np.isnan(stopped), last["<pace"], 0.0)
-    return Ends(np.where(met, stopped, np.nan), paces, runs.attrs["method"])
+    return Ends(np.where(met, stopped, np.nan), paces, runs.attrs)

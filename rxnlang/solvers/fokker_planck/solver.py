@@ -17,7 +17,7 @@ from rxnlang.solvers.fokker_planck.domain import Domain
 from rxnlang.solvers.fokker_planck.lattice import diffusion_by_direction, lattice_network
 from rxnlang.solvers.fokker_planck.potential import potential_on
 from rxnlang.solvers.fokker_planck.refinement import INSTEAD, refine
-from rxnlang.solvers.start import Start, is_stationary
+from rxnlang.solvers.start import Start, is_stationary, start_label
 
 _TRUNCATION = 1e-7
 _CHECKING_WORK = 1e8
@@ -71,7 +71,9 @@ def fokker_planck(
         list(network.species_index),
         grid,
         snapshots,
-        provenance(network, "fokker_planck", tol=tol, spacing=last.tolist()),
+        provenance(
+            network, "fokker_planck", tol=tol, spacing=last.tolist(), start=start_label(start)
+        ),
         observables=network.observables,
         continuous=True,
         potential=potential_on(network, domain, snapshots) if dimensions == 1 else None,

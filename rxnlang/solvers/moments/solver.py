@@ -29,7 +29,7 @@ from rxnlang.solvers.moments.equations import (
 from rxnlang.solvers.moments.margins import solve_with_margins
 from rxnlang.solvers.moments.statistics import breakdown, summarise
 from rxnlang.solvers.ode import integrate, settle
-from rxnlang.solvers.start import Start, is_stationary, start_distribution
+from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
 from rxnlang.symbolic.closures import as_closure
 from rxnlang.symbolic.draw_moments import expectation, start_outcomes
 from rxnlang.symbolic.hierarchy import as_order
@@ -71,7 +71,8 @@ def moments(
     else:
         average = _start_average(network, start)
     equations, values = _solve(network, average, checked, order, closure, rtol)
-    attrs = provenance(network, "moments", order=order, closure=closure or "none", rtol=rtol)
+    settings = {"order": order, "closure": closure or "none", "rtol": rtol}
+    attrs = provenance(network, "moments", **settings, start=start_label(start))
     if closure:
         attrs["method"] = f"moments, {closure.replace('_', '-')} closure"
     return summarise(network, equations, values, checked, grid, order, closure, attrs)
