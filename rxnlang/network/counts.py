@@ -8,7 +8,7 @@ from rxnlang.network.expressions import Expr, fold, names_in
 from rxnlang.network.features import Feature, features_of
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network, per_structure
-from rxnlang.network.operations import LARGEST_COUNT, evaluate, is_whole
+from rxnlang.network.operations import LARGEST_COUNT, evaluate, is_count, is_whole
 from rxnlang.network.parts import Reaction
 
 _SHOWN_SPECIES = 8
@@ -28,7 +28,7 @@ def _start_problems(network: Network) -> Iterator[Problem]:
         value = values[species.name]
         if (random and not species.is_input) or (value.is_integer() and 0 <= value < LARGEST_COUNT):
             continue
-        if not (is_whole(value) and -0.5 < value < LARGEST_COUNT):
+        if not is_count(value):
             yield Problem(
                 f"'{species.name}' starts at {value:.15g}, which is not a count of molecules",
                 "Give a whole number from 0 to 2^53, as with round(); ode() takes real values.",

@@ -128,3 +128,8 @@ def is_whole(value: Any) -> Any:
     with np.errstate(invalid="ignore"):
         slack = np.minimum(WHOLE_TOLERANCE * np.maximum(1.0, np.abs(value)), 1e-3)
         return np.abs(value - np.rint(value)) <= slack
+
+
+def is_count(value: Any) -> Any:
+    """Whether each value is a number of molecules, up to rounding."""
+    return is_whole(value) & (value > -0.5) & (value < LARGEST_COUNT)

@@ -13,7 +13,7 @@ from rxnlang.analysis.fitting.sheets import Data, Sheet
 from rxnlang.network.errors import UnknownNameError, UnsupportedError, suggest
 from rxnlang.network.features import CHANGING, features_of
 from rxnlang.network.network import Network
-from rxnlang.network.operations import LARGEST_COUNT, is_whole
+from rxnlang.network.operations import is_count
 from rxnlang.runtime.interpreter import Floats
 
 Columns = Mapping[str, Hashable] | Sequence[str] | None
@@ -75,7 +75,7 @@ class Measurements:
         values = self._sheet.numbers(column)
         missing, valid = (
             np.isnan(values),
-            is_whole(values) & (values >= 0) & (values < LARGEST_COUNT),
+            is_count(values),
         )
         reason = "which is not a count; give raw whole numbers, and leave a missing value empty"
         self._refuse(~missing & ~valid, column, reason)

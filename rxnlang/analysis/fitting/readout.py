@@ -14,7 +14,7 @@ from rxnlang.analysis.fitting.sums import log_sums
 from rxnlang.analysis.fitting.transitions import Positions, too_large
 from rxnlang.network.errors import UnknownNameError, suggest
 from rxnlang.network.expressions import Expr, name, names_in
-from rxnlang.network.operations import evaluate, is_whole
+from rxnlang.network.operations import evaluate, is_count
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.lookup import distinct
@@ -115,7 +115,7 @@ def _amounts(lattice: Lattice, probes: list[Probe]) -> States:
     amounts = np.empty((len(states), len(probes)), np.int64)
     for column, probe in enumerate(probes):
         values = np.broadcast_to(evaluate(probe.expr, given), len(states))
-        whole = is_whole(values) & (values > -0.5)
+        whole = is_count(values)
         if not whole.all():
             raise refusal(
                 f"'{probe.name}' as a column, since it can be {values[whole.argmin()]:.6g}",

@@ -11,7 +11,7 @@ from rxnlang.formats.sbml.symbols import Symbols
 from rxnlang.network.errors import Problem, UnsupportedError
 from rxnlang.network.expressions import names_in
 from rxnlang.network.network import Network
-from rxnlang.network.operations import evaluate, is_whole
+from rxnlang.network.operations import evaluate, is_count
 
 _ITEM, _UNSTATED = "item", ""
 _NOTABLE_ROUNDING = 0.01
@@ -41,10 +41,6 @@ def _species_unit(model: Any, species: Any) -> str:
     return _unit(model, species.getSubstanceUnits() or model.getSubstanceUnits() or "substance")
 
 
-def _is_count(amount: float) -> bool:
-    return amount >= 0 and is_whole(amount)
-
-
 def _drained(network: Network) -> Iterator[str]:
     """The species that some reaction takes away at a rate that does not depend on them."""
     for reaction in network.reactions:
@@ -66,7 +62,7 @@ def unit_problems(model: Any, symbols: Symbols, network: Network) -> tuple[Probl
             cause = f"'{key}' is in units of {unit}"
         elif symbols.unit(key) is not symbols.scale or species.isSetInitialConcentration():
             cause = f"'{key}' is a concentration"
-        elif symbols.names[key] in network.species_index and start and not _is_count(start):
+        elif symbols.names[key] in network.species_index and start and not is_count(start):
             cause = f"'{key}' has no unit and starts at {start:g}"
         elif symbols.names[key] in drained:
             cause = f"'{key}' has no unit and is used up even when there is none"

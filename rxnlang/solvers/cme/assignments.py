@@ -7,7 +7,7 @@ import numpy as np
 from rxnlang.network.errors import SimulationError, Span, UnsupportedError
 from rxnlang.network.expressions import Expr, names_in
 from rxnlang.network.network import Network
-from rxnlang.network.operations import LARGEST_COUNT, evaluate, is_whole
+from rxnlang.network.operations import evaluate, is_count
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.limits import Limits
@@ -115,7 +115,7 @@ def _one_value(target: str, results: Floats, span: Span | None) -> float:
 
 
 def _as_counts(target: str, results: Floats, time: float, span: Span | None) -> Floats:
-    valid = is_whole(results) & (results > -0.5) & (results < LARGEST_COUNT)
+    valid = is_count(results)
     if not valid.all():
         raise SimulationError(
             f"this sets '{target}' to {results[valid.argmin()]:.15g} at t = {time:.6g}, "
