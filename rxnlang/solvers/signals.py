@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.codegen.program import Assembler
+from rxnlang.network.derivatives import differentiate
 from rxnlang.network.errors import SimulationError
 from rxnlang.network.expressions import (
     TIME,
@@ -74,10 +75,15 @@ def switches_in(exprs: Iterable[Expr], *, corners: bool = True) -> list[Expr]:
     return list(dict.fromkeys(found))
 
 
+def drifts(expr: Expr) -> bool:
+    """Whether an inlined expression changes with t between its jumps."""
+    return "t" in names_in(expr) and differentiate(expr, "t") is not ZERO
+
+
 class Signals:
     """What some inlined expressions do with t. Their draws, if any, count by their arguments.
 
-    A jump whose time depends on the state, as in `t > x`, is not found: `entangled` lists those.
+    A jump whose time depends on the state, as in `t > x`, is not found.
     """
 
     def __init__(self, network: Network, exprs: Iterable[Expr]) -> None:
@@ -99,7 +105,6 @@ class Signals:
             and all(part.op not in ("draw", "mass_action") for part in walk((node,)))
         ]
         jumps = list(filter(is_signal, switches))
-        self.entangled = [switch for switch in switches if not is_signal(switch)]
         self._jumps = _Refiner(jumps, 0.0, 0.0) if jumps else None
         self._curves = _Refiner(curves, _CROSSED, _HIDDEN) if curves else None
         self.inputs = names_in(*jumps, *curves)

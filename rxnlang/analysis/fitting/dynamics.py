@@ -12,7 +12,7 @@ from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.derivatives import differentiate
 from rxnlang.network.draws import draws_in
 from rxnlang.network.errors import Span, UnsupportedError
-from rxnlang.network.expressions import ONE, ZERO, Expr, name, names_in
+from rxnlang.network.expressions import ONE, Expr, name, names_in
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.network import Network
 from rxnlang.network.operations import evaluate
@@ -20,7 +20,7 @@ from rxnlang.network.parts import Event, Reaction
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.cme.bounds import States
-from rxnlang.solvers.signals import Piece, Signals, switches_in
+from rxnlang.solvers.signals import Piece, Signals, drifts, switches_in
 from rxnlang.solvers.start import Start, is_stationary, start_distribution
 
 
@@ -103,8 +103,7 @@ class Dynamics:
     @cached_property
     def drifts(self) -> bool:
         """Whether any rate changes with t between its jumps."""
-        timed = (expr for expr in self.reactions.exprs if "t" in names_in(expr))
-        return any(differentiate(expr, "t") is not ZERO for expr in timed)
+        return any(map(drifts, self.reactions.exprs))
 
     @cached_property
     def is_linear(self) -> bool:

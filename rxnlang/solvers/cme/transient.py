@@ -5,9 +5,8 @@ from itertools import chain as chained
 
 import numpy as np
 
-from rxnlang.network.derivatives import differentiate
 from rxnlang.network.errors import UnsupportedError
-from rxnlang.network.expressions import ZERO, Expr, fold, names_in, total
+from rxnlang.network.expressions import Expr, fold, names_in, total
 from rxnlang.network.network import Network
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.assignments import assign
@@ -19,7 +18,7 @@ from rxnlang.solvers.cme.outlook import Outlook
 from rxnlang.solvers.cme.space import ESCAPED
 from rxnlang.solvers.cme.window import Window
 from rxnlang.solvers.schedule import Instant, instants, outputs_before
-from rxnlang.solvers.signals import Signals, switches_in
+from rxnlang.solvers.signals import Signals, drifts, switches_in
 
 
 def follow(
@@ -102,7 +101,7 @@ def _signals(chain: Chain) -> tuple[Signals, bool]:
             continue
         if _is_entangled(network, [rate, *steps.values()]):
             what = "a jump whose time depends on the state"
-        elif any(_drifts(fold(step, _without_draws)) for step in steps.values()):
+        elif any(drifts(fold(step, _without_draws)) for step in steps.values()):
             what = "a step that changes smoothly with t"
         else:
             continue
@@ -115,7 +114,7 @@ def _signals(chain: Chain) -> tuple[Signals, bool]:
             "Pass runs= to simulate it.",
         )
     signals = Signals(network, [*chain.rates, *_steps(chain), *chain.stops])
-    return signals, any(map(_drifts, chain.rates))
+    return signals, any(map(drifts, chain.rates))
 
 
 def _is_entangled(network: Network, exprs: list[Expr]) -> bool:
@@ -125,7 +124,3 @@ def _is_entangled(network: Network, exprs: list[Expr]) -> bool:
 
 def _without_draws(node: Expr, args: list[Expr]) -> Expr:
     return total(args) if node.op == "draw" else node.with_args(args)
-
-
-def _drifts(expr: Expr) -> bool:
-    return "t" in names_in(expr) and differentiate(expr, "t") is not ZERO
