@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from rxnlang.runtime.compiling import helper, inlined, kernel
 from rxnlang.runtime.interpreter import Floats, Indices
+from rxnlang.runtime.random import GOLDEN
 from rxnlang.solvers.cme.bounds import States
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def table_for(states: States, count: int, capacity: int) -> Indices:
@@ -72,10 +71,10 @@ def slot_of(state: NDArray[np.int64], states: States, table: Indices) -> int:
     """The slot that holds the state's row, or the empty one that would."""
     mixed = np.uint64(0)
     for column in range(state.size):
-        mixed = (mixed + np.uint64(state[column])) * _GOLDEN
+        mixed = (mixed + np.uint64(state[column])) * GOLDEN
         mixed ^= mixed >> np.uint64(32)
     mask = table.size - 1
-    slot = np.int64((mixed * _GOLDEN) >> np.uint64(32)) & mask
+    slot = np.int64((mixed * GOLDEN) >> np.uint64(32)) & mask
     while table[slot] >= 0 and not is_row(states, table[slot], state):
         slot = (slot + 1) & mask
     return slot  # type: ignore[return-value]

@@ -16,7 +16,8 @@ from rxnlang.network.operations import evaluate
 from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme import cme
-from rxnlang.solvers.fokker_planck.grids import corners, distinct
+from rxnlang.solvers.cme.lookup import distinct
+from rxnlang.solvers.fokker_planck.grids import corners
 from rxnlang.solvers.ode import integrate, settle
 from rxnlang.solvers.start import Start, start_distribution
 from rxnlang.symbolic.conservation import conservation

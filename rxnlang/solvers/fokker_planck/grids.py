@@ -9,25 +9,17 @@ from scipy.sparse import csr_array
 
 from rxnlang.results.distribution import Snapshot
 from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.cme.bounds import States
+from rxnlang.solvers.cme.lookup import distinct
 
-Nodes = NDArray[np.int64]
 
-
-def corners(points: Floats) -> tuple[Nodes, NDArray[np.intp], Floats]:
+def corners(points: Floats) -> tuple[States, NDArray[np.intp], Floats]:
     """The nodes around each point, which point each is for, and weights that keep its position."""
     below = np.floor(points)
     shifts = np.array(list(product((0, 1), repeat=points.shape[1])))[:, None]
     weights = np.where(shifts, points - below, 1 - (points - below)).prod(axis=2)
     shift, point = np.nonzero(weights)
     return (below[point] + shifts[shift, 0]).astype(np.int64), point, weights[shift, point]
-
-
-def distinct(nodes: Nodes) -> tuple[Nodes, NDArray[np.intp]]:
-    """The distinct rows, and the place of each row among them."""
-    low = nodes.min(0)
-    keys = np.ravel_multi_index(tuple((nodes - low).T), nodes.max(0) - low + 1)
-    _, first, places = np.unique(keys, return_index=True, return_inverse=True)
-    return nodes[first], places
 
 
 def distances(coarse: Sequence[Snapshot], fine: Sequence[Snapshot], halved: list[int]) -> Floats:
