@@ -10,8 +10,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from rxnlang.network.errors import UnknownNameError, suggest
+from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
-from rxnlang.results.runs import POINT, free_name
+from rxnlang.results.runs import POINT
 from rxnlang.runtime.interpreter import Floats
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from rxnlang.network.errors import UnknownNameError, UnsupportedError, suggest
 from rxnlang.network.expressions import Expr, name, names_in
+from rxnlang.network.names import free_name
 from rxnlang.network.operations import evaluate
 from rxnlang.results.axes import Axis, axis_of
-from rxnlang.results.runs import free_name
 from rxnlang.results.summary import Summary
 
 MAX_TABLE_CELLS = 200_000_000

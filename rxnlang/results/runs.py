@@ -1,6 +1,6 @@
 """Datasets of runs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -13,13 +13,6 @@ Variables = Mapping[str, tuple[tuple[str, ...], NDArray[Any]]]
 # The dimension of a sweep's points, before they are labelled. No name in a model starts with "#".
 POINT = "#point"
 _MOST_REMEMBERED = 10_000
-
-
-def free_name(wanted: str, taken: Collection[str]) -> str:
-    """The wanted name, with underscores added while the model has that name itself."""
-    while wanted in taken:
-        wanted += "_"
-    return wanted
 
 
 def runs_dataset(

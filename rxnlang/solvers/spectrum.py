@@ -7,9 +7,9 @@ import xarray as xr
 from scipy.linalg import expm, schur, solve_triangular
 
 from rxnlang.network.errors import Problem
+from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
-from rxnlang.results.runs import free_name
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.arguments import DEFAULT_POINTS, Times, as_positive
 from rxnlang.solvers.capabilities import require

@@ -7,10 +7,10 @@ import xarray as xr
 
 from rxnlang.network.errors import SimulationError, UnsupportedError
 from rxnlang.network.expressions import Expr
+from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.network.operations import evaluate
 from rxnlang.results.provenance import provenance
-from rxnlang.results.runs import free_name
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.ode.equations import equations_of

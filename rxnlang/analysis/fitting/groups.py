@@ -11,7 +11,7 @@ import pandas as pd
 from rxnlang.analysis.fitting.cells import Cells
 from rxnlang.analysis.fitting.task import Task
 from rxnlang.network.errors import RxnError
-from rxnlang.results.runs import free_name
+from rxnlang.network.names import free_name
 from rxnlang.solvers.executors import map_in_order
 from rxnlang.solvers.progress import progress
 

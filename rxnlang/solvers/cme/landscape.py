@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.network.errors import RxnError
+from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.network.operations import evaluate
-from rxnlang.results.runs import free_name
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.bounds import Bounds, States
 from rxnlang.solvers.cme.chain import Chain

@@ -11,11 +11,11 @@ from rxnlang.language import expr_to_text
 from rxnlang.network.errors import UnsupportedError
 from rxnlang.network.expressions import ZERO, apply, name, names_in, total
 from rxnlang.network.kinetics import propensity
+from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.network.operations import evaluate
 from rxnlang.network.parts import INSTANT, Definition
 from rxnlang.results.provenance import provenance
-from rxnlang.results.runs import free_name
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.arguments import as_seed
 from rxnlang.solvers.cme.chain import Stops

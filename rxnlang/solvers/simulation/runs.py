@@ -8,9 +8,10 @@ import xarray as xr
 
 from rxnlang.language import expr_to_text
 from rxnlang.network.errors import SimulationError
+from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
-from rxnlang.results.runs import POINT, Variables, free_name, runs_dataset
+from rxnlang.results.runs import POINT, Variables, runs_dataset
 from rxnlang.runtime.layout import Job
 from rxnlang.solvers.arguments import Times, as_times
 from rxnlang.solvers.memory import fits_in_memory

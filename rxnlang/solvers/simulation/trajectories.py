@@ -7,8 +7,8 @@ import xarray as xr
 
 from rxnlang.language import reaction_to_text
 from rxnlang.network.errors import SimulationError
+from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
-from rxnlang.results.runs import free_name
 from rxnlang.runtime.events import MAX_CASCADE
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.recording import LOG_HEADER
