@@ -2,10 +2,10 @@
 
 import math
 import os
-from importlib.util import find_spec
 from numbers import Real
 from pathlib import Path
 
+from rxnlang.extras import require_extra
 from rxnlang.formats.files import whole_file
 from rxnlang.formats.importing import MAX_FILE_BYTES
 from rxnlang.language import read_file, to_text
@@ -79,11 +79,7 @@ def _require_model_file(file: Path) -> None:
 
 
 def _read_sbml(file: Path, scale: float | None) -> Network:
-    if find_spec("libsbml") is None:
-        raise UnsupportedError(
-            "reading SBML needs python-libsbml, which is not installed",
-            "Install rxnlang's `sbml` extra, or run: pip install python-libsbml",
-        )
+    require_extra("sbml", "reading SBML")
     from rxnlang.formats.sbml.reader import read_sbml
 
     return read_sbml(file, scale)

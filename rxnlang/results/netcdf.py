@@ -5,21 +5,16 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 
 import xarray as xr
 
+from rxnlang.extras import require_extra
 from rxnlang.formats.files import whole_file
-from rxnlang.network.errors import UnsupportedError
 
 
 def require_netcdf() -> None:
-    if find_spec("netCDF4") is None:
-        raise UnsupportedError(
-            "writing netCDF needs netCDF4, which is not installed",
-            "Install rxnlang's `netcdf` extra, or run: pip install netCDF4",
-        )
+    require_extra("netcdf", "writing netCDF")
 
 
 def write_netcdf(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:

@@ -11,11 +11,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
-from importlib.util import find_spec
 from itertools import islice
 from typing import Any, TypeVar
 
-from rxnlang.network.errors import SimulationError, UnsupportedError
+from rxnlang.extras import require_extra
+from rxnlang.network.errors import SimulationError
 from rxnlang.version import __version__
 
 Item = TypeVar("Item")
@@ -89,11 +89,7 @@ def count_workers(executor: Any) -> int:
 @contextmanager
 def connect(address: str) -> Iterator[Any]:
     """A client of the Dask scheduler at an address such as tcp://host:8786."""
-    if find_spec("distributed") is None:
-        raise UnsupportedError(
-            "using a Dask scheduler needs distributed, which is not installed",
-            "Install rxnlang's `dask` extra, or run: pip install distributed",
-        )
+    require_extra("dask", "using a Dask scheduler")
     from distributed import Client
 
     try:
