@@ -11,7 +11,7 @@ from rxnlang.network.errors import UnknownNameError, suggest
 
 MOST_PANELS = 12
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+BLUE, ORANGE, RED = "#0072B2", "#E69F00", "#D55E00"
 
 
 def new_figure(panels: int, columns: int | None = None, **grid: Any) -> tuple[Figure, list[Axes]]:
