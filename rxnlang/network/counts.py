@@ -11,6 +11,7 @@ from rxnlang.network.network import Network, per_structure
 from rxnlang.network.operations import LARGEST_COUNT, evaluate, is_count, is_whole
 from rxnlang.network.parts import Reaction
 
+NOT_FINITE = "Look for a division by zero, an overflow, or a log or root of a negative number."
 _SHOWN_SPECIES = 8
 
 
@@ -102,7 +103,7 @@ def bad_propensity(
     if -float("inf") < value < 0:
         remedy = "A propensity is never negative. If it should stop at zero, write max(0, ...)."
     else:
-        remedy = "Look for a division by zero, an overflow, or a log or root of a negative number."
+        remedy = NOT_FINITE
     return SimulationError(
         f"the propensity of {describe_reaction(network, reaction)} is {value:.6g} "
         + _where(network, reaction, state, time),

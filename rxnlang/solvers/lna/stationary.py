@@ -13,8 +13,9 @@ from rxnlang.network.operations import evaluate
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.lna.equations import NoiseEquations, noise_equations_of
 from rxnlang.solvers.lna.lyapunov import Lyapunov
+from rxnlang.solvers.ode.failures import describe_state
 from rxnlang.solvers.ode.integration import named_columns
-from rxnlang.solvers.ode.resting import RestlessError, come_to_rest, describe
+from rxnlang.solvers.ode.resting import RestlessError, come_to_rest
 from rxnlang.solvers.ode.system import System
 from rxnlang.symbolic.draw_moments import covariance, expectation, start_outcomes
 
@@ -63,7 +64,7 @@ def stationary_noise(network: Network, start: Gaussian) -> Stationary:
     # Other equations mean that the state is held against a threshold.
     if leading.real == 0 or system.equations is not equations:
         raise RestlessError(
-            f"at the steady state {describe(system, state)}, noise has no linear restoring force",
+            f"at the steady state {describe_state(system, state)}, noise has no linear restoring force",
             "Give lna() the times to solve for, or use cme() or simulate().",
         )
     moment = state[None], np.zeros(1), np.empty((1, 0))

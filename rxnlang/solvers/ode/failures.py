@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rxnlang.network.counts import describe_moment, describe_reaction
+from rxnlang.network.counts import NOT_FINITE, describe_moment, describe_reaction
 from rxnlang.network.draws import with_mean_draws
 from rxnlang.network.errors import SimulationError, Span
 from rxnlang.network.expressions import Expr, names_in
@@ -14,8 +14,6 @@ from rxnlang.network.network import Network
 from rxnlang.network.operations import evaluate
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.ode.system import System
-
-NOT_FINITE = "Look for a division by zero, an overflow, or a log or root of a negative number."
 
 
 class Breakdown(Exception):
@@ -48,12 +46,12 @@ def explain(system: System, breakdown: Breakdown) -> SimulationError:
             for what, rate, span in _rates(equations.network):
                 value = evaluate(equations.prepared(rate), values)
                 if not np.isfinite(value):
-                    where = _moment(system, state, time, names_in(rate))
+                    where = describe_state(system, state, time, names_in(rate))
                     return SimulationError(
                         f"the rate of {what} is {value} {where}", NOT_FINITE, span
                     )
     return SimulationError(
-        f"the ODE stalls {_moment(system, state, time, {equations.names[fastest]})}",
+        f"the ODE stalls {describe_state(system, state, time, {equations.names[fastest]})}",
         "Look for a rate that becomes infinite there or swings very fast, or loosen rtol and atol.",
     )
 
@@ -76,7 +74,7 @@ def negative_amount(
             if evaluate(equations.prepared(step), values) < 0 < rate:
                 return SimulationError(
                     f"{describe_reaction(network, reaction)} has made '{key}' negative "
-                    + _moment(system, state, time, {key}),
+                    + describe_state(system, state, time, {key}),
                     f"Its rate should fall to 0 as '{key}' runs out, as in k*{key} or "
                     f"if({key} > 0, k, 0). If negative values are meant, use allow_negative=True.",
                     reaction.span,
@@ -95,6 +93,9 @@ def _rates(network: Network) -> Iterator[tuple[str, Expr, Span | None]]:
             yield f"'{variable.name}'", network.inline(variable.rate), variable.span
 
 
-def _moment(system: System, state: Floats, time: float, first: set[str]) -> str:
+def describe_state(
+    system: System, state: Floats, time: float | None = None, first: set[str] | None = None
+) -> str:
     shown = zip(system.equations.names, state.tolist(), strict=False)
-    return describe_moment({key: float(f"{value:.6g}") for key, value in shown}, time, first)
+    amounts = {key: float(f"{value:.6g}") for key, value in shown}
+    return describe_moment(amounts, time, set(amounts) if first is None else first)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.network.counts import describe_moment
 from rxnlang.network.errors import SimulationError, UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.ode.equations import Equations, equations_of
+from rxnlang.solvers.ode.failures import describe_state
 from rxnlang.solvers.ode.fixed_points import Balance, Linearisation
 from rxnlang.solvers.ode.integration import (
     DEFAULT_RTOL,
@@ -82,16 +82,10 @@ def come_to_rest(
     rest = _follow_to_rest(balance, values, scale, rtol, atol, allow_negative)
     if rest.leading.real > 0:
         raise RestlessError(
-            f"the start leads to an unstable steady state {describe(rest.system, rest.state)}",
+            f"the start leads to an unstable steady state {describe_state(rest.system, rest.state)}",
             "Start a little to one side of it; steady_states() lists the fixed points.",
         )
     return rest
-
-
-def describe(system: System, state: Floats) -> str:
-    rounded = (float(f"{value:.6g}") for value in state)
-    amounts = dict(zip(system.equations.names, rounded, strict=True))
-    return describe_moment(amounts, None, set(amounts))
 
 
 def _follow_to_rest(
