@@ -64,7 +64,8 @@ def stationary_noise(network: Network, start: Gaussian) -> Stationary:
     # Other equations mean that the state is held against a threshold.
     if leading.real == 0 or system.equations is not equations:
         raise RestlessError(
-            f"at the steady state {describe_state(system, state)}, noise has no linear restoring force",
+            f"at the steady state {describe_state(system, state)}, "
+            "noise has no linear restoring force",
             "Give lna() the times to solve for, or use cme() or simulate().",
         )
     moment = state[None], np.zeros(1), np.empty((1, 0))

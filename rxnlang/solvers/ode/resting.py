@@ -82,7 +82,8 @@ def come_to_rest(
     rest = _follow_to_rest(balance, values, scale, rtol, atol, allow_negative)
     if rest.leading.real > 0:
         raise RestlessError(
-            f"the start leads to an unstable steady state {describe_state(rest.system, rest.state)}",
+            "the start leads to an unstable steady state "
+            + describe_state(rest.system, rest.state),
             "Start a little to one side of it; steady_states() lists the fixed points.",
         )
     return rest
