@@ -66,7 +66,9 @@ class Ensemble:
                 # A run that can halt may do so at any moment.
                 engine.note_time(spent, 0.0 if request.variant.halt and done < 1 else ahead)
             warm = True
-            steps = max(1, int(steps * min(4.0, _SLICE_SECONDS / max(spent, 1e-6))))
+            # A slice that a full log cut short does not show that a longer one would fit.
+            most = 4.0 if status == layout.RUNNING else 1.0
+            steps = max(1, int(steps * min(most, _SLICE_SECONDS / max(spent, 1e-6))))
         raise _CancelledError
 
     def in_order(

@@ -128,6 +128,12 @@ def test_a_trajectory_is_the_path_that_simulate_samples():
         assert own.time[own.reaction.values == "event 1"].values.tolist() == [5]
 
 
+def test_a_trajectory_may_have_millions_of_events():
+    counts = rxnlang.parse("x -> x+1 @ 1").trajectory(3e6, seed=1).x.values
+    assert counts.size == pytest.approx(3e6, rel=0.005)
+    np.testing.assert_array_equal(counts, np.arange(1, counts.size + 1))
+
+
 def test_statistics_are_those_of_the_runs():
     model = GENE.set(p=1e12)
     runs, moments = model.simulate(5, 3001, seed=3), model.statistics(5, 3001, seed=3)
