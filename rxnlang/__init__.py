@@ -3,20 +3,25 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rxnlang.model import Model, example, load, parse
-from rxnlang.network.errors import ModelError, RxnError, SimulationError, UnsupportedError
-from rxnlang.resources import example_data
 from rxnlang.version import __version__
 
 if TYPE_CHECKING:
     from rxnlang.analysis.fitting import Fit
+    from rxnlang.model import Model, example, load, parse
+    from rxnlang.network.errors import ModelError, RxnError, SimulationError, UnsupportedError
+    from rxnlang.resources import example_data
     from rxnlang.results.comparison import Comparison
     from rxnlang.results.distribution import Distribution
     from rxnlang.results.moments import Moments
     from rxnlang.results.plots import plot
 
-# These need xarray or matplotlib, which `rxnlang check` should not wait for.
+# A command waits only for what it needs, and can take Ctrl-C before any of it is imported.
 _ON_FIRST_USE = {
+    **dict.fromkeys(["Model", "example", "load", "parse"], "rxnlang.model"),
+    **dict.fromkeys(
+        ["ModelError", "RxnError", "SimulationError", "UnsupportedError"], "rxnlang.network.errors"
+    ),
+    "example_data": "rxnlang.resources",
     "Comparison": "rxnlang.results.comparison",
     "Distribution": "rxnlang.results.distribution",
     "Fit": "rxnlang.analysis.fitting",
@@ -47,3 +52,7 @@ def __getattr__(name: str) -> Any:
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'rxnlang' has no attribute '{name}'")
     return getattr(import_module(_ON_FIRST_USE[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

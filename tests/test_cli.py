@@ -1,5 +1,4 @@
 import io
-import signal
 import subprocess
 import sys
 import warnings
@@ -11,7 +10,7 @@ import xarray as xr
 from scipy import stats
 
 import rxnlang
-from rxnlang.cli import main
+from rxnlang import cli
 from rxnlang.results.tables import write_csv
 
 TEXT = "param k = 4\nspecies x\nx -> x+1 @ k\nx -> x-1 @ x\n"
@@ -22,14 +21,13 @@ MODEL = rxnlang.parse(TEXT)
 def run(tmp_path, monkeypatch, capsys):
     """Run a command beside `a.rxn`. Gives its status, its output and its messages."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
     (tmp_path / "a.rxn").write_text(TEXT)
 
     def command(line):
         monkeypatch.setattr(sys, "argv", ["rxnlang", *line.split()])
         with pytest.raises(SystemExit) as stop:
-            main()
+            cli.run()
         output, messages = capsys.readouterr()
         status = stop.value.code
         return (
@@ -147,3 +145,41 @@ def test_check_imports_nothing_heavy():
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
     assert "lark" in imported
     assert not {"numba", "sympy", "xarray", "matplotlib", "scipy"} & set(imported)
+
+
+INTERRUPTED = """
+import signal, sys, threading, rxnlang.cli
+from rxnlang.formats.files import whole_file
+
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+def dropped():
+    Finalised()
+    threading.Event().wait(60)
+
+def disguised():
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    except KeyboardInterrupt:
+        raise ImportError from None
+
+def command():
+    with whole_file("out.csv") as scratch:
+        scratch.write_text("half")
+        globals()[sys.argv[1]]()
+
+assert "lark" not in sys.modules
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rxnlang.cli.run = command
+rxnlang.cli.main()
+"""
+
+
+@pytest.mark.parametrize("fate", ["dropped", "disguised"])
+def test_an_interrupt_ends_a_command_whatever_becomes_of_it(tmp_path, fate):
+    command = [sys.executable, "-c", INTERRUPTED, fate]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (130, "interrupted\n")
+    assert not list(tmp_path.iterdir())

@@ -1,27 +1,34 @@
 """The `rxnlang` command."""
 
 import os
-import signal
 import sys
 import warnings
 from typing import Any
 
-from rxnlang.network.errors import RxnError
-
-_INTERRUPTED = 130
+from rxnlang.cli import interrupts
 
 
 def main() -> None:
-    """Run a command. A user's mistake is one message and a status of 1 or 2, with no traceback."""
+    """Run a command as the whole process."""
     # One BLAS thread suits small matrices, and starting more takes longer than most commands.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ["MPLBACKEND"] = "agg"
-    warnings.showwarning = _show_warning
-    # Being terminated unwinds like Ctrl-C, so that no half-written file is left.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        from rxnlang.cli.commands import app
+        interrupts.watch()
+        run()
+    finally:
+        # Libraries turn an interrupt into other errors, above all while they are imported.
+        if interrupts.received.is_set():
+            interrupts.leave()
 
+
+def run() -> None:
+    """A user's mistake is one message and a status of 1 or 2, with no traceback."""
+    from rxnlang.cli.commands import app
+    from rxnlang.network.errors import RxnError
+
+    warnings.showwarning = _show_warning
+    try:
         app(prog_name="rxnlang")
     except (RxnError, ValueError) as error:
         sys.exit(f"error: {error}")
@@ -29,13 +36,8 @@ def main() -> None:
         sys.exit("error: out of memory. Ask for fewer runs, times or variables.")
     except OSError as error:
         sys.exit(f"error: {error.filename or 'cannot write'}: {error.strerror or error}")
-    except (KeyboardInterrupt, SystemExit) as stop:
-        if getattr(stop, "code", _INTERRUPTED) != _INTERRUPTED:
-            raise
-        print("interrupted", file=sys.stderr, flush=True)
-        # A thread may be deep in a compile, and an ordinary exit would wait for it.
-        os._exit(_INTERRUPTED)
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    if not interrupts.received.is_set():
+        print(f"warning: {message}", file=sys.stderr)

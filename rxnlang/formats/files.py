@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_unfinished: set[Path] = set()
+
 
 @contextmanager
 def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -18,6 +20,7 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     scratch = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
     try:
+        _unfinished.add(scratch)
         scratch.touch(exist_ok=False)
         if target.exists():
             shutil.copymode(target, scratch)
@@ -28,4 +31,11 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
             error.filename = os.fspath(path)
         raise
     finally:
+        scratch.unlink(missing_ok=True)
+        _unfinished.discard(scratch)
+
+
+def discard_unfinished() -> None:
+    """Remove every scratch file, for a process that must end without unwinding."""
+    for scratch in list(_unfinished):
         scratch.unlink(missing_ok=True)
