@@ -25,6 +25,7 @@ from numba.extending import register_jitable
 from platformdirs import user_cache_path
 
 from rxnlang.formats.files import whole_file
+from rxnlang.runtime.notices import announce_compile
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -93,9 +94,12 @@ class _DiskCache(NullCache):
         try:
             stored = self.path(signature, context).read_bytes()
         except OSError:
-            return None
+            stored = b""
         checksum, payload = stored[:32], stored[32:]
         if hashlib.sha256(payload).digest() != checksum:
+            # A model's own generated kernel is brief, and comes in the midst of other work.
+            if self._function.__module__.startswith("rxnlang."):
+                announce_compile()
             return None
         # Loading needs only numba's runtime, not the half second of imports that compiling does.
         rtsys.initialize(context)

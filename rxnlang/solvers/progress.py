@@ -1,6 +1,5 @@
 """A progress bar on standard error, shown only for long work that someone is watching."""
 
-import os
 import sys
 import threading
 import time
@@ -8,23 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from rxnlang.runtime.notices import is_watched
+
 _QUIET_SECONDS = 1.0
 # Only the outermost piece of work shows a bar.
 _showing = threading.Lock()
 
 
-def _watched() -> bool:
-    """RXNLANG_PROGRESS=1 or 0 decides; otherwise a terminal or a notebook is taken as watched."""
-    chosen = os.environ.get("RXNLANG_PROGRESS")
-    if chosen:
-        return chosen != "0"
-    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-
-
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[float], None]]:
     """Give a function to call now and then with the fraction done."""
-    if not _watched() or not _showing.acquire(blocking=False):
+    if not is_watched() or not _showing.acquire(blocking=False):
         yield lambda fraction: None
         return
     started = time.monotonic()

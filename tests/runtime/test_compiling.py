@@ -1,6 +1,7 @@
 """The disk cache never changes a result, whatever state it is in."""
 
 import sys
+import threading
 from types import ModuleType
 
 import pytest
@@ -26,7 +27,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setenv("RXNLANG_CACHE_DIR", str(tmp_path / "cache"))
 
     def define_and_call(scale=2, shift=1):
-        module = ModuleType("cached_example")
+        module = ModuleType("rxnlang.cached_example")
         monkeypatch.setitem(sys.modules, module.__name__, module)
         exec(SOURCE.format(scale=scale, shift=shift), vars(module))
         return module.outer(10), bool(module.outer.stats.cache_hits)
@@ -56,3 +57,14 @@ def test_a_damaged_entry_is_replaced(run, tmp_path, damage):
 def test_a_cache_that_cannot_be_written_is_done_without(run, tmp_path):
     (tmp_path / "cache").write_text("a file is in the way")
     assert run() == run() == (21, False)
+
+
+def test_a_watcher_is_told_once_of_compiling_and_never_of_loading(run, monkeypatch, capsys):
+    monkeypatch.setattr("rxnlang.runtime.notices._announced", threading.Lock())
+    run()
+    monkeypatch.setenv("RXNLANG_PROGRESS", "1")
+    run()
+    assert not capsys.readouterr().err
+    run(shift=2)
+    run(shift=3)
+    assert capsys.readouterr().err.count("Compiling") == 1
