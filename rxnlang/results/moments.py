@@ -1,6 +1,7 @@
 """Means and covariances: of an ensemble, of linear noise, or of moment equations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,13 @@ class Moments(Summary):
     """Wraps a Dataset of `mean`, `variance` and `covariance`, along `species` and `species_2`."""
 
     def __init__(self, data: xr.Dataset) -> None:
-        self._data = data
+        self._build: Callable[[], xr.Dataset] = data.copy
         self.attrs = data.attrs
+
+    @cached_property
+    def _data(self) -> xr.Dataset:
+        """Labelling the arrays takes longer than a small solve, so it waits until it is needed."""
+        return self._build()
 
     @classmethod
     def from_arrays(
@@ -42,7 +48,9 @@ class Moments(Summary):
             coords["species_2"] = list(names)
             data["variance"] = (dims, np.einsum("...ii->...i", spread))
             data["covariance"] = ((*dims, "species_2"), spread)
-        return cls(xr.Dataset(data, coords, attrs))
+        moments = cls.__new__(cls)
+        moments._build, moments.attrs = partial(xr.Dataset, data, coords), attrs
+        return moments
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -62,7 +70,7 @@ class Moments(Summary):
         return self._select("covariance", species=first, species_2=second)
 
     def to_xarray(self) -> xr.Dataset:
-        return self._data.copy()
+        return self._data.assign_attrs(self.attrs)
 
     def __repr__(self) -> str:
         shown = self._data[["mean", "variance"]]
