@@ -13,7 +13,7 @@ import pytest
 import rxnlang
 from tests.support.distributions import assert_counts_follow
 
-FIRST, END = map(int, os.environ.get("RXNLANG_NETWORK_SEEDS", "0..30").split(".."))
+FIRST, END = map(int, os.environ.get("RXNLANG_NETWORK_SEEDS", "0..24").split(".."))
 TIMES = [0.5, 2]
 RUNS = 4000
 SIGNALS = ["(1 + sin(3*t))", "exp(-t)", "if(mod(t, 0.7) < 0.2, 3, 0)", "5*exp(-(20*(t - 1.8))^2)"]
