@@ -292,7 +292,7 @@ class Model:
         """The same solvers over a grid of values, or over the rows of a DataFrame."""
         from rxnlang.analysis.sweep import Sweep
 
-        return Sweep(self._network, values, **named)
+        return Sweep(self._network, values, Model, **named)
 
     def log_likelihood(
         self, data: Any, *, columns: Any = None, time: str | None = None, **options: Any

@@ -18,7 +18,7 @@ from rxnlang.runtime.interpreter import Floats
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
 MAX_POINTS = 10_000_000
-_START = "_start"
+_START, _VALUES = "_start", "#values"
 _NODES_PER_NODE = 4
 
 
@@ -63,10 +63,12 @@ class Points:
 
     def label(self, result: Labelled) -> Labelled:
         """Turn a leading dimension POINT into the sweep's own, without copying."""
-        if isinstance(result, xr.DataArray):
-            labelled = self.label(result.to_dataset(name=POINT + "s"))[POINT + "s"]
-            return labelled.rename(result.name) if result.name else labelled.rename(None)
-        taken = {*result.variables, *result.dims}
+        if isinstance(result, xr.Dataset):
+            return self._labelled(result)
+        return self._labelled(result.to_dataset(name=_VALUES))[_VALUES].rename(result.name)
+
+    def _labelled(self, result: xr.Dataset) -> xr.Dataset:
+        taken = set(map(str, (*result.variables, *result.dims)))
         labels = self.labels(taken)
         dims = tuple(labels.values())
         coords: dict[Any, Any] = {labels[key]: values for key, values in self._lists.items()}
@@ -90,7 +92,7 @@ class Points:
         """One result for each point as one. Where their own labels differ, `fill` pads them."""
         if isinstance(results[0], xr.Dataset) and not isinstance(fill, Mapping):
             fill = {key: False for key, item in results[0].items() if item.dtype == bool}
-        options: dict[str, Any] = {"coords": "different", "compat": "equals", "join": "outer"}
+        options: dict[str, Any] = {"coords": "all", "compat": "equals", "join": "outer"}
         joined = xr.concat(
             results, POINT, fill_value=fill, combine_attrs="drop_conflicts", **options
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from copy import copy
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -33,6 +34,7 @@ class Sweep:
         self,
         network: Network,
         values: Mapping[str, ArrayLike] | pd.DataFrame | None = None,
+        wrap: Callable[[Network], Any] = copy,
         /,
         **named: ArrayLike,
     ) -> None:
@@ -44,13 +46,15 @@ class Sweep:
         elif values is not None and not isinstance(values, Mapping):
             raise TypeError(f"sweep takes keywords, a dict or a DataFrame, not {values!r}")
         lists = [*({} if values is None else values).items(), *named.items()]
-        self._network, self._points = network, Points(network, lists, index)
+        self._network, self._points, self._wrap = network, Points(network, lists, index), wrap
 
     def __repr__(self) -> str:
         shape = " x ".join(map(str, self._points.shape))
         return f"Sweep of {', '.join(self._points.labels(()).values())} over {shape} points"
 
     def simulate(self, *args: Any, **options: Any) -> xr.Dataset:
+        if options.pop("path", None) is not None:
+            raise ValueError("a sweep cannot stream to a file: save its result with to_netcdf()")
         return self._together("simulate", args, options)
 
     def statistics(self, *args: Any, **options: Any) -> Moments:
@@ -109,6 +113,7 @@ class Sweep:
 
     def fit(self, *args: Any, **options: Any) -> xr.DataArray:
         """Each point's Fit, to be taken out with `.sel(...).item()`."""
+        options["wrap"] = self._wrap
         return self._points.hold(self._each("analysis.fitting", "fit", args, options, True)[0])
 
     def _together(self, sampler: str, args: tuple[Any, ...], options: dict[str, Any]) -> xr.Dataset:
@@ -148,7 +153,9 @@ class Sweep:
         points = pd.DataFrame(self._points.columns()).to_dict("records")
         executor, items = options.pop("executor", None), zip(points, seeds, strict=True)
         task = partial(_solve_at, _solver(module, solver), self._network, args, options)
-        solved = map_in_order(executor, task, items) if executor else (task(i) for i in items)
+        solved = (
+            (task(i) for i in items) if executor is None else map_in_order(executor, task, items)
+        )
         results = []
         with progress("Sweeping") as report, closing(solved):
             for result in solved:
@@ -158,7 +165,7 @@ class Sweep:
         shared = {
             key: value
             for key, value in own[0].items()
-            if all(np.array_equal(other.get(key), value) for other in own)
+            if all(np.array_equal(other.get(key, np.nan), value) for other in own)
         }
         return results, shared | attrs
 

@@ -51,7 +51,7 @@ class SweptDistribution(Summary):
         return SweptDistribution(self._points, [item.at(time) for item in self._each], self.attrs)
 
     def sel(self, values: dict[str, Any] | None = None, /, **named: Any) -> Distribution:
-        """The Distribution at one point, as in `sel(kappa=2)`, or `sel(point=0)` for paired sets."""
+        """The Distribution at one point: `sel(kappa=2)`, or `sel(point=0)` for paired sets."""
         chosen = self._points.hold(self._each).sel({**(values or {}), **named})
         if chosen.size != 1:
             raise ValueError(f"choose one value of {', '.join(map(str, chosen.dims))} too")

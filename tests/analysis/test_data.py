@@ -84,7 +84,7 @@ def test_other_mistakes(score):
         score(CLEAN, "utf-16")
     with pytest.raises(ValueError, match="'RNA' in columns is not a species"):
         score(CLEAN, columns={"RNA": "m"})
-    with pytest.raises(ValueError, match="row b of the data, 'm' is '0.5'"):
+    with pytest.raises(ValueError, match=r"row b of the data, 'm' is '0.5'"):
         MODEL.log_likelihood(pd.DataFrame({"m": [1, 0.5]}, ["a", "b"]), time=1)
 
 

@@ -1,3 +1,4 @@
+import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -81,7 +82,7 @@ def test_cells_with_no_molecules():
 
 def test_a_hidden_species_larger_than_the_first_box():
     model = rxnlang.parse(
-        "species h, m; param k; h -> h+1 @ k; h -> h-1 @ 0.9*h; h, m -> h-1, m+1 @ 0.1*h; m -> 0 @ m"
+        "species h, m; param k; 0 -> h @ k; h -> 0 @ 0.9*h; h -> m @ 0.1*h; m -> 0 @ m"
     )
     fit = model.fit(COUNTS, {"k": (1, 500)}, seed=1, starts=1)
     assert fit.parameters["k"] == pytest.approx(10 * COUNTS["m"].mean(), rel=1e-3)
@@ -125,6 +126,7 @@ def test_the_seed_repeats_a_fit_whatever_the_order_of_the_rows():
     again = TELEGRAPH.fit(gene("B")[::-1], FREE, seed=fit.attrs["seed"])
     assert again.parameters == fit.parameters
     assert again.starts.equals(fit.starts)
+    assert pickle.loads(pickle.dumps(fit)).intervals == again.intervals
 
 
 def test_groups_are_fitted_alone_and_fail_alone(monkeypatch):
@@ -204,7 +206,8 @@ def test_dusp1():
 def test_stl1_as_it_is():
     path = REFERENCE / "single-cell/stl1-yeast/filtered_data_2M_NaCl_Step.csv"
     model = rxnlang.parse(
-        """param basal = 0.002, peak = 0.3, centre = 6, width = 2.5, off_rate = 0.3, k = 12, d = 0.15
+        """param basal = 0.002, peak = 0.3, centre = 6, width = 2.5
+        param off_rate = 0.3, k = 12, d = 0.15
         species off = 1, on, m
         off <-> on @ (basal + peak*exp(-((t - centre)/width)^2))*off, off_rate*on
         on -> on + m @ k*on; m -> 0 @ d*m"""

@@ -119,6 +119,8 @@ def test_other_results():
     np.testing.assert_allclose(reached.squeeze(), 1 - np.exp(-0.1 * np.array(K)), atol=1e-6)
     surface = sweep.log_likelihood(pd.DataFrame({"m": [7]}))
     np.testing.assert_allclose(surface, stats.poisson.logpmf(7, K))
+    fit = GENE.sweep(d=[1, 3]).fit(pd.DataFrame({"m": [7]}), {"k": (1, 99)}).sel(d=3).item()
+    assert fit.model.parameters == pytest.approx({"k": 21, "d": 3}, rel=1e-3)
     assert sweep.generator({"m": 3}).sel(k=8).item()[0][1, 0] == 8
 
 

@@ -39,7 +39,9 @@ class Measurements:
                 f"{sheet.name} has no counts in {', '.join(map(repr, self.columns.values()))}"
             )
         sheet.refuse_summary(int(np.flatnonzero(self._is_used)[-1]))
-        self._times = self._steady(network) if time is None else self._read_times(time)
+        self._times = None if time is None else self._read_times(time)
+        if time is None:
+            self._require_steady(network)
 
     def cells(self, rows: NDArray[np.intp] | None = None) -> Cells:
         rows = np.flatnonzero(self._is_used) if rows is None else rows[self._is_used[rows]]
@@ -94,7 +96,7 @@ class Measurements:
         self._refuse(self._is_used & ~((times >= 0) & (times < np.inf)), column, reason)
         return times
 
-    def _steady(self, network: Network) -> None:
+    def _require_steady(self, network: Network) -> None:
         for feature, span in features_of(network).items():
             if feature in CHANGING:
                 cause = f"a model with {feature.value} has no steady state"
@@ -116,7 +118,9 @@ def _as_mapping(columns: Columns, known: list[str]) -> dict[str, Hashable]:
     if columns is None:
         return {}
     names = [columns] if isinstance(columns, str) else columns
-    given = dict(names) if isinstance(names, Mapping) else {key: key for key in names}
+    given: dict[str, Any] = (
+        dict(names) if isinstance(names, Mapping) else {key: key for key in names}
+    )
     for key in given:
         if key not in known:
             remedy = f"Write it as {{species: column}}. {suggest(str(key), known)}"

@@ -47,7 +47,6 @@ class Dynamics:
 
     def __init__(self, network: Network, free: Sequence[str], start: Start) -> None:
         require(network, "fit")
-        require_whole_counts(network)
         self.network, self.free, self.species = network, tuple(free), list(network.species_index)
         self.is_stationary = is_stationary(start)
         written = [step for event in network.events for step in event.assignments]
@@ -72,8 +71,9 @@ class Dynamics:
         ]
         self.first_draws: list[Channels] = []
         own_start = start is None or self.is_stationary
-        self.origin = self._own_start() if own_start else start_distribution(network, start)  # type: ignore[arg-type]
+        self.origin = self._own_start() if own_start else start_distribution(network, start)
         self.timing = self._timing()
+        require_whole_counts(network)
         self._pieces = lru_cache(maxsize=256)(
             lambda inputs, start, end: list(self._signals.pieces(dict(inputs), start, end))
         )
@@ -171,7 +171,7 @@ class Dynamics:
         return np.array([list(counts.values())], np.int64), np.ones(1)
 
     def _timing(self) -> frozenset[str]:
-        """Refuse the jumps that the likelihood cannot follow, and find those in time that it can."""
+        """Refuse the jumps that cannot be followed, and find the free names in their times."""
         steps = [*self._formulas, *(step for event in self.events for step in event)]
         settings = [step for step in steps if isinstance(step, Setting)]
         sources = {key: {key} & {*self.free} for key in self.live}

@@ -10,8 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import gammaln
 
-from rxnlang.analysis.fitting.sums import NEGLIGIBLE, log_of
-from rxnlang.analysis.fitting.transitions import Positions
+from rxnlang.analysis.fitting.sums import NEGLIGIBLE, Positions, log_of, tally
 from rxnlang.runtime.compiling import helper, kernel
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.executors import stop_if_abandoned
@@ -89,7 +88,7 @@ class Exponential:
 
     def _chances(self, rates: Floats, least_pace: float) -> tuple[Floats, float]:
         """Each edge's chance in one step, and the rate of the steps."""
-        edges = np.bincount(self._places, rates, self._sources.size).astype(float, copy=False)
+        edges = tally(self._places, rates, self._sources.size)
         edges[self._loops] = 0.0
         leaving = np.bincount(self._sources, edges)
         pace = max(float(leaving.max()), least_pace)
@@ -165,7 +164,7 @@ def _backwards(
     gains: Floats,
     in_logs: bool,
 ) -> None:
-    """Leave in `rows[0]` the slopes by the first iterate, and add those by the chances to `gains`."""
+    """`rows[0]` gets the slopes by the first iterate, and `gains` those by the chances."""
     for step in range(weights.size - 2, -1, -1):
         later, earlier = rows[step % 2], rows[(step + 1) % 2]
         _mix(later, weights[step], pulled, earlier, in_logs)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from rxnlang.analysis.fitting.sums import tally
 from rxnlang.codegen.program import Assembler, Block
 from rxnlang.network.derivatives import differentiate
 from rxnlang.network.expressions import ONE, ZERO, Expr, names_in
@@ -58,11 +59,11 @@ class Formulas:
             if self._is_uniform:
                 terms = np.vecdot(gains, basis).take(self._of) * slopes[:, 0]
                 if np.isfinite(terms.sum()):
-                    return np.bincount(self._by, terms, self._live)
+                    return tally(self._by, terms, self._live)
             # An expression may be undefined in a state that nothing reaches.
             gains = gains[self._of]
             terms = (gains * basis[self._of] * slopes).sum(axis=1, where=gains != 0)
-        return np.bincount(self._by, terms, self._live)
+        return tally(self._by, terms, self._live)
 
     def _runner(self, block: Block) -> Callable[[Mapping[str, float], Floats], Floats]:
         code, outputs = (

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -61,7 +62,7 @@ def _row(task: Task, intervals: bool, cells: Cells) -> Row:
     if not cells.size:
         return [], {**failed, "error": "this group has no counts"}
     try:
-        fit = task.fit(cells, lambda network: network)
+        fit = task.fit(cells, copy)
         ends = [end for pair in fit.intervals.values() for end in pair] if intervals else []
         return [*fit.parameters.values(), *ends], {
             **{

@@ -1,7 +1,7 @@
 """The fitted distributions beside the data's."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ def histograms(likelihood: Likelihood, point: Floats, resolution: Resolution) ->
         )
         chances = np.exp(asked.evaluate(point, resolution, hopeless=math.inf).logs)
         totals = observed.sum(axis=1)[moments]
-        table = {} if cells.times is None else {"time": cells.times[moments]}
+        table: dict[str, Any] = {} if cells.times is None else {"time": cells.times[moments]}
         table |= {"name": probe.name, "count": counts, "observed": observed.ravel()}
         tables.append(pd.DataFrame(table).assign(expected=totals * chances)[totals > 0])
     return pd.concat(tables, ignore_index=True)

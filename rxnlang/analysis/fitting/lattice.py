@@ -13,8 +13,8 @@ from rxnlang.analysis.fitting.channels import Channels
 from rxnlang.analysis.fitting.dynamics import Dynamics, Epoch, Setting, Step
 from rxnlang.analysis.fitting.exponential import Exponential
 from rxnlang.analysis.fitting.steady import Steady
-from rxnlang.analysis.fitting.sums import log_of, log_sums
-from rxnlang.analysis.fitting.transitions import MAX_TRANSITIONS, Positions, Transitions, too_large
+from rxnlang.analysis.fitting.sums import Positions, log_of, log_sums, tally
+from rxnlang.analysis.fitting.transitions import MAX_TRANSITIONS, Transitions, too_large
 from rxnlang.network.network import Network
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.bounds import Bounds, States
@@ -53,7 +53,7 @@ class Assignment:
             each = pulls[self._targets] * shares
             gains = each[:count] / np.maximum(weights.rates, 1e-290)
             gradient += self._moves.gradient(weights, gains) @ epoch.slopes
-            return np.bincount(self._sources, each, logs.size)
+            return tally(self._sources, each, logs.size)
 
         return after, back
 
@@ -79,7 +79,7 @@ class Lattice:
         states, chances = self.dynamics.origin
         if self.first_draws:
             return log_of(np.append(chances, np.zeros(states.shape[1])))
-        return log_of(np.bincount(self._starts, chances, self.length))
+        return log_of(tally(self._starts, chances, self.length))
 
     @cached_property
     def steady(self) -> Steady:

@@ -72,11 +72,14 @@ class Likelihood:
             lambda high: Readout(experiment.lattice(high), experiment.probes, cells)
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Likelihood, (self.experiment, self.cells)
+
     def chosen(self, point: Floats) -> dict[str, float]:
         return dict(zip(self.dynamics.free, np.exp(point).tolist(), strict=True))
 
     def first_resolution(self) -> Resolution:
-        """A guess from the data alone. Blocked moves bias more than lost ones, so need more room."""
+        """A guess from the data alone. A steady state needs room for its whole tail."""
         dynamics, room = self.dynamics, 1.8 if self.cells.times is None else 1.2
         high = dynamics.origin[0].max(axis=0) * 1.2
         for probe, most in zip(self.experiment.probes, self.cells.counts.max(axis=0), strict=True):

@@ -10,8 +10,8 @@ from rxnlang.analysis.fitting.cells import MISSING, Cells
 from rxnlang.analysis.fitting.chances import log_binomial
 from rxnlang.analysis.fitting.dynamics import Dynamics, refusal
 from rxnlang.analysis.fitting.lattice import Lattice
-from rxnlang.analysis.fitting.sums import log_sums
-from rxnlang.analysis.fitting.transitions import Positions, too_large
+from rxnlang.analysis.fitting.sums import Positions, log_sums, tally
+from rxnlang.analysis.fitting.transitions import too_large
 from rxnlang.network.errors import UnknownNameError, suggest
 from rxnlang.network.expressions import Expr, name, names_in
 from rxnlang.network.operations import evaluate, is_count
@@ -60,7 +60,7 @@ def probes_for(dynamics: Dynamics, names: tuple[str, ...], capture: Capture) -> 
 
 
 class Readout:
-    """Pairs each kind of cell with the places, in the vectors laid end to end, that could give it."""
+    """Pairs each kind of cell with the places in the vectors that could give it."""
 
     def __init__(self, lattice: Lattice, probes: list[Probe], cells: Cells) -> None:
         self._lattice, self._count = lattice, len(cells.counts)
@@ -81,7 +81,7 @@ class Readout:
 
     def pulls(self, weights: Floats, shares: Floats, vectors: Floats) -> Floats:
         each = weights[self._kinds] * shares
-        return np.bincount(self._places, each, vectors.size).reshape(vectors.shape)
+        return tally(self._places, each, vectors.size).reshape(vectors.shape)
 
     def _pairs(
         self, counts: States, amounts: States, seen: np.ndarray

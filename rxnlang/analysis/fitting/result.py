@@ -68,7 +68,7 @@ class Fit:
 
     @property
     def starts(self) -> pd.DataFrame:
-        """Each start's values, with the log-likelihood that it led to before the last refinement."""
+        """Each start's values, by the log-likelihood that it led to before any polishing."""
         reached = pd.Index([peak.value for peak in self._peaks], name="log_likelihood")
         return pd.DataFrame(np.exp(self._starts), reached, list(self.parameters))
 

@@ -7,6 +7,7 @@ tolerance, and climbed again at a finer resolution if that changes it.
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -60,8 +61,8 @@ class Search:
         while True:
             peaks: list[Peak] = []
             for start in starts:
-                peaks.append(self.climb(start, known=peaks))
-                report(len(peaks) / (len(starts) + 1))
+                tick = partial(report, len(peaks) / (len(starts) + 1))
+                peaks.append(self.climb(start, None, peaks, tick))
             rough = max(peaks, key=lambda peak: peak.value)
             value, is_refined = self.check(rough.point)
             if not is_refined:
@@ -103,7 +104,7 @@ class Search:
         return exact.value, chosen != before
 
     def make_room(self, point: Floats) -> bool:
-        """Double a box that is far too small. It drives a climb to values that would need a vast
+        """Double a box that is far too small. It drives a climb to values that need a vast
         one, so it grows by stages."""
         before = self.resolution
         self.resolution = self.likelihood.roomier(point, before)
@@ -119,7 +120,13 @@ class Search:
             ).at(self.likelihood.chosen(point))
         return Peak(point, self.likelihood.height(found), gradient)
 
-    def climb(self, start: Floats, held: int | None = None, known: Sequence[Peak] = ()) -> Peak:
+    def climb(
+        self,
+        start: Floats,
+        held: int | None = None,
+        known: Sequence[Peak] = (),
+        tick: Callable[[], None] = lambda: None,
+    ) -> Peak:
         """The top that a start leads to, with one parameter `held` where it is.
 
         A climb that comes up close under a `known` top is taken to end there.
@@ -134,6 +141,7 @@ class Search:
 
         def objective(moved: Floats) -> tuple[float, Floats]:
             nonlocal best
+            tick()
             point = start.copy()
             point[moving] = moved
             found = unused.pop() if unused else self.measure(point, best.value)
@@ -162,7 +170,7 @@ class Search:
         return best
 
     def polish(self, peak: Peak) -> tuple[Peak, Floats, bool]:
-        """The peak, the covariance of the logs there, and whether Newton's step finds it the top."""
+        """The peak, the covariance of the logs there, and whether Newton's step agrees."""
         for _ in range(_RESTARTS):
             curvature = self._curvature(peak)
             loose = ~self.pressed(peak)
@@ -207,4 +215,7 @@ class Search:
 def _is_under(found: Peak, top: Peak) -> bool:
     """Whether a point is a little below a top, and slopes up to it as it would on one parabola."""
     drop = top.value - found.value
-    return 0 < drop < _NEAR_TOP and 1.4 < found.gradient @ (top.point - found.point) / drop < 2.6
+    return (
+        0 < drop < _NEAR_TOP
+        and 1.4 < float(found.gradient @ (top.point - found.point)) / drop < 2.6
+    )

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from rxnlang.runtime.interpreter import Floats
 
-Data = pd.DataFrame | str | os.PathLike[str]
+Data: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 _SEPARATORS = ",;\t"
 _LINES_ABOVE_HEADER = 50

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ def fit(
     intervals: bool = False,
     workers: int | None = None,
     executor: Any = None,
-    wrap: Callable[[Network], Any] = lambda network: network,
+    wrap: Callable[[Network], Any] = copy,
 ) -> Fit | pd.DataFrame:
     """The values of the `free` parameters, within their bounds, that maximise `log_likelihood`.
 
@@ -77,6 +78,7 @@ def fit(
     model's own values and the best of some seeded random ones: `starts` in all. `intervals`
     computes the profile-likelihood intervals at once. `by` names a column whose groups are each
     fitted, in up to `workers` processes or on `executor`, and gives a table with a row for each.
+    `wrap` makes `Fit.model` from a network.
     """
     require(network, "fit")
     bounds, tol, seed = as_bounds(network, free), _as_tolerance(tol), as_seed(seed)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.analysis.fitting.sums import log_of, log_sums
-from rxnlang.analysis.fitting.transitions import Positions, Transitions, Weights, too_large
+from rxnlang.analysis.fitting.sums import Positions, log_of, log_sums, tally
+from rxnlang.analysis.fitting.transitions import Transitions, Weights, too_large
 from rxnlang.network.errors import UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.runtime.compiling import inlined, kernel
@@ -65,7 +65,7 @@ class Steady:
         band = self._band((weights.rates > 0).tobytes())
         if weights.faults.size:
             self._moves.require_sound(weights, band.reached)
-        entries = np.bincount(band.cells, weights.rates, band.entries + 1).astype(float, copy=False)
+        entries = tally(band.cells, weights.rates, band.entries + 1)
         pivots, x, scales = np.empty((3, band.members.size))
         for start, stop in band.stretches:
             _eliminate(band.shape, entries, pivots, start, stop)
@@ -83,7 +83,7 @@ class Steady:
         return vector, back
 
     def beyond(self, weights: Weights, vector: Floats) -> Floats:
-        """The log of the mass past the box along each species, for a tail on the box's own scale."""
+        """The log of the mass past the box along each species, if its tail is as long again."""
         exits = self._exits[weights.rates[self._exits] > 0]
         terms = vector[self._moves.sources[exits]]
         if weights.shares is not None:

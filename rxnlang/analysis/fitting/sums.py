@@ -6,13 +6,20 @@ Gradients go backwards as `pulls`: the slopes of the log-likelihood by the log-p
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rxnlang.analysis.fitting.transitions import Positions
 from rxnlang.runtime.compiling import kernel
 from rxnlang.runtime.interpreter import Floats
 
+Positions = NDArray[np.intp]
+
 # A term this far below the largest, in log, is lost in rounding.
 NEGLIGIBLE = 45.0
+
+
+def tally(groups: Positions, terms: Floats, count: int) -> Floats:
+    """Each group's sum. With no terms, bincount alone would give whole numbers."""
+    return np.bincount(groups, terms, count).astype(np.float64, copy=False)
 
 
 def log_sums(groups: Positions, terms: Floats, count: int) -> tuple[Floats, Floats]:

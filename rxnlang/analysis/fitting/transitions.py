@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from rxnlang.analysis.fitting.chances import chances_of, scores_of
 from rxnlang.analysis.fitting.channels import Channel, Channels
+from rxnlang.analysis.fitting.sums import Positions, tally
 from rxnlang.network.counts import bad_propensity, negative_count
 from rxnlang.network.errors import SimulationError, Span, UnsupportedError
 from rxnlang.network.expressions import Expr, name, names_in, substitute
@@ -21,8 +22,6 @@ from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.laws import Counts
 from rxnlang.solvers.cme.lookup import distinct
-
-Positions = NDArray[np.intp]
 
 MAX_TRANSITIONS = 10_000_000
 
@@ -91,11 +90,11 @@ class Transitions:
         """The slope by each live name, of something whose slopes by the rates are `gains`."""
         table = weights.table
         shared = gains if weights.shares is None else gains * weights.shares
-        by_table = np.bincount(self._cells, shared, table.size).reshape(table.shape)
+        by_table = tally(self._cells, shared, table.size).reshape(table.shape)
         for draw in self._draws:
             arguments, chances = self._chances(draw, table)
             by_logs = gains[draw.among] * weights.rates[draw.among]
-            by_logs = np.bincount(draw.cells, by_logs, chances.size).reshape(chances.shape)
+            by_logs = tally(draw.cells, by_logs, chances.size).reshape(chances.shape)
             scores = scores_of(draw.law, arguments, chances)
             for column, score in zip(draw.columns, scores, strict=True):
                 by_table[column, draw.rows] += (by_logs * score).sum(axis=1)
