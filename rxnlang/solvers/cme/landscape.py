@@ -38,14 +38,12 @@ class Landscape:
         points, self._stable = find(self._network)
         self._points = np.clip(points, chain.bounds.low, chain.bounds.high)
         self.has_valleys = len(self._points) > 1
-        self._has_forecast = chain.bounds.are_given
 
-    def review(self, states: float) -> None:
-        """Once this many states are a fair share of the memory, refuse if far more are foreseen."""
+    def refuse_if_hopeless(self) -> None:
+        """Refuse if far more states are foreseen than fit."""
         chain = self._chain
-        if self._has_forecast or states * bytes_per_state(chain) < chain.limits.free / 10:
+        if chain.bounds.are_given:
             return
-        self._has_forecast = True
         if self._stable.any():
             refuse_forecast(chain, None)
         else:
@@ -62,7 +60,7 @@ class Landscape:
             if near is None:
                 return first_space(chain, starts), starts
             deviations = np.sqrt(spreads(chain.network, None)[1][0].diagonal().clip(0))
-            self.review(float(np.prod(1 + 4 * deviations)))
+            chain.limits.review(np.prod(1 + 4 * deviations) * bytes_per_state(chain))
             # Linear noise has no limit as a point loses its stability.
             reach = _DEVIATIONS * np.minimum(deviations, 1 + self._points[0] / 3)
             return spread_space(chain, near, reach), near

@@ -1,6 +1,8 @@
 """The limits on memory and work, and the refusals that they lead to."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rxnlang.network.errors import UnsupportedError
@@ -23,6 +25,7 @@ class Limits:
     work: float = math.inf
     held: float = 0.0
     spent: float = 0.0
+    _forecast: tuple[float, Callable[[], None]] | None = None
 
     @classmethod
     def given(cls, max_memory: float, max_work: float | None) -> "Limits":
@@ -33,6 +36,21 @@ class Limits:
     @property
     def free(self) -> float:
         return self.memory - self.held
+
+    @contextmanager
+    def forecasting(self, size: float, refuse: Callable[[], None]) -> Iterator[None]:
+        """Have `refuse` look ahead once, when the states first come to `size` bytes."""
+        self._forecast = size, refuse
+        try:
+            yield
+        finally:
+            self._forecast = None
+
+    def review(self, size: float) -> None:
+        """Note that the states have come to this many bytes."""
+        if self._forecast and size > self._forecast[0]:
+            refuse, self._forecast = self._forecast[1], None
+            refuse()
 
     def need(self, size: float, what: str) -> None:
         """Refuse unless `size` more bytes, for `what`, fit."""

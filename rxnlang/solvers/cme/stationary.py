@@ -50,6 +50,14 @@ def stationary(
         )
         return steady._replace(error=steady.error + _beyond_walls(steady))
     landscape = Landscape(chain, states, weights)
+    # A forecast can be far out, so it is heeded only once the states take a fair share.
+    with chain.limits.forecasting(chain.limits.free / 10, landscape.refuse_if_hopeless):
+        return _grow(chain, landscape, weights, tol, report)
+
+
+def _grow(
+    chain: Chain, landscape: Landscape, weights: Floats, tol: float, report: Callable[[float], None]
+) -> Steady:
     space, states = landscape.first_space()
     guess, accuracy = np.ones(space.size), 0.1
     while True:
@@ -70,7 +78,6 @@ def stationary(
             if key := runaway(space, pressures):
                 raise _no_steady_state(chain, key)
             wider = widened(space, pressures, wanted, guess @ space.states)
-            landscape.review(wider.size)
             guess, space = wider.vector(space.states, guess), wider
         guess = guess + 1e-30
 
