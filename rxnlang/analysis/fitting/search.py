@@ -116,7 +116,7 @@ class Search:
         if not math.isfinite(gradient.sum()):
             raise SimulationError(
                 "the likelihood has no slope at these values",
-                "Look for a root or a log of 0 in a rate, and narrow the bounds to keep clear of it.",
+                "Look for a root or a log of 0 in a rate, and narrow the bounds to avoid it.",
             ).at(self.likelihood.chosen(point))
         return Peak(point, self.likelihood.height(found), gradient)
 
