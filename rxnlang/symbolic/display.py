@@ -133,3 +133,20 @@ class Formulas(list[Any]):
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex(SHOWN_ROWS)}$$"
+
+
+class _LargeMatrix(sympy.ImmutableSparseMatrix):
+    """In full, a notebook would show megabytes of zeros and padding. A small slice still shows."""
+
+    def _repr_latex_(self) -> str | None:
+        return None if max(self.shape) > SHOWN_ROWS else super()._repr_latex_()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        size = f"{self.rows:,} by {self.cols:,}"
+        brief = f"<{size} matrix; todok() lists its {len(self.todok()):,} nonzero entries>"
+        printer.text(brief if max(self.shape) > SHOWN_ROWS else repr(self))
+
+
+def sparse_matrix(rows: int, columns: int, entries: Any) -> sympy.ImmutableSparseMatrix:
+    is_large = max(rows, columns) > SHOWN_ROWS
+    return (_LargeMatrix if is_large else sympy.ImmutableSparseMatrix)(rows, columns, entries)

@@ -15,7 +15,7 @@ from rxnlang.network.network import Network
 from rxnlang.symbolic import closed_forms, master, totals
 from rxnlang.symbolic.closures import as_closure
 from rxnlang.symbolic.convert import Converter
-from rxnlang.symbolic.display import Equations, Formulas, covariance_label
+from rxnlang.symbolic.display import Equations, Formulas, covariance_label, sparse_matrix
 from rxnlang.symbolic.hierarchy import MAX_MOMENTS, Hierarchy, as_order
 from rxnlang.symbolic.integrals import integral
 from rxnlang.symbolic.jumps import Rate, drift_and_diffusion, jumps
@@ -74,7 +74,7 @@ class Symbolic:
             for column, reaction in enumerate(network.reactions)
             for key, step in reaction.change.items()
         }
-        return sympy.ImmutableSparseMatrix(len(self._species), len(network.reactions), entries)
+        return sparse_matrix(len(self._species), len(network.reactions), entries)
 
     @cached_property
     def odes(self) -> Equations:
@@ -90,14 +90,14 @@ class Symbolic:
         """The slope of each of `odes` (rows) by each species and `var` (columns)."""
         size = len(self.odes)
         entries = {(i, j): slope for i, row in enumerate(self._slopes) for j, slope in row.items()}
-        return sympy.ImmutableSparseMatrix(size, size, entries)
+        return sparse_matrix(size, size, entries)
 
     @cached_property
     def diffusion(self) -> sympy.ImmutableSparseMatrix:
         """The sum over reactions of flux times the mean product of two steps, as in `lna`."""
         size = len(self._species)
         mirrored = {(j, i): value for (i, j), value in self._diffusion.items()}
-        return sympy.ImmutableSparseMatrix(size, size, self._diffusion | mirrored)
+        return sparse_matrix(size, size, self._diffusion | mirrored)
 
     @cached_property
     def conservation_laws(self) -> Formulas:

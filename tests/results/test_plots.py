@@ -68,3 +68,12 @@ def test_many_species_are_cut_to_twelve_and_say_so():
 def test_other_things_are_refused():
     with pytest.raises(TypeError, match="result of a solver"):
         rxnlang.plot([1, 2])
+
+
+def test_a_figure_that_a_notebook_has_shown_is_not_shown_again(monkeypatch):
+    figure = rxnlang.plot(rxnlang.example("birth_death").ode(1))
+    figure._repr_html_()
+    assert pyplot.fignum_exists(figure.number)
+    monkeypatch.setattr(pyplot, "get_backend", lambda: "inline")
+    figure._repr_html_()
+    assert not pyplot.fignum_exists(figure.number)

@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -253,3 +254,13 @@ def test_a_cascade_of_fifty_species():
     view = parse(f"0 -> x0 @ a; {steps}; x49 -> 0 @ k49*x49").symbolic
     assert view.noise() == sympy.diag(*(a / Symbol(f"k{i}") for i in range(50)))
     assert len(view.lna) == len(view.moments(2)) == 50 + 50 * 51 // 2
+
+
+def test_a_notebook_shows_a_large_matrix_by_its_size():
+    chain = "\n".join(f"x{i} -> x{i + 1} @ x{i}" for i in range(50))
+    jacobian, shown = parse(chain).symbolic.jacobian, []
+    jacobian._repr_pretty_(SimpleNamespace(text=shown.append), False)
+    assert shown == ["<51 by 51 matrix; todok() lists its 100 nonzero entries>"]
+    assert jacobian == sympy.ImmutableSparseMatrix(jacobian) == pickle.loads(pickle.dumps(jacobian))
+    assert (sympy.ones(1, 51) * jacobian).is_zero_matrix
+    assert jacobian[:2, :2]._repr_latex_() == sympy.Matrix([[-1, 0], [1, -1]])._repr_latex_()

@@ -14,6 +14,17 @@ MOST_PANELS = 12
 BLUE, ORANGE, RED = "#0072B2", "#E69F00", "#D55E00"
 
 
+class _ShownOnce(Figure):
+    """A notebook shows a cell's value, and then again each figure that pyplot still holds."""
+
+    def _repr_html_(self) -> str | None:
+        from matplotlib import pyplot
+
+        if "inline" in pyplot.get_backend():
+            pyplot.close(self)
+        return super()._repr_html_()
+
+
 def new_figure(panels: int, columns: int | None = None, **grid: Any) -> tuple[Figure, list[Axes]]:
     """A figure and its panels, row by row."""
     from matplotlib import pyplot
@@ -22,9 +33,8 @@ def new_figure(panels: int, columns: int | None = None, **grid: Any) -> tuple[Fi
     columns = columns or (panels if panels <= 3 else 2 if panels == 4 else 3)
     rows = math.ceil(panels / columns)
     size = (1.2 + 4.2 * columns, 0.9 + 2.7 * rows)
-    figure, axes = pyplot.subplots(
-        rows, columns, figsize=size, squeeze=False, layout="constrained", **grid
-    )
+    figure = pyplot.figure(figsize=size, layout="constrained", FigureClass=_ShownOnce)
+    axes = figure.subplots(rows, columns, squeeze=False, **grid)
     for spare in axes.flat[panels:]:
         spare.remove()
     for panel in axes.flat[:panels]:
