@@ -62,7 +62,11 @@ def show(
     scale: given.Scale = None,
 ) -> None:
     """Print a model's equations, and its steady state and noise in closed form."""
-    print(open_model(file, settings, scale).report(sections, latex=latex, timeout=timeout))
+    from rxnlang.symbolic.report import report_blocks
+
+    network = open_model(file, settings, scale)._network
+    for position, block in enumerate(report_blocks(network, sections, latex, timeout)):
+        print("\n" * (position > 0) + block, flush=True)
 
 
 @app.command()

@@ -11,11 +11,13 @@ from rxnlang.language.parser import read_statements
 from rxnlang.language.propensities import check_propensity
 from rxnlang.language.scope import Scope
 from rxnlang.language.source import Mistake, Source
+from rxnlang.network.collector import collector_paused
 from rxnlang.network.errors import ModelError, Span
 from rxnlang.network.expressions import ZERO, Expr
 from rxnlang.network.network import Network
 
 
+@collector_paused()
 def parse(text: str, file: str = "<text>") -> Network:
     """The network that the text describes. A `ModelError` holds every problem found in it."""
     source = _source(text, file)

@@ -34,8 +34,10 @@ def _power(base: sympy.Expr, exponent: sympy.Expr) -> sympy.Expr:
 
 
 def _extreme(kind: type) -> Callable[..., sympy.Expr]:
-    # sympy compares every pair of operands to drop those that cannot win.
-    return lambda *args: kind(*args, evaluate=len(args) <= 4)
+    # sympy compares every pair of operands to drop those that cannot win, and then those within.
+    return lambda *args: kind(
+        *args, evaluate=len(args) <= 4 and not any(arg.has(sympy.Min, sympy.Max) for arg in args)
+    )
 
 
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {

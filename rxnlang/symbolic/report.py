@@ -2,7 +2,7 @@
 
 import html
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import sympy
@@ -57,27 +57,32 @@ def report(
     timeout: float = DEFAULT_SECONDS,
 ) -> str:
     """The named `SECTIONS`, or all. One that cannot be had gives its reason in its place."""
-    chosen = list(sections or SECTIONS)
+    return "\n\n".join(report_blocks(network, sections, latex, timeout))
+
+
+def report_blocks(
+    network: Network, sections: Iterable[str] | str | None, latex: bool, timeout: float
+) -> Iterator[str]:
+    """Each section as soon as it is ready, since a search for a closed form may take long."""
+    chosen = [sections] if isinstance(sections, str) else list(sections or SECTIONS)
     for section in chosen:
         if section not in SECTIONS:
             raise ValueError(f"there is no section '{section}'. {suggest(section, SECTIONS)}")
     writer = _Writer(network, latex, timeout)
-    blocks = []
     for section in chosen:
         title = SECTIONS[section]
         try:
             content = writer.content(section)
         except RxnError as error:
             reason = " ".join("; ".join(problem.cause for problem in error.problems).split())
-            blocks.append(f"{'% ' * latex}{title}: left out, since {reason}")
+            yield f"{'% ' * latex}{title}: left out, since {reason}"
             continue
         if not isinstance(content, str):
             content = content.latex() if latex else content.text()
         if latex:
-            blocks.append(f"\\paragraph{{{title}}}\n\\[\n{content}\n\\]")
+            yield f"\\paragraph{{{title}}}\n\\[\n{content}\n\\]"
         else:
-            blocks.append("\n".join([title, *(f"  {x}".rstrip() for x in content.splitlines())]))
-    return "\n\n".join(blocks)
+            yield "\n".join([title, *(f"  {x}".rstrip() for x in content.splitlines())])
 
 
 def to_latex(network: Network) -> str:

@@ -65,3 +65,10 @@ def test_shared_or_deep_formulas_are_refused(step):
         expr = step(expr)
     with pytest.raises(UnsupportedError, match="written out"):
         to_sympy(expr)
+
+
+def test_nested_extremes_keep_their_value():
+    expr = name("x")
+    for _ in range(30):
+        expr = apply("min", name("x") + 1, 2 * expr)
+    assert to_sympy(expr).subs(x, 5) == 6
