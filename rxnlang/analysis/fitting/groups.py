@@ -91,12 +91,23 @@ def _shared_if_long(
         spent, left = time.perf_counter() - started, count - done - 1
         is_long = spent > _SECONDS_TO_JUDGE and spent * left > _SECONDS_WORTH_SHARING * done
         if is_long and min(workers, left) > 1:
-            # Unlike multiprocessing, loky does not run the user's script again in each worker.
-            from loky import ProcessPoolExecutor
-
-            pool = ProcessPoolExecutor(min(workers, left), env={"OPENBLAS_NUM_THREADS": "1"})
+            pool = _pool(min(workers, left))
             try:
                 yield from map_in_order(pool, work, groups)
             finally:
                 pool.shutdown(kill_workers=True)
             return
+
+
+def _pool(workers: int) -> Any:
+    """Unlike multiprocessing, loky does not run the user's script again in each worker."""
+    from loky import ProcessPoolExecutor
+
+    class Pool(ProcessPoolExecutor):
+        def submit(self, *arguments: Any) -> Any:
+            # Killing the workers ends every task, and loky prints a traceback for a cancelled one.
+            future = super().submit(*arguments)
+            future.cancel = lambda: False
+            return future
+
+    return Pool(workers, env={"OPENBLAS_NUM_THREADS": "1"})
