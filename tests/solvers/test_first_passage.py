@@ -77,6 +77,16 @@ def test_a_condition_is_tested_before_and_after_the_events_of_an_instant_but_not
     assert model.first_passage("x == 0 and t >= 1", [2], **options).item() == 1
 
 
+def test_an_event_may_come_after_every_path_has_ended():
+    model = rxnlang.parse("species x = 1; param k = 1; x -> x-1 @ k*x; at 1: let a = 2, k = a")
+    assert model.first_passage("x == 1", [2]).item() == 1
+
+
+def test_an_option_of_sampling_asks_for_runs():
+    with pytest.raises(TypeError, match=r"without runs=.*'seed'"):
+        rxnlang.parse("x -> x+1 @ 1").first_passage("x == 1", [2], seed=1)
+
+
 def test_sampled_paths_agree():
     text = "species S = 99, I = 1, R; S + I -> 2 I @ 0.03*S*I; I -> R @ I"
     model, options = rxnlang.parse(text), {"before": "R >= 10"}

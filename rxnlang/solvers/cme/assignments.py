@@ -33,11 +33,14 @@ def assign(
     columns = dict(zip(network.species_index, counts.T.astype(np.float64), strict=True))
     steps = list(steps)
     for target, expr, span in steps:
+        if not weights.size:
+            # With no cell left, no value matters any more.
+            break
         if target in network.quantities and target not in network.species_index:
             values[target] = _one_value(
                 target, _outcomes(expr, columns, values, limits, span)[1], span
             )
-        elif weights.size:
+        else:
             columns, weights = _assigned(target, expr, span, columns, values, weights, limits)
             if target in network.species_index:
                 columns[target] = _as_counts(target, columns[target], values["t"], span)
@@ -103,8 +106,8 @@ def _assigned(
 
 
 def _one_value(target: str, results: Floats, span: Span | None) -> float:
-    if not results.size or (results == results[0]).all():
-        return float(results[0]) if results.size else 0.0
+    if (results == results[0]).all():
+        return float(results[0])
     if np.isnan(results).any():
         raise SimulationError(f"this sets '{target}' to nan", "Look for 0/0 or log(-1).", span)
     raise UnsupportedError(

@@ -14,6 +14,8 @@ from rxnlang.solvers.cme.chain import Stops
 from rxnlang.solvers.first_passage.exact import by_master_equation
 from rxnlang.solvers.first_passage.sampled import by_simulation
 
+_EXACT_OPTIONS = ("tol", "start", "max_memory", "max_work")
+
 
 def first_passage(
     network: Network,
@@ -39,6 +41,9 @@ def first_passage(
     if grid is None:
         _require_unchanging(network, stops)
     if runs is None:
+        for key in sorted(options.keys() - _EXACT_OPTIONS):
+            taken = ", ".join(_EXACT_OPTIONS)
+            raise TypeError(f"without runs=, first_passage takes only {taken}, not '{key}'")
         probability, more, attrs = by_master_equation(network, stops, grid, **options)
     else:
         probability, more, attrs = by_simulation(network, stops, grid, runs, **options)
