@@ -34,6 +34,7 @@ from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.operations import LARGEST_COUNT
 from rxnlang.network.parts import Event
+from rxnlang.network.peaks import peak_range
 from rxnlang.runtime import layout
 from rxnlang.runtime.events import SPENT
 from rxnlang.runtime.interpreter import Code
@@ -309,7 +310,10 @@ class _Planner:
         variables, slot_of = self._network.variables, self._assembler.slots
         slopes = [self._network.inline(variable.rate or ZERO) for variable in variables]
         bounds = [enclose(slope, {"t": self._ranges["t"]}) for slope in slopes]
-        spreads = [ZERO if low is high else high - low for low, high in bounds]
+        spreads = [
+            (ZERO if low is high else high - low) + peak_range(slope, self._ranges, jumps=True)
+            for slope, (low, high) in zip(slopes, bounds, strict=True)
+        ]
         slope_slots = self._block(layout.SLOPES, slopes)
         spread_slots = self._block(layout.SLOPE_RANGES, spreads, hoist=False)
         rows = []

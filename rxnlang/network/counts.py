@@ -1,10 +1,11 @@
 """The rules for counts, and the errors that every discrete solver gives when they are broken."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 from rxnlang.network.draws import draws_in, law_of
 from rxnlang.network.errors import ModelError, Problem, SimulationError, Span
-from rxnlang.network.expressions import Expr, fold, names_in
+from rxnlang.network.expressions import TIME, Expr, fold, name, names_in, substitute
 from rxnlang.network.features import Feature, features_of
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network, per_structure
@@ -68,6 +69,49 @@ def _doubtful_steps(network: Network) -> dict[Expr, Span | None]:
                 if step.op != "number" or not step.value.is_integer():
                     steps.setdefault(network.inline(step), reaction.span)
     return steps
+
+
+def require_possible_draws(network: Network) -> None:
+    """Refuse a draw with a fixed argument out of range, which its mean alone would not show."""
+    draws = _draws(network)
+    values = network.values() if draws else {}
+    for node, span in draws.items():
+        known = [
+            float(evaluate(argument, values))
+            if is_constant(network, argument) and not names_in(argument) & network.assigned
+            else None
+            for argument in node.args
+        ]
+        law, names = node.value[0], law_of(node).arguments
+        for key, value in zip(names, known, strict=True):
+            least = known[0] if law == "uniform" else None
+            if value is not None and not _is_in_range(law, key, value, least):
+                cause = f"{law}({', '.join(names)}) cannot be drawn with {key} = {value:.6g}"
+                raise ModelError(cause, "Give an argument that this law can have.", span)
+
+
+def _is_in_range(law: str, argument: str, value: float, least: float | None) -> bool:
+    if law == "uniform" or (law, argument) in (("normal", "mean"), ("lognormal", "mu")):
+        return math.isfinite(value) and (least is None or value >= least)
+    if law == "beta" or argument in ("size", "shape"):
+        return 0 < value < math.inf
+    return 0 <= value <= 1 if argument == "p" else 0 <= value < math.inf
+
+
+@per_structure
+def _draws(network: Network) -> dict[Expr, Span | None]:
+    """Each draw, inlined. An event's own `let` names make an argument unknown, like `t`."""
+    written = [(value, network.quantities[key].span) for key, value in network.formulas.items()]
+    written += [(step, item.span) for item in network.reactions for _, step in item.updates]
+    for event in network.events:
+        local = {name(step.target): TIME for step in event.assignments if step.local}
+        written += [(substitute(step.value, local), event.span) for step in event.assignments]
+    return {
+        node: span
+        for expr, span in written
+        if expr.op != "number"
+        for node in draws_in(network.inline(expr, derived=True))
+    }
 
 
 def describe_reaction(network: Network, reaction: Reaction) -> str:

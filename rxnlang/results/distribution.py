@@ -73,7 +73,9 @@ class Distribution(Summary):
     @property
     def potential(self) -> xr.DataArray:
         if self._potential is None:
-            raise AttributeError("only fokker_planck() in one dimension gives a potential")
+            raise AttributeError(
+                "only fokker_planck() in one dimension, with no events, gives a potential"
+            )
         return self._potential
 
     def mean(self, name: str) -> xr.DataArray:

@@ -112,6 +112,7 @@ def _try_step(plan: Plan, r: Floats) -> float:
             variable = plan.variables[index]
             r[variable["memory"] + _SLOPE + stage] = r[variable["slope"]]
     r[FROM], r[TO] = start, r[STEP_TO]
+    bound_variables(plan, r)
     run_block(plan, SLOPE_RANGES, r)
     worst = 0.0
     for index in range(plan.variables.size):
@@ -130,7 +131,7 @@ def _relative_error(variable: Any, r: Floats, width: float) -> float:
     error = abs(-5.0 * a + 6.0 * b + 8.0 * c - 9.0 * d) / 72.0
     if not error + abs(last) < math.inf:
         return math.nan
-    # The slope's range in time may show a pulse that the four stages fell on either side of.
+    # The slope's range in the step may show a pulse that the four stages fell on either side of.
     possible = r[variable["slope_range"]]
     if not possible <= 4.0 * (max(max(a, b), max(c, d)) - min(min(a, b), min(c, d))):
         error = max(error, possible) if possible == possible else math.inf

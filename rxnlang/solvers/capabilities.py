@@ -1,5 +1,6 @@
 """Which solver honours which feature, and the one place that refuses the rest."""
 
+from rxnlang.network.counts import require_possible_draws
 from rxnlang.network.errors import Problem, UnsupportedError
 from rxnlang.network.features import CHANGING, Feature, features_of
 from rxnlang.network.network import Network
@@ -25,9 +26,11 @@ HONOURED: dict[str, frozenset[Feature]] = {
     "generator": _STEADY,
     "first_passage": _SCHEDULED,
     "fit": _SCHEDULED,
-    "fokker_planck": _STEADY,
+    "fokker_planck": _STEADY | {Feature.TIMED_EVENTS},
 }
 _DETERMINISTIC = ("ode", "steady_states")
+# These never make a draw, so would not meet one that cannot be made.
+_BY_MOMENTS = (*_DETERMINISTIC, "lna", "moments", "spectrum", "fokker_planck")
 _SAMPLERS = ("direct", "first_reaction", "rejection", "fixed_step", "tau_leap", "langevin")
 
 
@@ -45,6 +48,8 @@ def require(network: Network, solver: str, *, steady: bool = False) -> None:
             problems.append(Problem(cause, "Give the times to solve for (--until).", span))
     if problems:
         raise UnsupportedError(problems)
+    if solver in _BY_MOMENTS:
+        require_possible_draws(network)
 
 
 def _takers(feature: Feature) -> str:

@@ -135,6 +135,15 @@ def test_refusals_name_the_cause(text, named):
         parse(text).fokker_planck(1)
 
 
+def test_a_timed_event_changes_a_parameter_and_those_derived_from_it():
+    model = parse("param k = 25, j = 2*k; x -> x+1 @ j; x -> x-1 @ x; at 1: k = 40")
+    density = model.fokker_planck([1, 2], start="stationary")
+    means = [50, 80 - 30 * np.exp(-1)]
+    assert density.mean("x").values == pytest.approx(means, rel=1e-3)
+    assert density.var("x").values == pytest.approx(means, rel=1e-2)
+    assert not hasattr(density, "potential")
+
+
 def test_too_much_work_is_refused():
     with pytest.raises(UnsupportedError, match="max_work"):
         parse(BIRTH_DEATH).fokker_planck(10, tol=1e-9, max_work=1e6)

@@ -13,7 +13,17 @@ from itertools import combinations
 import numpy as np
 
 from rxnlang.network.errors import UnsupportedError
-from rxnlang.network.expressions import ZERO, Expr, apply, choose, name, number, substitute, total
+from rxnlang.network.expressions import (
+    ZERO,
+    Expr,
+    apply,
+    choose,
+    name,
+    names_in,
+    number,
+    substitute,
+    total,
+)
 from rxnlang.network.kinetics import is_constant, propensity
 from rxnlang.network.network import Network
 from rxnlang.network.operations import evaluate
@@ -41,9 +51,10 @@ def diffusion_by_direction(network: Network, free: Sequence[str]) -> dict[Direct
                 parts[axis].append(moments.get((i, i), ZERO) * rate)
             continue
         entries = [moments[key] for key in ((0, 0), (0, 1), (0, 1), (1, 1))]
-        if not all(is_constant(network, entry) for entry in entries):
+        inputs = names_in(*(network.inline(entry, derived=True) for entry in entries))
+        if inputs & network.assigned or not all(is_constant(network, entry) for entry in entries):
             raise UnsupportedError(
-                "fokker_planck does not take steps that depend on the state "
+                "fokker_planck does not take steps that depend on the state or on events "
                 "in a reaction that moves both dimensions",
                 "Use cme or simulate.",
                 reaction.span,
@@ -52,6 +63,19 @@ def diffusion_by_direction(network: Network, free: Sequence[str]) -> dict[Direct
         for direction, weight in _selling(matrix).items():
             parts[direction].append(weight * rate)
     return {direction: total(terms) for direction, terms in parts.items()}
+
+
+def require_events_on_parameters(network: Network) -> None:
+    """An event's counts of molecules have no meaning on a lattice of another spacing."""
+    for event in network.events:
+        values = (network.inline(step.value) for step in event.assignments)
+        touched = names_in(*values).union(step.target for step in event.assignments)
+        for key in sorted(touched & network.species_index.keys())[:1]:
+            raise UnsupportedError(
+                f"fokker_planck takes timed events only on parameters, and this one uses '{key}'",
+                "Use cme, lna, moments or simulate.",
+                event.span,
+            )
 
 
 def lattice_network(
@@ -93,11 +117,17 @@ def lattice_network(
             )
             rate = choose(is_defined, rate * stays_inside(step), 0)
             reactions.append(Reaction(rate, updates=updates))
-    values = network.values()
+    values, derived = network.values(), network.derived
     return Network(
         tuple(Quantity(key, ZERO, span=network.quantities[key].span) for key in free),
-        tuple(Quantity(item.name, number(values[item.name])) for item in network.parameters),
+        tuple(
+            Quantity(item.name, derived.get(item.name, number(values[item.name])))
+            for item in network.parameters
+        ),
         tuple(reactions),
+        network.definitions,
+        network.functions,
+        events=network.events,
     )
 
 

@@ -14,7 +14,11 @@ from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.cme import cme
 from rxnlang.solvers.fokker_planck.density import Density
 from rxnlang.solvers.fokker_planck.domain import Domain
-from rxnlang.solvers.fokker_planck.lattice import diffusion_by_direction, lattice_network
+from rxnlang.solvers.fokker_planck.lattice import (
+    diffusion_by_direction,
+    lattice_network,
+    require_events_on_parameters,
+)
 from rxnlang.solvers.fokker_planck.potential import potential_on
 from rxnlang.solvers.fokker_planck.refinement import INSTEAD, refine
 from rxnlang.solvers.start import Start, is_stationary, start_label
@@ -43,6 +47,7 @@ def fokker_planck(
     grid = None if times is None else as_times(times)
     tol = None if tol is None else as_positive("tol", tol)
     require(network, "fokker_planck", steady=grid is None)
+    require_events_on_parameters(network)
     require_whole_counts(network)
     stationary = is_stationary(start)
     domain = Domain(network, None if stationary else start)
@@ -55,7 +60,7 @@ def fokker_planck(
     def solve(spacings: Floats, count: int) -> Sequence[Snapshot]:
         origin = domain.start_on(spacings)
         if stationary and grid is not None:
-            origin = _solve_chain(network, domain, spacings, None, origin, max_work)
+            origin = _solve_chain(network.frozen(), domain, spacings, None, origin, max_work)
         due = None if grid is None else grid[:count]
         return _solve_chain(network, domain, spacings, due, origin, max_work).snapshots
 
@@ -67,6 +72,7 @@ def fokker_planck(
     levels = refine(solve, 1 if grid is None else len(grid), spacings, groups, tol)
     snapshots = [item for level in levels for item in domain.in_counts(*level)]
     last = levels[-1].spacings
+    has_potential = dimensions == 1 and not network.events
     return Density(
         list(network.species_index),
         grid,
@@ -76,7 +82,7 @@ def fokker_planck(
         ),
         observables=network.observables,
         continuous=True,
-        potential=potential_on(network, domain, snapshots) if dimensions == 1 else None,
+        potential=potential_on(network, domain, snapshots) if has_potential else None,
     )
 
 

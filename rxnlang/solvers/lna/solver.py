@@ -25,6 +25,7 @@ from rxnlang.solvers.ode.integration import (
     named_columns,
     require_room,
     solve_course,
+    with_checkpoints,
 )
 from rxnlang.solvers.ode.solver import check_tolerances
 from rxnlang.solvers.ode.stepping import DENSE_LIMIT, Tolerance
@@ -82,14 +83,16 @@ def _in_time(
 ) -> tuple[Floats, Floats]:
     equations = noise_equations_of(network)
     system = NoiseSystem(equations, *first)
-    path = solve_course(equations, first.values, times, min(rtol, DEFAULT_RTOL))
+    checked = with_checkpoints(times)
+    path = solve_course(equations, first.values, checked, min(rtol, DEFAULT_RTOL))
     if path.system.equations is not equations:
         raise UnsupportedError(
             "the mean is held at the threshold of a rate, where noise is not linear",
             "Use cme() or simulate(), or smooth the switch with hill().",
         )
-    moment = path.states, times, path.parameters
-    require_positive_rates(system, *moment)
+    require_positive_rates(system, path.states, checked, path.parameters)
+    kept = np.searchsorted(checked, times)
+    moment = path.states[kept], times, path.parameters[kept]
     # A covariance may stay at 0 by cancellation, so its scale must come from the means.
     scale = np.where(path.peaks > 0, np.maximum(path.peaks, 1e-6), 1.0)
     rows, columns = system.triangle

@@ -100,13 +100,13 @@ def require_positive_rates(
     equations = cast(NoiseEquations, system.equations)
     signs = system.run(equations.signs, np.column_stack([states, times]), parameters)
     slack = 1e-6 * np.abs(signs).max(0) + 1e-9
-    for row, column in np.argwhere(signs < -slack)[:1]:
+    for row, column in np.argwhere(signs < -slack):
         network = equations.network
         reaction = network.reactions[list(equations.signed.values())[column]]
         values = system.values_at(states[row], times[row])
         values.update(zip(equations.assigned, parameters[row], strict=True))
         rate = evaluate(equations.prepared(flux(network, reaction)), values)
-        amounts = {key: values[key] for key in equations.names}
-        raise bad_propensity(
-            network, reaction, rate, amounts, times[row] if len(times) > 1 else None
-        )
+        if rate < 0:
+            amounts = {key: values[key] for key in equations.names}
+            time = times[row] if len(times) > 1 else None
+            raise bad_propensity(network, reaction, rate, amounts, time)

@@ -72,6 +72,7 @@ def moment_equations(
         parameters=tuple(Quantity(key, network.derived.get(key, ZERO)) for key in inputs),
         variables=tuple(Quantity(key, ZERO, v) for key, v in rates.items() if v is not ZERO),
         events=tuple(_event(network, event, hierarchy) for event in network.events),
+        holds_moments=True,
     )
     spans = {item.name: item.span for item in network.definitions}
     reported = {key: name(key) for key in network.species_index} | network.observables

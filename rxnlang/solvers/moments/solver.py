@@ -29,6 +29,7 @@ from rxnlang.solvers.moments.equations import (
 from rxnlang.solvers.moments.margins import solve_with_margins
 from rxnlang.solvers.moments.statistics import breakdown, summarise
 from rxnlang.solvers.ode import integrate, settle
+from rxnlang.solvers.ode.integration import with_checkpoints
 from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
 from rxnlang.symbolic.closures import as_closure
 from rxnlang.symbolic.draw_moments import expectation, start_outcomes
@@ -37,8 +38,6 @@ from rxnlang.symbolic.hierarchy import as_order
 # The mean, at the start, of a polynomial in the species.
 Average = Callable[[Expr], float]
 
-# A closure may break down and recover between two outputs, so it is checked this often too.
-_CHECKS = 201
 # A conserved total with a smaller Fano factor is the same in every cell.
 _SURE = 1e-12
 
@@ -65,7 +64,7 @@ def moments(
     require(network, "moments", steady=grid is None)
     require_whole_counts(network)
     _require_enough_molecules(network)
-    checked = None if grid is None else np.union1d(grid, np.linspace(0.0, grid[-1], _CHECKS))
+    checked = None if grid is None else with_checkpoints(grid)
     if is_stationary(start):
         average = _stationary_average(network.frozen(), order, closure, rtol)
     else:

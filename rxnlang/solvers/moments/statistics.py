@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rxnlang.network.counts import bad_propensity
 from rxnlang.network.errors import SimulationError, UnsupportedError
-from rxnlang.network.expressions import Expr
+from rxnlang.network.expressions import Expr, names_in
+from rxnlang.network.kinetics import propensity, rate_table
 from rxnlang.network.network import Network
 from rxnlang.network.operations import evaluate
 from rxnlang.results.moments import Moments
@@ -61,6 +63,7 @@ def summarise(
         spread[:, i, j] = spread[:, j, i] = mean_of(centred[i], centred[j])
     counts = len(network.species)
     variances = np.einsum("tii->ti", spread)
+    _require_positive_rates(network, values, means[:, :counts], checked, closure)
     _check("variance", variances, len(names), names, checked, closure)
     _check("mean", means, counts, names, checked, closure)
 
@@ -74,6 +77,28 @@ def summarise(
             higher[:, i, power - 2] = mean_of(*[terms] * power)
     data = result.to_xarray().assign_coords(order=np.arange(2, order + 1))
     return Moments(data.assign(central_moment=((*data["mean"].dims, "order"), higher[rows])))
+
+
+def _require_positive_rates(
+    network: Network,
+    values: Mapping[str, Any],
+    means: Floats,
+    times: Floats | None,
+    closure: str | None,
+) -> None:
+    """A linear propensity that is negative at the mean is so in some state that is reached."""
+    state = dict(zip(network.species_index, np.maximum(means, 0).T, strict=True))
+    table, given, done = rate_table(network, True), {**values, **state}, {}  # type: ignore[var-annotated]
+    for reaction, position in zip(network.reactions, table.coefficient, strict=True):
+        if closure and not names_in(table.coefficients[position]).isdisjoint(state):
+            continue
+        rates = np.broadcast_to(evaluate(propensity(network, reaction), given, done), len(means))
+        factors = evaluate(table.coefficients[position], given, done)
+        wrong = (rates < -1e-6 * np.abs(rates).max() - 1e-9) & (factors < 0)
+        for row in np.flatnonzero(wrong)[:1]:
+            counts = {key: column[row] for key, column in state.items()}
+            time = None if times is None else times[row]
+            raise bad_propensity(network, reaction, rates[row], counts, time)
 
 
 def _check(

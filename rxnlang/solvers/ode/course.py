@@ -9,17 +9,18 @@ import numpy as np
 from rxnlang.network.errors import SimulationError
 from rxnlang.network.expressions import Expr
 from rxnlang.network.parts import INSTANT
+from rxnlang.runtime.events import MAX_CASCADE
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.ode.crossings import Watch, touched
 from rxnlang.solvers.ode.failures import NOT_FINITE, Breakdown, explain, negative_amount
-from rxnlang.solvers.ode.stepping import Stepper, Tolerance
+from rxnlang.solvers.ode.stepping import Step, Stepper, Tolerance
 from rxnlang.solvers.ode.system import System
 from rxnlang.solvers.schedule import Instant, instants, outputs_before
 from rxnlang.solvers.signals import Piece
 
-MAX_CASCADE = 10_000
 # This many crossings within this share of the time so far will not come to an end.
 _CHATTER_COUNT, _CHATTER_SPAN = 40, 1e-5
+_WITHIN_STEP = np.linspace(0.0, 1.0, 5)
 
 
 class Stuck(SimulationError):
@@ -53,6 +54,9 @@ class Course:
         self._spent = self._were_true.copy()
         self._crossings: deque[tuple[float, list[int]]] = deque(maxlen=_CHATTER_COUNT)
         self._last_fired = (-1.0, 0)
+        # Until this time, steps must be this short, since a longer one may have hidden a peak.
+        self._caution = (-1.0, np.inf)
+        self._farthest, self._crept_at = np.zeros(len(self._equations.switches)), -1.0
 
     def run(self) -> "Course":
         schedule = instants(self._equations.network, self._until)
@@ -91,9 +95,13 @@ class Course:
 
     def _advance(self, piece: Piece) -> None:
         """Go to the end of the piece, or to the first crossing in it."""
+        until, longest = self._caution
+        if piece.start < until:
+            end, latest = min(piece.end, until), min(piece.latest, until)
+            piece = Piece(piece.start, end, min(piece.longest_step, longest), latest)
         due = self.times[self._done : outputs_before(self.times, piece.end)]
         elapsed = np.maximum(due - piece.start, 0.0)
-        if self._equations.switches:
+        if self._equations.switches or self._equations.peaks.exist:
             self._advance_watching(piece, elapsed)
         elif self.system.size:
             span = piece.end - piece.start
@@ -106,8 +114,16 @@ class Course:
 
     def _advance_watching(self, piece: Piece, elapsed: Floats) -> None:
         watch, origin = Watch(self.system, piece, self._state), piece.start
+        self._farthest = np.fmax(self._farthest, np.abs(watch.distances(self._state, origin)))
+        peaks, state = self._equations.peaks, self._state
+        registers = peaks.registers(self.system.values_at(state, origin)) if peaks.exist else None
         for step in self._stepper.steps(piece, self._state):
-            crossing = watch.first_crossing(step)
+            if registers is not None and self._may_hide_peak(registers, piece, step):
+                self._caution = origin + step.end, (step.end - step.start) / 4
+                self._arrive(origin + step.start, state)
+                return
+            state = step.state.copy()
+            crossing = watch.first_crossing(step) if self._equations.switches else None
             end = step.end if crossing is None else crossing[1] - INSTANT * (origin + crossing[1])
             reached = np.searchsorted(elapsed, end, "right")
             if reached:
@@ -118,10 +134,24 @@ class Course:
                 states = step.between(crossing).T
                 flipped = watch.flipped(states[1], time)
                 self._note_crossing(time, flipped)
+                if self._events and flipped:
+                    creeps = watch.creeps(step, flipped, self._tolerance, self._farthest)
+                    self._crept_at = time if creeps else -1.0
                 self.system.enter(origin, piece.latest)
                 self._arrive(time, self.system.cross(flipped, states, crossing))
                 return
         self._arrive(piece.end, step.state)
+
+    def _may_hide_peak(self, registers: Floats, piece: Piece, step: Step) -> bool:
+        width = step.end - step.start
+        if width < 100 * INSTANT * max(piece.start + step.end, 1e-6 * self._until):
+            return False
+        elapsed = step.start + width * _WITHIN_STEP
+        times = np.minimum(piece.start + elapsed, piece.latest)
+        moments = np.column_stack([step.between(elapsed).T, times])
+        height = self._equations.peaks.hidden(registers, moments)
+        rtol, atol = self._tolerance
+        return height * width > (atol + rtol * np.abs(step.state)).min()
 
     def _arrive(self, time: float, state: Floats) -> None:
         self._time, self._state = float(time), state.copy()
@@ -151,9 +181,11 @@ class Course:
     def _react(self, timed: Iterable[int]) -> None:
         """All events that are due fire, in file order; then the conditions are looked at again."""
         due = sorted([*timed, *self._turned_true()])
-        for _ in range(MAX_CASCADE):
+        firings = 0
+        while firings + len(due) <= len(self._events) + MAX_CASCADE:
             if not due:
                 return
+            firings += len(due)
             for position in due:
                 self._fire(position)
             due = self._turned_true()
@@ -169,6 +201,14 @@ class Course:
             return []
         are_true = self.system.run_at(self._equations.conditions, self._state, self._time) != 0
         turned = np.flatnonzero(are_true & ~self._were_true & ~self._spent).tolist()
+        if turned and self._time == self._crept_at:
+            raise SimulationError(
+                f"near t = {self._time:.6g} the state comes to rest at this condition's threshold, "
+                "so the solver's error would decide whether it is met",
+                "Move the threshold clear of the resting value, as from `x <= 0` to `x < 0.5`, "
+                "or lower rtol and atol.",
+                self._events[watched[turned[0]]].span,
+            )
         self._were_true = are_true
         self._spent[turned] = [self._events[watched[k]].kind == "once" for k in turned]
         return [watched[k] for k in turned]

@@ -15,6 +15,8 @@ from rxnlang.solvers.signals import Piece
 _GRID = np.linspace(0.0, 1.0, 13)
 # Enough to go down to an instant several times, and an end to searching in rounding noise.
 _MOST_LOOKS = 200
+# A true crossing, at its pace over all the time so far, covers this many times the tolerance.
+_LEAST_HEADWAY = 300
 
 
 class Watch:
@@ -29,6 +31,24 @@ class Watch:
 
     def sides(self, state: Floats, time: float) -> Floats:
         return self._system.run_at(self._system.equations.margins, state, time)[: self._count]
+
+    def distances(self, state: Floats, time: float) -> Floats:
+        return self._system.run_at(self._system.equations.margins, state, time)[self._count :]
+
+    def creeps(self, step: Step, flipped: list[int], tolerance: Tolerance, far: Floats) -> bool:
+        """Whether the state, once `far` from these thresholds, only came to rest at them.
+
+        Its error alone has then carried it across.
+        """
+        before, after = step.between(np.array([step.start, step.end])).T
+        start, end = self._piece.start + step.start, self._piece.start + step.end
+        reached = self.distances(after, end)
+        headway = np.abs(reached - self.distances(before, start)) * end / (step.end - step.start)
+        if self._rounds[flipped].any() or not (headway < 1e-3 * far)[flipped].all():
+            return False
+        errors = np.diag(tolerance.absolute + tolerance.relative * np.abs(after))
+        doubt = sum(np.abs(self.distances(after + error, end) - reached) for error in errors)
+        return bool((headway < _LEAST_HEADWAY * doubt)[flipped].all())
 
     def flipped(self, state: Floats, time: float) -> list[int]:
         return np.flatnonzero(self.sides(state, time) != self._sides).tolist()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from rxnlang.network.operations import COMPARISONS
 from rxnlang.network.parts import Reaction
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.ode.newton import ShiftedSolver
+from rxnlang.solvers.ode.peaks import Peaks
 from rxnlang.solvers.ode.rewriting import with_instants, with_safe_roots
 from rxnlang.solvers.ode.sums import Positions, as_sparse_sums, as_sums
 from rxnlang.solvers.signals import Signals, switches_in
@@ -202,6 +204,17 @@ class Equations:
     @cached_property
     def sparse_solver(self) -> ShiftedSolver:
         return ShiftedSolver(self.jacobian)
+
+    @cached_property
+    def peaks(self) -> Peaks:
+        # Closures have no narrow peaks, and bounds on them are very loose.
+        is_searched = self.network.variables and not self.network.holds_moments
+        flows = zip(self.coefficient, self._species, strict=True) if is_searched else ()
+        rates = [
+            prod((name(self.names[k]) for k in pair if k != self.one), start=self.coefficients[j])
+            for j, pair in flows
+        ]
+        return Peaks(self.network, rates)
 
     def timed_expressions(self) -> list[Expr]:
         return [*self.coefficients, *self._conditions]

@@ -20,6 +20,7 @@ from rxnlang.solvers.signals import switches_in
 DEFAULT_RTOL = 1e-8
 # An amount is followed to its relative tolerance down to this share of its scale.
 DEPTH = 1e-6
+_CHECKPOINTS = 201
 _RAMPED = ("lt", "le", "gt", "ge")
 
 
@@ -84,6 +85,11 @@ def follow(
             floor = 1e3 * tolerance.absolute.max()
             ramped = with_ramps(equations.network, held, tolerance.relative, floor)
             equations = type(equations)(ramped)
+
+
+def with_checkpoints(times: Floats) -> Floats:
+    """These times and more, since a solution may go wrong and recover between two outputs."""
+    return np.union1d(times, np.linspace(0.0, times[-1], _CHECKPOINTS))
 
 
 def require_room(times: int, columns: int) -> None:

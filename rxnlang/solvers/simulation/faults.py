@@ -13,12 +13,15 @@ from rxnlang.network.parts import Event, Reaction
 from rxnlang.runtime import layout
 from rxnlang.runtime.events import MAX_CASCADE
 from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.simulation.forecast import firings_ahead
 from rxnlang.solvers.simulation.request import Request
 
 # A run that is on course for more steps than this would take hours, at the least.
 MAX_STEPS_PER_RUN = 1e12
 _STEPS_BETWEEN_LOOKS = 2**20
 _LOOKS_TO_BE_SURE = 3
+# A forecast must import the ODE solver, which is not worth it for a job shorter than this.
+_LOOKS_BEFORE_FORECAST = 8
 
 _DRAW_HINT = "a draw or a function whose argument is out of range gives NaN"
 
@@ -195,7 +198,8 @@ class StallWatch:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._steps = 0
+        self._steps = self._looks = 0
+        self._foreseen: set[float] = set()
         # By run: its clock, its steps per unit of time, and the bad looks in a row.
         self._seen: dict[float, tuple[float, float, int]] = {}
 
@@ -219,13 +223,29 @@ class StallWatch:
             seen[run] = clock, pace, bad_looks + 1 if is_bad else 0
             if seen[run][2] >= _LOOKS_TO_BE_SURE:
                 raise _stalled(_Moment(request, registers, clock))
-        self._steps, self._seen = 0, seen
+            if not can_turn and 0 < 1.02 * last_pace < pace < math.inf:
+                growth = math.log(pace / last_pace) / (clock - earlier)
+                self._foresee(registers, pace, growth)
+        self._steps, self._looks, self._seen = 0, self._looks + 1, seen
+
+    def _foresee(self, registers: Floats, pace: float, growth: float) -> None:
+        """A pace that grows exponentially may yet level off, and only the model can tell."""
+        request, run, clock = self._request, registers[layout.RUN], registers[layout.CLOCK]
+        ahead = min(request.times[-1] - clock, 50 / growth)
+        is_endless = pace * math.exp(growth * ahead) / growth > MAX_STEPS_PER_RUN
+        is_due = self._looks >= _LOOKS_BEFORE_FORECAST and run not in self._foreseen
+        if is_endless and is_due and not request.variant.leaps:
+            self._foreseen.add(run)
+            moment = _Moment(request, registers, clock)
+            if firings_ahead(request.network, moment.values, clock + ahead) > MAX_STEPS_PER_RUN:
+                raise _stalled(moment, by_reactions=True)
 
 
-def _stalled(moment: _Moment) -> RxnError:
+def _stalled(moment: _Moment, by_reactions: bool = False) -> RxnError:
     cause = f"a run is on course for more than {MAX_STEPS_PER_RUN:.0e} steps"
     rate, reaction = max(moment.propensities(), key=lambda pair: pair[0], default=(0.0, None))
-    if reaction is None or rate * moment.request.times[-1] < 1e-3 * MAX_STEPS_PER_RUN:
+    by_reactions |= bool(rate * moment.request.times[-1] >= 1e-3 * MAX_STEPS_PER_RUN)
+    if reaction is None or not by_reactions:
         remedy = "Look for events that come ever faster, a stiff `var`, or too small a dt."
         return SimulationError(f"{cause} {moment.describe(set())}", remedy)
     involved = names_in(moment.network.inline(reaction.rate)) | set(reaction.change)

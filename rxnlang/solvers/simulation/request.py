@@ -19,6 +19,7 @@ from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.layout import FIRST_COUNT, Job
 from rxnlang.solvers.arguments import as_count, as_positive, as_seed
 from rxnlang.solvers.capabilities import require
+from rxnlang.solvers.start import start_distribution, start_label
 
 METHODS = ("direct", "first_reaction", "rejection", "fixed_step", "tau_leap", "langevin")
 MAX_RUNS = 10**12
@@ -44,6 +45,7 @@ class Request:
     swept: dict[str, Floats]
     start: tuple[Floats, Floats] | None
     device: str
+    start_label: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Request, tuple(getattr(self, name) for name in self.__dataclass_fields__)
@@ -155,7 +157,10 @@ def make_request(
     dt, epsilon = _step_settings(method, dt, epsilon)
     begin = None if start is None else _start_table(network, start)
     seed = as_seed(seed)
-    return Request(network, variant, method, times, runs, seed, dt, epsilon, swept, begin, device)
+    label = start_label(start)
+    return Request(
+        network, variant, method, times, runs, seed, dt, epsilon, swept, begin, device, label
+    )
 
 
 def _choose_method(network: Network, method: str, device: str) -> str:
@@ -214,8 +219,6 @@ def _with_swept(network: Network, swept: dict[str, Floats], whole_counts: bool) 
 
 
 def _start_table(network: Network, start: Any) -> tuple[Floats, Floats]:
-    from rxnlang.solvers.start import start_distribution
-
     states, probabilities = start_distribution(network, start)
     cumulative = np.cumsum(probabilities)
     return np.ascontiguousarray(states, np.float64), cumulative / cumulative[-1]

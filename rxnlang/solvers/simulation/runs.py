@@ -70,6 +70,7 @@ def settings(request: Request) -> dict[str, Any]:
         dt=request.dt,
         epsilon=request.epsilon,
         stop=halt and expr_to_text(halt),
+        start=request.start_label,
         device=None if request.device == "cpu" else request.device,
     )
 

@@ -1,0 +1,106 @@
+"""What a solver could pass over unseen: narrow peaks, grazed thresholds, impossible rates."""
+
+import math
+
+import pytest
+
+import rxnlang
+from rxnlang import ModelError, SimulationError
+
+
+@pytest.mark.parametrize(
+    ("slope", "area"),
+    [
+        ("1000*exp(-((c - 50)/0.01)^2)", 10 * math.sqrt(math.pi)),
+        ("1000*exp(-((c + t - 100)/0.01)^2)", 5 * math.sqrt(math.pi)),
+        ("1 + 1000*max(0, 1 - abs(c - 50)/0.01)", 110),
+        ("if(c > 50 and c < 50.01, 1000, 0)", 10),
+    ],
+)
+def test_a_narrow_peak_in_a_variable_is_not_stepped_over(slope, area):
+    model = rxnlang.parse(f"var x = 0; var c = 0; c' = 1; x' = {slope}")
+    assert model.ode([100])["x"].item() == pytest.approx(area, rel=1e-6)
+    assert model.simulate([100], seed=1)["x"].item() == pytest.approx(area, rel=1e-5)
+
+
+def test_a_peak_in_a_small_rate_constant_counts_by_its_flux():
+    model = rxnlang.parse(
+        "species x, y = 1e6; var c = 0; c' = 1; x -> x+1 @ 1e-12*y*y*exp(-((c - 50)/0.01)^2)"
+    )
+    half = 0.005 * math.sqrt(math.pi)
+    assert model.ode([50, 100])["x"].values == pytest.approx([half, 2 * half], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dynamics", "condition"),
+    [
+        ("y -> y-1 @ y", "y <= 0"),
+        ("y -> y+1 @ 200; y -> y-1 @ y", "y > 200"),
+        ("y -> y+1 @ 200; y -> y-1 @ y", "y == 200"),
+    ],
+)
+def test_integration_error_does_not_set_off_an_event(dynamics, condition):
+    model = rxnlang.parse(f"species n, y = 100; {dynamics}; when {condition}: n = n + 1")
+    assert model.ode([10])["n"].item() == 0
+    with pytest.raises(SimulationError, match="comes to rest at this condition's threshold"):
+        model.ode([1000])
+
+
+@pytest.mark.parametrize(
+    ("rate", "threshold", "time"), [("y", 1e-6, 8 * math.log(10)), ("sqrt(y)", 0, 20)]
+)
+def test_a_slow_crossing_that_is_real_sets_off_its_event(rate, threshold, time):
+    model = rxnlang.parse(f"species n, y = 100; y -> y-1 @ {rate}; when y <= {threshold}: n = 1")
+    assert model.ode([time - 0.01, time + 0.01, 1000])["n"].values.tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("solver", ["lna", "moments"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x -> x+1 @ 10*sin(t)",
+        "param k = 1; x -> x+1 @ k; at 1: k = -1; at 2: k = 1",
+        "param k = -1; x -> x+1 @ 5; x -> x-1 @ k*x",
+    ],
+)
+def test_a_propensity_that_is_negative_between_outputs_is_an_error(solver, text):
+    with pytest.raises(SimulationError, match=r"the propensity of reaction \d is -\d"):
+        getattr(rxnlang.parse(text), solver)([7])
+
+
+@pytest.mark.parametrize("solver", ["ode", "lna", "moments"])
+@pytest.mark.parametrize(
+    ("text", "culprit"),
+    [
+        ("param q = 1.5; species x = 10; at 1: x = binomial(x, q)", "p = 1.5"),
+        ("species x ~ poisson(-1)", "mean = -1"),
+        ("x -> x + negative_binomial(3, -20) @ 1", "size = -20"),
+    ],
+)
+def test_an_impossible_draw_is_not_replaced_by_its_mean(solver, text, culprit):
+    with pytest.raises(ModelError, match=f"cannot be drawn with {culprit}"):
+        getattr(rxnlang.parse(text), solver)([2])
+
+
+def test_exponential_growth_is_stopped_unless_it_levels_off_within_reach():
+    with pytest.raises(SimulationError, match="on course for more than"):
+        rxnlang.parse("species N = 1; N -> N+1 @ N").simulate(100, seed=1)
+    logistic = rxnlang.parse("species N = 1; N -> N+1 @ N*(1 - N/2e7)")
+    assert logistic.simulate([100], seed=1)["N"].item() == 2e7
+
+
+def test_the_ode_and_the_samplers_allow_the_same_cascades():
+    model = rxnlang.parse(
+        "param most = 400; species n, up; when up == 0 and n < most: up = 1\n"
+        "when up == 1: up = 0, n = n + 1"
+    )
+    for solve in (rxnlang.Model.ode, rxnlang.Model.simulate):
+        assert solve(model, [1])["n"].item() == 400
+        with pytest.raises(SimulationError, match="set each other off"):
+            solve(model.set(most=600), [1])
+
+
+def test_runs_record_their_start():
+    model = rxnlang.parse("x -> x+1 @ 5; x -> x-1 @ x")
+    assert model.simulate(1, start="stationary").attrs["start"] == "stationary"
+    assert "start" not in model.simulate(1).attrs
