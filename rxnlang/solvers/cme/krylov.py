@@ -5,6 +5,7 @@ Moret and Novati, BIT 44:595 (2004); van den Eshof and Hochbruck, SIAM J. Sci. C
 """
 
 import math
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ _USUAL_BASIS, _LARGEST_BASIS = 40, 90
 _CHECK_EVERY = 4
 _BEST_ACCURACY = 1e-11
 _SLOWEST_SHARE = 1e-5
+# A basis seldom follows a peak for this many of its widths, so a dear leap looks for that first.
+_FARTHEST, _DEAR_WORK = 12.0, 2e7
 
 
 class Leap(NamedTuple):
@@ -50,13 +53,17 @@ def leap(window: Window, durations: Floats, allowed: float, outlook: Outlook) ->
     """The vector after each duration; None if the window grows too wide, or it stalls."""
     space, vector = window.space, np.append(window.probabilities, np.zeros(TALLIES))
     limits, span = space.chain.limits, float(durations[-1])
+    travel = cache(partial(outlook.travel, space.chain, span))
     while True:
         resolvent = Resolvent(space)
         needed = space.bytes + resolvent.bytes + 8 * space.size * (_LARGEST_BASIS + len(durations))
         # Stepping would get dearer too as the window grew.
         rival = 2 * _stepping_work(window, span) * (space.size / window.space.size) ** 0.8
         limits.spend(100 * space.size)
-        if needed > limits.free or _leap_work(resolvent, space.size) > rival:
+        work = _leap_work(resolvent, space.size)
+        if needed > limits.free or work > rival:
+            return None
+        if work > _DEAR_WORK and space.size > 2 * window.space.size and travel() > _FARTHEST:
             return None
         limits.spend(resolvent.work + _STEPS * resolvent.solve_work)
         resolvent.factor(_STEPS / span)

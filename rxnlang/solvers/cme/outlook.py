@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from rxnlang.network.errors import RxnError, SimulationError
+from rxnlang.network.features import CHANGING, features_of
 from rxnlang.network.network import Network
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.chain import Chain, Stops
@@ -35,6 +36,17 @@ class Outlook:
         if space.bytes > _FORECAST_BYTES and not self._has_forecast:
             self._has_forecast = True
             refuse_forecast(space.chain, np.linspace(0, self._until, 9)[1:])
+
+    def travel(self, chain: Chain, duration: float) -> float:
+        """The standard deviations moved in a duration, at the pace that linear noise ends with.
+
+        It is 0 where linear noise cannot tell, or would have to go through every event again.
+        """
+        if chain.bounds.are_given or features_of(chain.network).keys() & CHANGING:
+            return 0.0
+        means, covariances = spreads(chain.network, self.now + duration * np.array([0.99, 1.0]))
+        widths = np.sqrt(1 + covariances[-1].diagonal())
+        return float((100 * np.abs(means[-1] - means[0]) / widths).max(initial=0.0))
 
 
 def _refuse_explosion(space: Space, left: float) -> None:

@@ -181,3 +181,10 @@ def test_limits_refuse_early():
         small.cme(1, max_memory=1e6)
     with pytest.raises(rxnlang.UnsupportedError, match="max_work"):
         small.cme(100, max_work=1e8)
+
+
+def test_little_work_is_lost_on_leaps_after_a_travelling_peak():
+    result = rxnlang.parse("species x = 100000; x -> x-1 @ x").cme([3], max_work=2e9)
+    counts = result.marginal("x")[0]
+    exact = stats.binom.pmf(counts.x, 100000, math.exp(-3))
+    assert np.abs(counts.values - exact).sum() + 1 - exact.sum() <= 1e-6
