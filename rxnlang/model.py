@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
     from rxnlang.analysis.fitting import Fit
     from rxnlang.analysis.sweep import Sweep
+    from rxnlang.arguments import Times
     from rxnlang.results.comparison import Comparison
     from rxnlang.results.distribution import Distribution
     from rxnlang.results.moments import Moments
-    from rxnlang.solvers.arguments import Times
     from rxnlang.symbolic.reactions import ReactionView
     from rxnlang.symbolic.view import Symbolic
 

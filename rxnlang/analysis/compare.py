@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rxnlang.analysis.consistency import p_value
+from rxnlang.arguments import Times, as_count, as_times
 from rxnlang.network.errors import RxnError, UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.results.comparison import Comparison
-from rxnlang.solvers.arguments import Times, as_count, as_times
 from rxnlang.solvers.cme import cme
 from rxnlang.solvers.lna import lna
 from rxnlang.solvers.ode import ode

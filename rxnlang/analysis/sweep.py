@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 
 from rxnlang.analysis.points import Points
 from rxnlang.analysis.swept import SweptDistribution
+from rxnlang.arguments import as_seed
 from rxnlang.language import to_text
 from rxnlang.network.errors import RxnError
 from rxnlang.network.network import Network
 from rxnlang.results.moments import Moments
-from rxnlang.solvers.arguments import as_seed
 from rxnlang.solvers.executors import map_in_order
 from rxnlang.solvers.progress import progress
 

@@ -6,12 +6,12 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import expm, schur, solve_triangular
 
+from rxnlang.arguments import DEFAULT_POINTS, Times, as_positive
 from rxnlang.network.errors import Problem
 from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.arguments import DEFAULT_POINTS, Times, as_positive
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.lna.stationary import Stationary, stationary_noise, written_start
 from rxnlang.solvers.ode.resting import RestlessError

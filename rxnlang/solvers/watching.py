@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
 
+from rxnlang.arguments import as_count, as_positive, as_seed
 from rxnlang.network.errors import SimulationError
 from rxnlang.network.network import Network
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.arguments import as_count, as_positive, as_seed
 from rxnlang.solvers.ode.equations import equations_of
 from rxnlang.solvers.ode.resting import RestlessError, come_to_rest, quickest
 from rxnlang.solvers.ode.system import System

@@ -16,9 +16,9 @@ from rxnlang.analysis.fitting.readout import Capture
 from rxnlang.analysis.fitting.result import Fit
 from rxnlang.analysis.fitting.sheets import Data
 from rxnlang.analysis.fitting.task import Task, as_bounds
+from rxnlang.arguments import as_count, as_positive, as_seed
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
-from rxnlang.solvers.arguments import as_count, as_positive, as_seed
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.simulation.ensemble import count_threads
 from rxnlang.solvers.start import Start

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rxnlang.arguments import as_positive
 from rxnlang.network.features import Feature, features_of
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.arguments import as_positive
 from rxnlang.solvers.cme.assignments import assign
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.chain import Chain

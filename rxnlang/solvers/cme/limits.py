@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from rxnlang.arguments import as_positive
 from rxnlang.network.errors import UnsupportedError
-from rxnlang.solvers.arguments import as_positive
 from rxnlang.solvers.memory import fits_in_memory, free_memory
 
 DEFAULT_MEMORY = 2e9

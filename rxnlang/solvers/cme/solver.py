@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from rxnlang.arguments import Times, as_times
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.network import Network
 from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.results.provenance import provenance
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.arguments import Times, as_times
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.cme.beginning import as_tolerance, beginning
 from rxnlang.solvers.cme.bounds import GivenBounds, States, as_bounds

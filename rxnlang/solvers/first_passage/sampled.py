@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rxnlang.arguments import as_seed
 from rxnlang.language import expr_to_text
 from rxnlang.network.errors import UnsupportedError
 from rxnlang.network.expressions import ZERO, apply, name, names_in, total
@@ -17,7 +18,6 @@ from rxnlang.network.operations import evaluate
 from rxnlang.network.parts import INSTANT, Definition
 from rxnlang.results.provenance import provenance
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.arguments import as_seed
 from rxnlang.solvers.cme.chain import Stops
 from rxnlang.solvers.first_passage.exact import Answer
 from rxnlang.solvers.simulation import simulate

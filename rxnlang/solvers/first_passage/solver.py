@@ -4,12 +4,12 @@ from typing import Any
 
 import xarray as xr
 
+from rxnlang.arguments import Times, as_times
 from rxnlang.language import parse_condition
 from rxnlang.network.errors import UnsupportedError
 from rxnlang.network.expressions import ZERO, Expr, names_in
 from rxnlang.network.features import CHANGING, features_of
 from rxnlang.network.network import Network
-from rxnlang.solvers.arguments import Times, as_times
 from rxnlang.solvers.cme.chain import Stops
 from rxnlang.solvers.first_passage.exact import by_master_equation
 from rxnlang.solvers.first_passage.sampled import by_simulation

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from rxnlang.arguments import Times, as_positive, as_times
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.errors import UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.results.provenance import provenance
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.arguments import Times, as_positive, as_times
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.cme import cme
 from rxnlang.solvers.fokker_planck.density import Density

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from rxnlang.arguments import Times, as_times
 from rxnlang.network.errors import SimulationError, UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.results.moments import Moments
 from rxnlang.results.provenance import provenance
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.arguments import Times, as_times
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.lna.equations import noise_equations_of
 from rxnlang.solvers.lna.stationary import (

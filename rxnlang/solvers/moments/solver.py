@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rxnlang.arguments import Times, as_positive, as_times
 from rxnlang.network.counts import negative_count, require_whole_counts
 from rxnlang.network.draws import draws_in
 from rxnlang.network.errors import RxnError, SimulationError, UnsupportedError
@@ -17,7 +18,6 @@ from rxnlang.network.operations import evaluate
 from rxnlang.results.moments import Moments
 from rxnlang.results.provenance import provenance
 from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.arguments import Times, as_positive, as_times
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.moments.equations import (
     Fixed,

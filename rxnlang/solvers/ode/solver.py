@@ -2,10 +2,10 @@
 
 import xarray as xr
 
+from rxnlang.arguments import Times, as_positive, as_times
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
 from rxnlang.results.runs import runs_dataset
-from rxnlang.solvers.arguments import Times, as_positive, as_times
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.ode.integration import DEFAULT_RTOL, integrate
 from rxnlang.solvers.ode.resting import settle

@@ -9,9 +9,9 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import TypeVar
 
+from rxnlang.arguments import as_count
 from rxnlang.runtime import layout
 from rxnlang.runtime.layout import Job
-from rxnlang.solvers.arguments import as_count
 from rxnlang.solvers.simulation.engines import Engine
 from rxnlang.solvers.simulation.faults import StallWatch, explain
 from rxnlang.solvers.simulation.request import Request

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rxnlang.arguments import as_count, as_positive, as_seed
 from rxnlang.codegen.plan import Compiled, Variant, compile_plan
 from rxnlang.language import parse_condition
 from rxnlang.network.counts import require_whole_counts
@@ -17,7 +18,6 @@ from rxnlang.network.network import Network, per_structure
 from rxnlang.network.operations import is_whole
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.layout import FIRST_COUNT, Job
-from rxnlang.solvers.arguments import as_count, as_positive, as_seed
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.start import start_distribution, start_label
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from rxnlang.arguments import Times, as_times
 from rxnlang.language import expr_to_text
 from rxnlang.network.errors import SimulationError
 from rxnlang.network.names import free_name
@@ -13,7 +14,6 @@ from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
 from rxnlang.results.runs import POINT, Variables, runs_dataset
 from rxnlang.runtime.layout import Job
-from rxnlang.solvers.arguments import Times, as_times
 from rxnlang.solvers.memory import fits_in_memory
 from rxnlang.solvers.progress import progress
 from rxnlang.solvers.simulation.ensemble import Ensemble, count_threads

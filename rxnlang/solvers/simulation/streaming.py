@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rxnlang.arguments import Times, as_times
 from rxnlang.network.network import Network
 from rxnlang.results.netcdf import library_errors, whole_netcdf
 from rxnlang.results.runs import Variables
-from rxnlang.solvers.arguments import Times, as_times
 from rxnlang.solvers.simulation.ensemble import count_threads
 from rxnlang.solvers.simulation.ranges import each_block
 from rxnlang.solvers.simulation.request import Request, make_request

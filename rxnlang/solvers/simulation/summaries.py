@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rxnlang.arguments import Times, as_times
 from rxnlang.network.errors import SimulationError
 from rxnlang.network.network import Network
 from rxnlang.results.moments import Moments
@@ -14,7 +15,6 @@ from rxnlang.results.runs import POINT
 from rxnlang.runtime.compiling import kernel
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.vector import LANES
-from rxnlang.solvers.arguments import Times, as_times
 from rxnlang.solvers.executors import count_workers
 from rxnlang.solvers.memory import fits_in_memory
 from rxnlang.solvers.simulation.ensemble import Ensemble, Range, count_threads, split

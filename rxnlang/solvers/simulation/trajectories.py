@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from rxnlang.arguments import as_count, as_positive
 from rxnlang.language import reaction_to_text
 from rxnlang.network.errors import SimulationError
 from rxnlang.network.names import free_name
@@ -12,7 +13,6 @@ from rxnlang.network.network import Network
 from rxnlang.runtime.events import MAX_CASCADE
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.runtime.recording import LOG_HEADER
-from rxnlang.solvers.arguments import as_count, as_positive
 from rxnlang.solvers.memory import fits_in_memory
 from rxnlang.solvers.progress import progress
 from rxnlang.solvers.simulation.ensemble import Ensemble

@@ -1,4 +1,4 @@
-"""Checks of the arguments that solvers share."""
+"""Checks of the arguments that many calls share."""
 
 import math
 import secrets
