@@ -38,6 +38,13 @@ def as_positive(what: str, value: object) -> float:
     return float(value)
 
 
+def as_tolerance(tol: object, least: float) -> float:
+    value = as_positive("tol", tol)
+    if not least <= value < 1:
+        raise ValueError(f"tol must be at least {least:g} and less than 1, not {tol}")
+    return value
+
+
 def as_count(what: str, value: object, most: float = 2**53) -> int:
     """A whole number from 1 on. `1e6` is one."""
     count = as_positive(what, value)

@@ -1,10 +1,9 @@
 """Reading and writing a model in the format that its suffix names."""
 
-import math
 import os
-from numbers import Real
 from pathlib import Path
 
+from rxnlang.arguments import as_positive
 from rxnlang.extras import require_extra
 from rxnlang.formats.files import whole_file
 from rxnlang.formats.importing import MAX_FILE_BYTES
@@ -25,7 +24,9 @@ def load(path: str | os.PathLike[str], *, scale: float | None = None) -> Network
     file = Path(path)
     suffix = file.suffix.lower()
     if scale is not None:
-        _require_scale(scale, suffix)
+        as_positive("scale, the molecules in a unit of amount,", scale)
+        if suffix not in _SBML:
+            raise ValueError("scale is for SBML files; give it when loading or converting the SBML")
     try:
         _require_model_file(file)
         with collector_paused():
@@ -54,15 +55,6 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
         raise UnsupportedError(cause, "End the name with .rxn, or with .xml or .sbml for SBML.")
     with whole_file(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
-
-
-def _require_scale(scale: float, suffix: str) -> None:
-    if not isinstance(scale, Real) or isinstance(scale, bool):
-        raise TypeError(f"scale must be a number, not {scale!r}")
-    if not 0 < scale < math.inf:
-        raise ValueError(f"scale is a number of molecules, so it must be above 0, not {scale}")
-    if suffix not in _SBML:
-        raise ValueError("scale is for SBML files; give it when loading or converting the SBML")
 
 
 def _require_model_file(file: Path) -> None:

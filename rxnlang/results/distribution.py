@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from rxnlang.arguments import as_count
 from rxnlang.network.errors import UnknownNameError, UnsupportedError, suggest
 from rxnlang.network.expressions import Expr, name, names_in
 from rxnlang.network.names import free_name
@@ -142,21 +143,19 @@ class Distribution(Summary):
 
     def sample(self, n: int, *, seed: int | None = None) -> xr.Dataset:
         """`n` cells at each time, along `run`. Each time has its own cells: these are not paths."""
-        if isinstance(n, bool) or not n >= 1 or n != int(n):
-            raise ValueError(f"the number of samples must be a whole number from 1 on, not {n!r}")
-        random = np.random.default_rng(seed)
+        n, random = as_count("the number of samples", n), np.random.default_rng(seed)
         drawn = []
         for columns, p in self._columns(*self.names):
             if not p.sum() > 0:
                 raise UnsupportedError("all the probability has left the bounds", "Widen them.")
-            chosen = random.choice(p.size, int(n), p=p / p.sum())
+            chosen = random.choice(p.size, n, p=p / p.sum())
             drawn.append([column[chosen] for column in columns])
         data = xr.Dataset(attrs=self.attrs)
         for position, key in enumerate(self.names):
             values = np.array([row[position] for row in drawn])
             if key in self.species and not self.continuous:
                 values = values.astype(np.int64)
-            data[key] = self._over_time(values, key, {"run": np.arange(int(n))}).T
+            data[key] = self._over_time(values, key, {"run": np.arange(n)}).T
         return data
 
     def to_xarray(self) -> xr.Dataset:

@@ -16,7 +16,7 @@ from rxnlang.analysis.fitting.readout import Capture
 from rxnlang.analysis.fitting.result import Fit
 from rxnlang.analysis.fitting.sheets import Data
 from rxnlang.analysis.fitting.task import Task, as_bounds
-from rxnlang.arguments import as_count, as_positive, as_seed
+from rxnlang.arguments import as_count, as_seed, as_tolerance
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
@@ -45,7 +45,7 @@ def log_likelihood(
     molecule is counted. The states are chosen so that the error is within `tol` for each cell.
     """
     require(network, "fit")
-    tol, measured = _as_tolerance(tol), Measurements(network, data, columns, time)
+    tol, measured = as_tolerance(tol, _LEAST_TOL), Measurements(network, data, columns, time)
     experiment = Experiment(network, (), start, tuple(measured.columns), capture)
     likelihood = Likelihood(experiment, measured.cells())
     _, found = likelihood.resolve(np.empty(0), likelihood.first_resolution(), tol)
@@ -81,7 +81,7 @@ def fit(
     `wrap` makes `Fit.model` from a network.
     """
     require(network, "fit")
-    bounds, tol, seed = as_bounds(network, free), _as_tolerance(tol), as_seed(seed)
+    bounds, tol, seed = as_bounds(network, free), as_tolerance(tol, _LEAST_TOL), as_seed(seed)
     starts = as_count("starts", starts, _MOST_STARTS)
     workers = count_threads(None) if workers is None else as_count("workers", workers, 1024)
     if executor is not None and by is None:
@@ -104,9 +104,3 @@ def fit(
     if intervals:
         result.to_dataframe(intervals=True)
     return result
-
-
-def _as_tolerance(tol: float) -> float:
-    if not _LEAST_TOL <= as_positive("tol", tol) < 1:
-        raise ValueError(f"tol must be at least {_LEAST_TOL:g} and less than 1, not {tol}")
-    return float(tol)

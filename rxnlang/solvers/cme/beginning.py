@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.arguments import as_positive
 from rxnlang.network.features import Feature, features_of
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.assignments import assign
@@ -22,12 +21,6 @@ class Beginning(NamedTuple):
     probabilities: Floats
     error: float = 0.0
     is_bound: bool = True
-
-
-def as_tolerance(tol: float) -> float:
-    if not LEAST_TOL <= as_positive("tol", tol) < 1:
-        raise ValueError(f"tol must be at least {LEAST_TOL:g} and less than 1, not {tol}")
-    return float(tol)
 
 
 def beginning(chain: Chain, start: Start, tol: float) -> Beginning:

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from rxnlang.arguments import Times, as_times
+from rxnlang.arguments import Times, as_times, as_tolerance
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.network import Network
 from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.results.provenance import provenance
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.capabilities import require
-from rxnlang.solvers.cme.beginning import as_tolerance, beginning
+from rxnlang.solvers.cme.beginning import LEAST_TOL, beginning
 from rxnlang.solvers.cme.bounds import GivenBounds, States, as_bounds
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.exploring import flood
@@ -51,7 +51,7 @@ def cme(
     """
     require(network, "cme", steady=times is None)
     require_whole_counts(network)
-    grid, tol = None if times is None else as_times(times), as_tolerance(tol)
+    grid, tol = None if times is None else as_times(times), as_tolerance(tol, LEAST_TOL)
     if grid is None and boundary == "absorb":
         raise ValueError("absorbing bounds leave no steady state: use boundary='reflect', or times")
     walls = as_bounds(network, bounds, boundary, "reflect" if grid is None else "absorb")

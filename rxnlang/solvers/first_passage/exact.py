@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rxnlang.arguments import as_tolerance
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.errors import UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.capabilities import require
-from rxnlang.solvers.cme.beginning import Beginning, as_tolerance, beginning
+from rxnlang.solvers.cme.beginning import LEAST_TOL, Beginning, beginning
 from rxnlang.solvers.cme.chain import Chain, Stops
 from rxnlang.solvers.cme.classes import Classes
 from rxnlang.solvers.cme.exploring import reachable
@@ -57,7 +58,7 @@ def by_master_equation(
 ) -> Answer:
     require(network, "first_passage")
     require_whole_counts(network)
-    tol, limits = as_tolerance(tol), Limits.given(max_memory, max_work)
+    tol, limits = as_tolerance(tol, LEAST_TOL), Limits.given(max_memory, max_work)
     chain = Chain(network, limits=limits, stops=stops, passing=True)
     attrs = provenance(network, "first_passage", tol=tol, start=start_label(start))
     with progress("First passage") as report:
