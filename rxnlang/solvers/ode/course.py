@@ -6,13 +6,14 @@ from itertools import chain
 
 import numpy as np
 
+from rxnlang.network.counts import NOT_FINITE
 from rxnlang.network.errors import SimulationError
 from rxnlang.network.expressions import Expr
 from rxnlang.network.parts import INSTANT
 from rxnlang.runtime.events import MAX_CASCADE
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.ode.crossings import Watch, touched
-from rxnlang.solvers.ode.failures import NOT_FINITE, Breakdown, explain, negative_amount
+from rxnlang.solvers.ode.failures import Breakdown, explain, negative_amount
 from rxnlang.solvers.ode.stepping import Step, Stepper, Tolerance
 from rxnlang.solvers.ode.system import System
 from rxnlang.solvers.schedule import Instant, instants, outputs_before
