@@ -1,13 +1,26 @@
 """How far a rate may stray within one step, through a narrow peak in a continuous variable."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from rxnlang.network.expressions import ZERO, Expr, apply, choose, fold, name, substitute, total
+from rxnlang.network.expressions import (
+    ZERO,
+    Expr,
+    apply,
+    choose,
+    fold,
+    name,
+    names_in,
+    substitute,
+    total,
+)
 from rxnlang.network.intervals import Interval, enclose
 from rxnlang.network.operations import CONDITIONS, expand_macros
 
 # A range under this share of the rate's terms comes from slack in the bounds, or does not matter.
 _HIDDEN = 0.02
+# Bounds across a pole that cancels, as in x/(1 - exp(-x)), stay infinite however short the step.
+_NARROWEST = 1e-9
+_MONOTONE = {"add", "neg", "mul", "div", "exp", "log", "log10", "log2", "sqrt", "tanh", "atan"}
 
 
 def peak_range(rate: Expr, ranges: Mapping[str, Interval], *, jumps: bool) -> Expr:
@@ -36,7 +49,7 @@ def peak_range(rate: Expr, ranges: Mapping[str, Interval], *, jumps: bool) -> Ex
     rate = expand_macros(rate)
     curved = fold(rate, visit)
     low, high = enclose(curved, {f"#span {key}": ends for key, ends in ranges.items()})
-    if low is high:
+    if low is high or _is_monotone(curved, spans.values()):
         return ZERO
     size = total(apply("abs", term) for term in (rate.args if rate.op == "add" else (rate,)))
     first, last = (
@@ -44,4 +57,19 @@ def peak_range(rate: Expr, ranges: Mapping[str, Interval], *, jumps: bool) -> Ex
         for side in (0, 1)
     )
     hidden = high - low - apply("abs", last - first)
-    return choose(apply("gt", hidden, _HIDDEN * size), hidden, 0)
+    moves = total(
+        apply("gt", end - start, _NARROWEST * apply("abs", end))
+        for key, (start, end) in ranges.items()
+        if spans[name(key)].value in names_in(curved)
+    )
+    return choose(apply("and", moves, apply("gt", hidden, _HIDDEN * size)), hidden, 0)
+
+
+def _is_monotone(expr: Expr, spans: Iterable[Expr]) -> bool:
+    """Whether the spans occur only once in all, under functions that never turn."""
+
+    def occurrences(node: Expr, args: list[int]) -> int:
+        is_root = node.op == "pow" and node.args[1].op == "number" and node.args[1].value % 1
+        return min(2, sum(args) * (1 if is_root or node.op in _MONOTONE else 2))
+
+    return fold(expr, occurrences, dict.fromkeys(spans, 1)) < 2

@@ -3,6 +3,8 @@
 import math
 
 import pytest
+from scipy.integrate import quad
+from scipy.special import exprel
 
 import rxnlang
 from rxnlang import ModelError, SimulationError
@@ -21,6 +23,13 @@ def test_a_narrow_peak_in_a_variable_is_not_stepped_over(slope, area):
     model = rxnlang.parse(f"var x = 0; var c = 0; c' = 1; x' = {slope}")
     assert model.ode([100])["x"].item() == pytest.approx(area, rel=1e-6)
     assert model.simulate([100], seed=1)["x"].item() == pytest.approx(area, rel=1e-5)
+
+
+def test_a_pole_that_cancels_is_passed():
+    model = rxnlang.parse("var x = 0; var V = -43; V' = 1; x' = (V + 40)/(1 - exp(-(V + 40)))")
+    area = quad(lambda u: 1 / exprel(-u), -3, 4)[0]
+    assert model.ode([7])["x"].item() == pytest.approx(area, rel=1e-6)
+    assert model.simulate([7], seed=1)["x"].item() == pytest.approx(area, rel=1e-5)
 
 
 def test_a_peak_in_a_small_rate_constant_counts_by_its_flux():
