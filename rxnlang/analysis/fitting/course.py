@@ -1,7 +1,6 @@
 """The vectors at the cells' times, on a tape that can be run backwards for the gradient.
 
-Where rates vary smoothly, a step is two exponentials (commutator-free Magnus of order 4; Blanes
-and Moan, Appl. Numer. Math. 56:1519, 2006).
+Where rates vary smoothly, a step is the two exponentials of `solvers.magnus`.
 """
 
 import math
@@ -16,12 +15,10 @@ from rxnlang.analysis.fitting.exponential import ByRates
 from rxnlang.analysis.fitting.lattice import Action, Back, Lattice
 from rxnlang.analysis.fitting.transitions import Weights, too_large
 from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.magnus import LEAN, NODES
 from rxnlang.solvers.memory import fits_in_memory
 from rxnlang.solvers.schedule import Instant, instants, outputs_before
 from rxnlang.solvers.signals import Piece
-
-_LEAN = 1 / math.sqrt(3)
-_NODES = (1 - _LEAN) / 2, (1 + _LEAN) / 2
 
 
 class Resolution(NamedTuple):
@@ -121,7 +118,7 @@ class Course:
         steps = math.ceil(self._resolution.density * max(1, (end - start) / piece.longest_step))
         length = (end - start) / steps
         for step in range(steps):
-            self._drift([piece.inside(start + (step + node) * length) for node in _NODES], length)
+            self._drift([piece.inside(start + (step + node) * length) for node in NODES], length)
 
     def _hold(self, time: float, duration: float) -> None:
         moves, epoch = self._lattice.moves, self._epoch
@@ -138,7 +135,7 @@ class Course:
     def _drift(self, nodes: list[float], duration: float) -> None:
         moves, epoch = self._lattice.moves, self._epoch
         early, late = (moves.weigh({**epoch.values, "t": node}) for node in nodes)
-        mean, wanted = (early.rates + late.rates) / 2, _LEAN * (late.rates - early.rates)
+        mean, wanted = (early.rates + late.rates) / 2, LEAN * (late.rates - early.rates)
         clipped = np.flatnonzero(np.abs(wanted) > mean)
         lean, sides = np.clip(wanted, -mean, mean), np.sign(wanted[clipped])
         first = self._advance(mean - lean, duration / 2, early)
@@ -150,7 +147,7 @@ class Course:
             by_mean, by_lean = by_first + by_second, by_second - by_first
             by_mean[clipped] += sides * by_lean[clipped]
             by_lean[clipped] = 0.0
-            for weights, side in ((early, -_LEAN), (late, _LEAN)):
+            for weights, side in ((early, -LEAN), (late, LEAN)):
                 gradient += moves.gradient(weights, by_mean / 2 + side * by_lean) @ epoch.slopes
             return pulls
 

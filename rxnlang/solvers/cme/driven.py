@@ -1,7 +1,7 @@
 """Carries a window through a stretch in which rates vary smoothly with t.
 
-Each step is two exponentials (commutator-free Magnus of order 4; Blanes and Moan, Appl. Numer.
-Math. 56:1519, 2006), each by uniformization. Two half steps against one give the error estimate.
+Each step is the two exponentials of `magnus`, each by uniformization. Two half steps against one
+give the error estimate.
 """
 
 import math
@@ -14,10 +14,9 @@ from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme.outlook import Outlook
 from rxnlang.solvers.cme.space import ESCAPED, TALLIES, WALLED
 from rxnlang.solvers.cme.window import Window
+from rxnlang.solvers.magnus import LEAN, NODES
 from rxnlang.solvers.signals import Piece
 
-_NODES = 0.5 - math.sqrt(3) / 6, 0.5 + math.sqrt(3) / 6
-_LEAN = 1 / math.sqrt(3)
 # The halves' error is 1/15 of the difference in the limit; this leaves room for short of it.
 _ERROR_SHARE = 1 / 8
 _MOST_JUMPS = 1000
@@ -49,7 +48,7 @@ class Drive:
 
     def _try(self, piece: Piece, elapsed: float, duration: float, allowed: float) -> bool:
         window, start = self._window, piece.start + elapsed
-        window.space.chain.values["t"] = piece.inside(start + _NODES[1] * duration)
+        window.space.chain.values["t"] = piece.inside(start + NODES[1] * duration)
         if self._limits.spent > self._fitted_at + 2e7 + 4000 * window.space.size:
             window.refit(duration, allowed / 4, 4.0)
             self._fitted_at = self._limits.spent
@@ -91,10 +90,10 @@ class Drive:
         """The rates to hold for each half of a step."""
         early, late = (
             self._window.space.rates_at({"t": piece.inside(start + node * duration)})
-            for node in _NODES
+            for node in NODES
         )
         mean = (early + late) / 2
-        lean = np.clip(_LEAN * (late - early), -mean, mean)
+        lean = np.clip(LEAN * (late - early), -mean, mean)
         return [mean - lean, mean + lean]
 
     def _apply(self, stages: list[Floats], duration: float, tail: float) -> Floats:
