@@ -28,13 +28,16 @@ HONOURED: dict[str, frozenset[Feature]] = {
     "fit": _SCHEDULED,
     "fokker_planck": _STEADY | {Feature.TIMED_EVENTS},
 }
+_GIVE_TIMES = "Give the times to solve for (--until)."
 _DETERMINISTIC = ("ode", "steady_states")
 # These never make a draw, so would not meet one that cannot be made.
 _BY_MOMENTS = (*_DETERMINISTIC, "lna", "moments", "spectrum", "fokker_planck")
 _SAMPLERS = ("direct", "first_reaction", "rejection", "fixed_step", "tau_leap", "langevin")
 
 
-def require(network: Network, solver: str, *, steady: bool = False) -> None:
+def require(
+    network: Network, solver: str, *, steady: bool = False, remedy: str = _GIVE_TIMES
+) -> None:
     """Refuse, by name and place, whatever the solver cannot honour, or a missing steady state."""
     if network.not_stochastic and solver not in _DETERMINISTIC:
         raise UnsupportedError(network.not_stochastic)
@@ -45,7 +48,7 @@ def require(network: Network, solver: str, *, steady: bool = False) -> None:
             problems.append(Problem(cause, f"Use {_takers(feature)}.", span))
         elif steady and feature in CHANGING:
             cause = f"a model with {feature.value} has no steady state"
-            problems.append(Problem(cause, "Give the times to solve for (--until).", span))
+            problems.append(Problem(cause, remedy, span))
     if problems:
         raise UnsupportedError(problems)
     if solver in _BY_MOMENTS:

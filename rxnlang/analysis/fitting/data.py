@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from rxnlang.analysis.fitting.cells import MISSING, Cells
 from rxnlang.analysis.fitting.sheets import Data, Sheet
-from rxnlang.network.errors import UnknownNameError, UnsupportedError, suggest
-from rxnlang.network.features import CHANGING, features_of
+from rxnlang.network.errors import UnknownNameError, suggest
 from rxnlang.network.network import Network
 from rxnlang.network.operations import is_count
 from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.capabilities import require
 
 Columns = Mapping[str, Hashable] | Sequence[str] | None
 Time = str | float | None
@@ -97,10 +97,7 @@ class Measurements:
         return times
 
     def _require_steady(self, network: Network) -> None:
-        for feature, span in features_of(network).items():
-            if feature in CHANGING:
-                cause = f"a model with {feature.value} has no steady state"
-                raise UnsupportedError(cause, "Name the column of times with time= (--time).", span)
+        require(network, "fit", steady=True, remedy="Name the column of times with time= (--time).")
         column = self._sheet.find("time")
         if column is not None and len(self._sheet.labels(column)[1]) > 1:
             warnings.warn(
