@@ -17,10 +17,11 @@ from rxnlang.analysis.fitting.sums import Positions, log_of, log_sums, tally
 from rxnlang.analysis.fitting.transitions import MAX_TRANSITIONS, Transitions, too_large
 from rxnlang.network.network import Network
 from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.cme.arrays import extents_of, sorted_order
 from rxnlang.solvers.cme.bounds import Bounds, States
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.exploring import reachable
-from rxnlang.solvers.cme.lookup import distinct, extents_of, rows_of, sorted_order, table_for
+from rxnlang.solvers.cme.lookup import distinct, rows_of, table_for
 
 MAX_STATES = 1_000_000
 

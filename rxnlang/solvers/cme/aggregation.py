@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnlang.runtime.interpreter import Code, Floats
+from rxnlang.solvers.cme.arrays import sums
 from rxnlang.solvers.cme.banded import Envelope
 from rxnlang.solvers.cme.graphs import FLOOR, Graph, pair, restrict, sweep
 from rxnlang.solvers.cme.limits import Limits
-from rxnlang.solvers.cme.lookup import sums
 
 _COARSEST = 600
 _PAIRINGS = 3

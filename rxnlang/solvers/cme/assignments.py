@@ -9,9 +9,10 @@ from rxnlang.network.expressions import Expr, names_in
 from rxnlang.network.network import Network
 from rxnlang.network.operations import evaluate, is_count
 from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.cme.arrays import sums
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.limits import Limits
-from rxnlang.solvers.cme.lookup import distinct, sums
+from rxnlang.solvers.cme.lookup import distinct
 from rxnlang.solvers.cme.outcomes import Outcomes
 
 Step = tuple[str, Expr, Span | None]

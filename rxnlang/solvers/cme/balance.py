@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from rxnlang.network.errors import UnsupportedError
 from rxnlang.runtime.interpreter import Floats, Indices
 from rxnlang.solvers.cme.aggregation import aggregate
+from rxnlang.solvers.cme.arrays import sums
 from rxnlang.solvers.cme.banded import Banded, Envelope
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.graphs import FLOOR, Graph, sweep
 from rxnlang.solvers.cme.limits import INSTEAD, Limits
-from rxnlang.solvers.cme.lookup import sums
 
 # The work per state at which aggregation becomes the quicker, and the most for elimination at all.
 _AGGREGATION_WORK = 8000

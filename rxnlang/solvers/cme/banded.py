@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from rxnlang.runtime.compiling import kernel
 from rxnlang.runtime.interpreter import Floats, Indices
+from rxnlang.solvers.cme.arrays import extents_of, sorted_order
 from rxnlang.solvers.cme.blocks import WIDTH, aligned_zeros, padded
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.elimination import Offsets, Rows, balance, eliminate, fill, solve
-from rxnlang.solvers.cme.lookup import extents_of, sorted_order
 
 # Multiplications and additions in the time of one update of a state.
 _PER_UPDATE = 8.0

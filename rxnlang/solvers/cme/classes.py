@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.cme.arrays import sums
 from rxnlang.solvers.cme.balance import Balance
-from rxnlang.solvers.cme.lookup import sums
 from rxnlang.solvers.cme.space import Space
 
 # Paths are given up after about 1/_GIVE_UP jumps, so that no time overflows.

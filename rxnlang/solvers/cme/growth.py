@@ -3,10 +3,10 @@
 import numpy as np
 
 from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.cme.arrays import extents_of
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.exploring import explore
-from rxnlang.solvers.cme.lookup import extents_of
 from rxnlang.solvers.cme.space import ESCAPED, Space
 
 # A state this far above the threshold, in log, doubles the space along each axis.

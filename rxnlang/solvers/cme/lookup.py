@@ -1,12 +1,10 @@
 """Finds a state's row from its counts: a hash table with open addressing."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.runtime.compiling import helper, inlined, kernel
-from rxnlang.runtime.interpreter import Floats, Indices
+from rxnlang.runtime.interpreter import Indices
 from rxnlang.runtime.random import GOLDEN
 from rxnlang.solvers.cme.bounds import States
 
@@ -30,32 +28,6 @@ def distinct(states: States) -> tuple[States, Indices]:
     kept, rows = np.empty(states.shape, np.int64), np.empty(len(states), np.int32)
     count = _gather(np.ascontiguousarray(states), kept, table_for(kept, 0, len(states)), rows)
     return kept[:count].copy(), rows
-
-
-def sums(places: NDArray[Any], amounts: NDArray[Any], size: int = 0) -> Floats:
-    """The total of the amounts at each place. Unlike `bincount`, floats even if there are none."""
-    return np.bincount(places, amounts, size).astype(np.float64, copy=False)
-
-
-def extents_of(states: States) -> NDArray[np.int64]:
-    """How many counts each column spans."""
-    return np.array([np.ptp(column) + 1 if column.size else 1 for column in states.T], np.int64)
-
-
-def sorted_order(states: States, slowest_first: NDArray[np.intp]) -> NDArray[np.intp]:
-    """The order that sorts states by these columns."""
-    if not states.size:
-        return np.arange(len(states))
-    key, volume = np.zeros(len(states), np.int64), 1
-    for column in slowest_first:
-        counts = np.ascontiguousarray(states[:, column])
-        low = int(counts.min())
-        width = int(counts.max()) - low + 1
-        volume *= width
-        if volume >= 2**63:
-            return np.lexsort(states.T[slowest_first[::-1]])
-        key = key * width + (counts - low)
-    return np.argsort(key)
 
 
 @inlined

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.cme.arrays import sums
 from rxnlang.solvers.cme.banded import Envelope
-from rxnlang.solvers.cme.lookup import sums
 from rxnlang.solvers.cme.space import TALLIES, WALLED, Space
 
 # SuperLU cannot be interrupted, so it gets only what it can do in a second or two.

@@ -11,12 +11,12 @@ from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.results.provenance import provenance
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.capabilities import require
+from rxnlang.solvers.cme.arrays import sorted_order
 from rxnlang.solvers.cme.beginning import LEAST_TOL, beginning
 from rxnlang.solvers.cme.bounds import GivenBounds, States, as_bounds
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.exploring import flood
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
-from rxnlang.solvers.cme.lookup import sorted_order
 from rxnlang.solvers.cme.space import TALLIES, WALLED, Space
 from rxnlang.solvers.cme.stationary import stationary
 from rxnlang.solvers.cme.transient import follow

@@ -12,18 +12,11 @@ from rxnlang.network.expressions import Expr, names_in
 from rxnlang.network.operations import evaluate
 from rxnlang.runtime.compiling import kernel
 from rxnlang.runtime.interpreter import Floats, Indices
+from rxnlang.solvers.cme.arrays import extents_of, sorted_order, sums
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.exploring import bytes_per_state
-from rxnlang.solvers.cme.lookup import (
-    extents_of,
-    is_row,
-    rows_of,
-    slot_of,
-    sorted_order,
-    sums,
-    table_for,
-)
+from rxnlang.solvers.cme.lookup import is_row, rows_of, slot_of, table_for
 
 # A transition that ends in no state has the target `size + fate`. It leaves the solver's window,
 # meets the user's bounds or `before`, meets `hit`, or makes a count negative.

@@ -8,13 +8,13 @@ import numpy as np
 
 from rxnlang.network.errors import SimulationError, UnsupportedError
 from rxnlang.runtime.interpreter import Floats
+from rxnlang.solvers.cme.arrays import sums
 from rxnlang.solvers.cme.bounds import UNBOUNDED, States
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.classes import Classes
 from rxnlang.solvers.cme.exploring import reachable
 from rxnlang.solvers.cme.growth import widened
 from rxnlang.solvers.cme.landscape import Landscape
-from rxnlang.solvers.cme.lookup import sums
 from rxnlang.solvers.cme.runaway import runaway
 from rxnlang.solvers.cme.space import ESCAPED, WALLED, Space
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from rxnlang.runtime.compiling import helper, kernel
 from rxnlang.runtime.interpreter import Floats, Indices
+from rxnlang.solvers.cme.arrays import sums
 from rxnlang.solvers.cme.blocks import WIDTH, add_product, add_rows, aligned_zeros, padded
 from rxnlang.solvers.cme.elimination import Offsets
 from rxnlang.solvers.cme.laws import from_ratios
-from rxnlang.solvers.cme.lookup import sums
 from rxnlang.solvers.cme.space import NEGATIVE, TALLIES, WALLED, Space
 
 _BATCH_NUMBERS = 50_000

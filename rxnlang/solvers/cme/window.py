@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from rxnlang.runtime.compiling import kernel
 from rxnlang.runtime.interpreter import Floats, Indices
+from rxnlang.solvers.cme.arrays import sums
 from rxnlang.solvers.cme.bounds import States
 from rxnlang.solvers.cme.chain import Chain
 from rxnlang.solvers.cme.growth import around, first_space, widened
-from rxnlang.solvers.cme.lookup import sums
 from rxnlang.solvers.cme.space import ESCAPED, TALLIES, Space, fates_of
 from rxnlang.solvers.cme.uniformization import Uniformization
 

@@ -13,13 +13,13 @@ from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.capabilities import require
+from rxnlang.solvers.cme.arrays import sums
 from rxnlang.solvers.cme.beginning import LEAST_TOL, Beginning, beginning
 from rxnlang.solvers.cme.chain import Chain, Stops
 from rxnlang.solvers.cme.classes import Classes
 from rxnlang.solvers.cme.exploring import reachable
 from rxnlang.solvers.cme.growth import first_space, widened
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
-from rxnlang.solvers.cme.lookup import sums
 from rxnlang.solvers.cme.runaway import runaway
 from rxnlang.solvers.cme.space import ESCAPED, HIT, TALLIES, WALLED, Space, fates_of
 from rxnlang.solvers.cme.stationary import SMALL
