@@ -21,6 +21,8 @@ from rxnlang.solvers.signals import Piece
 _ERROR_SHARE = 1 / 8
 _MOST_JUMPS = 1000
 _ROUNDING = 1e-15
+# At the very end, rounding can take a rate that falls to 0 just below it.
+_INSIDE = 1e-9
 
 
 class Drive:
@@ -34,6 +36,7 @@ class Drive:
     ) -> Iterator[Floats]:
         """Like `March.run`, for a piece of time."""
         elapsed, span = 0.0, piece.end - piece.start
+        self._check_rates(piece, piece.start + _INSIDE * span)
         for number, stop in enumerate([*outputs.tolist(), span]):
             while elapsed < stop:
                 left = stop - elapsed
@@ -45,6 +48,11 @@ class Drive:
                     report(elapsed)
             if number < len(outputs):
                 yield self._window.vector
+        self._check_rates(piece, piece.end * (1 - _INSIDE))
+
+    def _check_rates(self, piece: Piece, time: float) -> None:
+        """No node of a step lies at its ends, where a rate may be the first to go negative."""
+        self._window.space.rates_at({"t": piece.inside(time)})
 
     def _try(self, piece: Piece, elapsed: float, duration: float, allowed: float) -> bool:
         window, start = self._window, piece.start + elapsed

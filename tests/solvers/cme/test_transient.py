@@ -188,3 +188,14 @@ def test_little_work_is_lost_on_leaps_after_a_travelling_peak():
     counts = result.marginal("x")[0]
     exact = stats.binom.pmf(counts.x, 100000, math.exp(-3))
     assert np.abs(counts.values - exact).sum() + 1 - exact.sum() <= 1e-6
+
+
+@pytest.mark.parametrize("rate", ["1 - t", "t - 0.001"])
+def test_a_rate_that_is_negative_only_at_one_end_is_refused(rate):
+    with pytest.raises(rxnlang.SimulationError, match="never negative"):
+        rxnlang.parse(f"x -> x+1 @ {rate}").cme([1.001])
+
+
+def test_a_rate_may_fall_to_zero_at_the_end():
+    result = rxnlang.parse("x -> x+1 @ 0.3 - 0.1*t").cme([3])
+    assert result.mean("x").item() == pytest.approx(0.45, rel=1e-5)
