@@ -30,7 +30,7 @@ UntilOrSteady = Annotated[
     float | None, Option("--until", help="The last time. Leave it out for the steady state.")
 ]
 Points = Annotated[
-    int, Option(min=1, max=10**8, help="How many even times from 0; 1 gives only the last.")
+    int, Option(min=1, max=10**7, help="How many even times from 0; 1 gives only the last.")
 ]
 Runs = Annotated[float, Option(help="The number of runs, such as 1000 or 1e6.", metavar="COUNT")]
 Seed = Annotated[int | None, Option(help="Makes the result repeatable. By default one is drawn.")]

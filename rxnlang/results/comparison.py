@@ -21,6 +21,8 @@ _STATISTICS = ("mean", "variance")
 # A view departs when it misses by this many standard errors, plus this share of the value.
 _STANDARD_ERRORS = 5
 _SHARE = {"mean": 0.05, "variance": 0.1}
+# With fewer runs, a standard error is itself too uncertain to judge by.
+_FEWEST_RUNS = 10
 _NAMES_IN_NOTE = 4
 
 
@@ -83,7 +85,8 @@ class Comparison:
         """How far a view is from the runs, over what chance and a modest error would allow."""
         ours, theirs = (self._table[statistic].sel(view=key, drop=True) for key in ("runs", view))
         # Early on, few runs have moved, and their standard error says little.
-        floor = 0.01 * abs(ours).max("time") + 10 / self.runs.sizes["run"]
+        runs = self.runs.sizes["run"]
+        floor = 0.01 * abs(ours).max("time") + (10 / runs if runs >= _FEWEST_RUNS else np.inf)
         allowed = _STANDARD_ERRORS * self._table[f"{statistic}_error"] + floor
         return abs(theirs - ours) / (allowed + _SHARE[statistic] * abs(ours))
 

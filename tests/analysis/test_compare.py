@@ -71,3 +71,8 @@ def test_a_view_that_cannot_be_had_is_left_out_with_the_reason():
 def test_a_master_equation_that_would_be_slow_is_left_out():
     comparison = rxnlang.example("gene_expression").compare(200, runs=20, seed=7, max_work=1e5)
     assert list(comparison.omitted) == ["cme"]
+
+
+def test_two_runs_are_too_few_to_show_a_departure():
+    linear = rxnlang.parse("x -> x+1 @ 100; x -> x-1 @ x")
+    assert "departs" not in repr(linear.compare(5, 2, seed=1))
