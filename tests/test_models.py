@@ -39,6 +39,16 @@ def test_birth_death():
     assert_counts_follow(final("birth_death", 1)["m"], law)
 
 
+def test_dusp1():
+    # Before the signal, each of two copies is on for its share of the time.
+    model = example("dusp1")
+    value = model.parameters
+    mean = 2 * value["kon"] / (value["kon"] + value["koff"]) * value["kr"] / value["gamma"]
+    course = model.ode([0, 90], start="stationary")["rna"]
+    assert course[0] == pytest.approx(mean, rel=1e-6)
+    assert course[1] > 2 * mean
+
+
 def test_growth():
     assert_counts_follow(final("growth", 2)["N"], stats.geom(np.exp(-2)))
 

@@ -319,7 +319,7 @@ class _Planner:
         rows = []
         for variable, slope, spread in zip(variables, slope_slots, spread_slots, strict=True):
             low, high = (slot_of[end.value] for end in self._ranges[variable.name])
-            memory = self._assembler.reserve(6)
+            memory = self._assembler.reserve(7)
             rows.append((slot_of[variable.name], low, high, slope, spread, memory))
         return np.array(rows, layout.VARIABLE)
 

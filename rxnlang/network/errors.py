@@ -86,6 +86,10 @@ class SimulationError(RxnError):
     """Something went wrong while the model ran."""
 
 
+class DivergenceError(SimulationError):
+    """The rate equations grow without bound."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence offering the known name nearest to a mistyped one, or else listing some."""
     choices = list(known)

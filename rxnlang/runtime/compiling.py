@@ -17,7 +17,7 @@ from typing import Any, TypeVar, cast
 import llvmlite
 import numba
 import numpy as np
-from numba.core import serialize, types
+from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
@@ -83,7 +83,7 @@ class _DiskCache(NullCache):
             np.__version__,
             context.codegen().magic_tuple(),
             self._options,
-            numba.config.BOUNDSCHECK,
+            os.environ.get("NUMBA_BOUNDSCHECK"),
             [_describe_type(argument) for argument in arguments],
             list(_ingredients(self._function, set())),
         )
@@ -118,7 +118,7 @@ class _DiskCache(NullCache):
 
 
 def _describe_type(argument: Any) -> Any:
-    if isinstance(argument, types.BaseNamedTuple):
+    if hasattr(argument, "instance_class"):
         members = zip(argument.fields, map(_describe_type, argument.types), strict=True)
         return argument.instance_class.__module__, list(members)
     return str(argument)

@@ -50,7 +50,7 @@ def _scramble(word: Word) -> Word:
 
 
 @helper
-def start_stream(registers: Floats, seed: int, run: int) -> None:
+def start_stream(registers: Floats, seed: int | np.int64, run: int) -> None:
     """Every (seed, run) gets a different state, and every word of it depends on both."""
     first, second = _scramble(Word(seed) + GOLDEN), Word(run)
     for slot in range(4):

@@ -23,6 +23,8 @@ from rxnlang.runtime.layout import (
 TOLERANCE = 1e-7
 # A variable's memory: its first value, the slopes at the four stages, and its greatest size yet.
 _FIRST, _SLOPE, _PEAK = 0, 1, 5
+# Then the slope where Euler's method would have ended.
+_ASIDE = 6
 
 
 @inlined
@@ -95,8 +97,8 @@ def fit_cubics(plan: Plan, r: Floats, time: float) -> bool:
 def _try_step(plan: Plan, r: Floats) -> float:
     """Fill in the slopes, and give the error over what is allowed."""
     start, width = r[STEP_FROM], r[STEP_TO] - r[STEP_FROM]
-    for stage in range(4):
-        fraction = 0.0 if stage == 0 else 0.25 * (stage + 1)
+    for stage in (0, 1, 2, _ASIDE - _SLOPE, 3):
+        fraction = 0.0 if stage == 0 else min(0.25 * (stage + 1), 1.0)
         r[TIME] = start + fraction * width
         for index in range(plan.variables.size):
             variable = plan.variables[index]
@@ -104,6 +106,8 @@ def _try_step(plan: Plan, r: Floats) -> float:
             if stage == 3:
                 r[variable["memory"] + _SLOPE + 3] = 0.0
                 value = _on_cubic(variable, r, r[STEP_TO])[0]
+            elif stage > 3:
+                value += width * r[variable["memory"] + _SLOPE]
             elif stage > 0:
                 value += fraction * width * r[variable["memory"] + _SLOPE + stage - 1]
             r[variable["slot"]] = value
@@ -136,4 +140,9 @@ def _relative_error(variable: Any, r: Floats, width: float) -> float:
     if not possible <= 4.0 * (max(max(a, b), max(c, d)) - min(min(a, b), min(c, d))):
         error = max(error, possible) if possible == possible else math.inf
     size = max(abs(r[memory + _FIRST]), abs(last)) + 1e-6 * r[memory + _PEAK] + 1e-30
-    return width * error / (TOLERANCE * size)
+    # A step longer than the time to relax would overshoot a resting value, and cross any
+    # threshold there. Two slopes at the step's end show that time.
+    apart = last - (r[memory + _FIRST] + width * a)
+    relaxations = width * (r[memory + _ASIDE] - d) / apart if apart != 0.0 else 0.0
+    error = width * error / (TOLERANCE * size)
+    return relaxations**3 if relaxations**3 > error else error

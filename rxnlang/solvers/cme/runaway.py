@@ -3,7 +3,7 @@
 import numpy as np
 
 from rxnlang.network.draws import with_mean_draws
-from rxnlang.network.errors import RxnError
+from rxnlang.network.errors import DivergenceError, RxnError
 from rxnlang.network.expressions import TIME, ZERO, number, substitute, total
 from rxnlang.network.network import Network
 from rxnlang.network.operations import evaluate
@@ -53,7 +53,7 @@ def diverges(chain: Chain, counts: Floats, duration: float | None) -> bool:
     try:
         ode(held, None if duration is None else [duration])
     except RxnError as error:
-        return "without bound" in error.problems[0].cause
+        return isinstance(error, DivergenceError)
     return False
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rxnlang.network.counts import NOT_FINITE, describe_moment, describe_reaction
 from rxnlang.network.draws import with_mean_draws
-from rxnlang.network.errors import SimulationError, Span
+from rxnlang.network.errors import DivergenceError, SimulationError, Span
 from rxnlang.network.expressions import Expr, names_in
 from rxnlang.network.kinetics import flux
 from rxnlang.network.network import Network
@@ -35,7 +35,7 @@ def explain(system: System, breakdown: Breakdown) -> SimulationError:
         huge = np.nan_to_num(np.abs(state), nan=np.inf) > 1e40 * scale
         if huge.any() or (pace[fastest] * time > 1e6 and abs(state[fastest]) > 10 * scale):
             key = equations.names[int(np.argmax(huge)) if huge.any() else fastest]
-            return SimulationError(
+            return DivergenceError(
                 f"'{key}' grows without bound near t = {time:.6g}",
                 "Stop before then, or add what limits it, such as a decay or a saturating rate.",
                 equations.network.quantities[key].span,

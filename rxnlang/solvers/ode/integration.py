@@ -94,9 +94,9 @@ def with_checkpoints(times: Floats) -> Floats:
 
 def require_room(times: int, columns: int) -> None:
     if not fits_in_memory(3 * 8 * times * columns):
-        raise ValueError(
-            f"{columns:,} values at each of {times:,} times would not fit in memory: "
-            "ask for fewer times"
+        raise SimulationError(
+            f"{columns:,} values at each of {times:,} times would not fit in memory",
+            "Ask for fewer times.",
         )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.network.errors import SimulationError, UnsupportedError
+from rxnlang.network.errors import DivergenceError, SimulationError, UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.ode.equations import Equations, equations_of
@@ -144,7 +144,7 @@ def _follow_to_rest(
             values, span = system.values_at(state, span), span * _GROWTH
     key = system.equations.names[int(np.argmax(np.abs(state - before)))]
     span_of_key = system.equations.network.quantities[key].span
-    raise SimulationError(
+    raise DivergenceError(
         f"there is no steady state: '{key}' grows without bound", _GIVE_TIMES, span_of_key
     )
 

@@ -41,7 +41,7 @@ def run_lanes(
         waiting &= ~(-2 << (lanes - 1))
         emptied = 0
         while waiting:
-            lane = trailing_zeros(waiting)
+            lane: int = trailing_zeros(waiting)  # type: ignore[call-arg]
             waiting &= waiting - 1
             status = serve(plan, job, state[:, np.uint64(lane)])
             if status == FINISHED:

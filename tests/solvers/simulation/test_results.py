@@ -114,6 +114,23 @@ def test_a_variable_is_integrated_to_its_tolerance(slope, expected):
     np.testing.assert_allclose(model.simulate([5], 2, seed=1).V, expected, rtol=2e-6)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "var c = 0; c' = 1 - c; when c > 1: n = n + 1",
+        "var c = 5, V = 1; c' = -3*c; V' = 0.01*V; when c < 0: n = n + 1",
+        "var a = 0, c = 0; a' = 2*(1 - a); c' = a - c; when c > 1: n = n + 1",
+    ],
+)
+def test_a_variable_never_overshoots_its_resting_value(text):
+    assert rxnlang.parse(f"species n; {text}").simulate([1000], seed=1).n.item() == 0
+
+
+def test_coupled_variables_oscillate():
+    runs = rxnlang.parse("var x = 1, y = 0; x' = -y; y' = x").simulate(20, seed=1)
+    np.testing.assert_allclose(runs.x[0], np.cos(runs.time), atol=1e-5)
+
+
 def test_a_trajectory_is_the_path_that_simulate_samples():
     model = rxnlang.parse(f"{GENE}\nat 5: m = 0")
     events, runs = model.trajectory(1000, 12, seed=2), model.simulate(1000, 12, seed=2)
