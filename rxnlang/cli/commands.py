@@ -49,7 +49,7 @@ def check(file: given.File, settings: given.Settings = None, scale: given.Scale 
         print(f"Without values, so fit only for `show` until they are set: {', '.join(waiting)}")
 
 
-@app.command()
+@app.command(short_help="Print equations, and steady state and noise in closed form.")
 def show(
     file: given.File,
     sections: Annotated[
@@ -114,7 +114,7 @@ def simulate(
     to.draw(result)
 
 
-@app.command()
+@app.command(short_help="Solve the rate equations, in time or at steady state.")
 def ode(
     file: given.File,
     until: given.UntilOrSteady = None,
@@ -185,7 +185,7 @@ def cme(
     to.draw(result)
 
 
-@app.command()
+@app.command(short_help="Check runs, ODE, linear noise and master equation together.")
 def compare(
     file: given.File,
     until: given.Until,
