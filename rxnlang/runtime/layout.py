@@ -76,7 +76,7 @@ FACTOR = np.dtype([("slot", np.uint32), ("offset", np.float64)], align=True)
 CHANGE = _record("slot", "amount")
 # Three registers from `memory` hold: the firings so far, the condition's last value, and "due".
 EVENT_ROW = _record("kind", "trigger", "first", "memory", "action")
-# Seven registers from `memory` hold the cubic that the variable follows, and the work of finding it.
+# Seven registers from `memory` hold the cubic that the variable follows, and the work to find it.
 VARIABLE = _record("slot", "low", "high", "slope", "slope_range", "memory")
 
 
