@@ -21,7 +21,8 @@ SBML_FILES = (
 def _our_run(file, end):
     model = rxnlang.load(file)
     run = model.simulate([0, end], seed=1, threads=1)
-    return np.array([run[key].values[0] for key in model.species]).T
+    # `run[key]` takes xarray a time that grows with the number of variables.
+    return np.array([run.variables[key].values[0] for key in model.species]).T
 
 
 def _bngsim_run(file, end):

@@ -29,9 +29,10 @@ def row(name, key, until, runs, threads):
         lambda: model.simulate(until, runs * POINTS, **options),
     )
     # The engine is compiled once enough work has been seen, which must not count against either.
-    for job in jobs:
-        best_time(job)
-    swept, plain = map(best_time, jobs)
+    warmed = 0.0
+    while warmed < 1.5:
+        warmed += sum(best_time(job, repeats=1) for job in jobs)
+    swept, plain = (best_time(job, repeats=7, patience=1.0) for job in jobs)
     times = f"{1e3 * swept:.1f} ms", f"{1e3 * plain:.1f} ms"
     return name, key, runs, threads or "all", *times, f"{swept / plain:.2f}x", "1.3x"
 
