@@ -4,7 +4,6 @@ import rxnlang
 from benchmarks.harness import REFERENCE, table
 from benchmarks.workloads import our_nanoseconds, rebop_nanoseconds, seconds_for
 
-# These three played no part in tuning.
 HILL_RING = """
 param top = 120, leak = 0.4, K = 14, n = 2.7, decay = 1
 species a = 40, b = 0, c = 0
@@ -17,6 +16,11 @@ species prey = 900, hunters = 1100
 prey -> prey + prey @ mass_action(10)
 prey + hunters -> 2 hunters @ mass_action(0.01)
 hunters -> 0 @ mass_action(10)
+"""
+ENZYME = """
+species E = 120, S = 3000, ES = 0, P = 0
+E + S <-> ES @ mass_action(0.002), mass_action(1); ES -> E + P @ mass_action(2)
+P -> S @ 30*mm(P, 200)
 """
 DIMER_FEEDBACK = """
 species free = 1, bound = 0, m = 0, P = 0, D = 0
@@ -37,6 +41,7 @@ def workloads():
         yield "multistate", rxnlang.load(REFERENCE / "networks/multistate.net"), 100, 101, 480, 5
     yield "Hill ring", rxnlang.parse(HILL_RING), 50, 101, 6000, 5
     yield "predators", rxnlang.parse(PREDATORS), 2, 101, 1500, 5
+    yield "enzyme", rxnlang.parse(ENZYME), 100, 101, 2000, 5
     yield "dimer feedback", rxnlang.parse(DIMER_FEEDBACK), 100, 101, 3000, 5
 
 

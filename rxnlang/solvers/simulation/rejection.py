@@ -85,28 +85,36 @@ def run_rejection(
     """`known` has the values of the `constants` registers that the weights were made with."""
     r, top = state.reshape(-1), tables.groups[TOP]
     for _ in range(budget):
+        # Picked before the pending firing, so that the processor can overlap the two.
+        first, second, third, wait = next_draws(batch)
+        candidate, bound = _pick_candidate(plan, tables, weights, first, second)
         fine, choice = True, r[CHOICE]
-        r[CLOCK], r[FIRED] = r[NEXT], choice
-        if choice >= 0.0:
-            if not _fire_within_bounds(plan, r, tables, np.uint32(choice)):
-                channel = plan.channels[np.uint32(choice)]
-                position = channel["first_change"]
-                while position < channel["last_change"]:
-                    slot = plan.changes[position]["slot"]
-                    fine &= is_count(r[slot])
-                    _keep_in_bounds(plan, r, tables, weights, slot)
-                    position += NEXT_ROW
-        elif choice <= CHANGED and r[RUN] >= 0.0:
-            if choice == NEW_RUN:
-                start_batches(batch, r)
-            _catch_up(plan, r, tables, weights, exact, constants, known)
+        r[CLOCK], r[FIRED], r[CHOICE] = r[NEXT], choice, NOTHING
+        if choice >= 0.0 and not _fire_within_bounds(plan, r, tables, np.uint32(choice)):
+            channel = plan.channels[np.uint32(choice)]
+            position = channel["first_change"]
+            while position < channel["last_change"]:
+                slot = plan.changes[position]["slot"]
+                fine &= is_count(r[slot])
+                _keep_in_bounds(plan, r, tables, weights, slot)
+                position += NEXT_ROW
+            # With new draws, since the first pick may have reordered a list according to its own.
+            first, second, third, wait = next_draws(batch)
+            candidate, bound = _pick_candidate(plan, tables, weights, first, second)
+        if choice <= CHANGED:
+            if r[RUN] >= 0.0:
+                if choice == NEW_RUN:
+                    start_batches(batch, r)
+                _catch_up(plan, r, tables, weights, exact, constants, known)
+        else:
+            r[NEXT] += wait / top["sum"]
+            if bound > 0.0 and third * bound < _rate(plan, r, tables, candidate):
+                r[CHOICE] = candidate
         # A bad constant is no fault while its reactants are absent, so then all rates are checked.
         if r[_SUSPECT] or not top["sum"] < math.inf:
             fine &= math.isfinite(fill_rates(plan, r, rates)) and top["sum"] < math.inf
         if not fine or is_watched(plan, r):
             r[NEXT] = math.nan
-        else:
-            _propose(plan, r, tables, weights, batch)
         if needs_driver(plan, r):
             status = serve(plan, job, state[:, 0])
             if status != RUNNING:
@@ -130,24 +138,25 @@ def _fire_within_bounds(plan: Plan, r: Floats, tables: Groups, index: Index) -> 
 
 
 @inlined
-def _propose(plan: Plan, r: Floats, tables: Groups, weights: Weights, batch: Floats) -> None:
-    top = tables.groups[TOP]
-    first, second, third, wait = next_draws(batch)
-    r[NEXT], r[CHOICE] = r[CLOCK] + wait / top["sum"], NOTHING
-    position = pick(weights, top, first)
-    if weights.values[position] > 0.0:
-        group = tables.groups[np.uint32(weights.owner[position] - plan.channels.size)]
-        position = pick(weights, group, second)
-        if weights.values[position] > 0.0:
-            index = weights.owner[position]
-            bound = group["high"] * weights.values[position]
-            short = tables.short[index]
-            rate = r[short["coefficient"]] * r[short["factors"][0]]
-            rate *= r[short["factors"][1]] - short["offset"]
-            if not short["is_short"]:
-                rate = channel_rate(plan, plan.channels[index], r)
-            if third * bound < rate:
-                r[CHOICE] = index
+def _pick_candidate(
+    plan: Plan, tables: Groups, weights: Weights, first: float, second: float
+) -> tuple[Index, float]:
+    """A channel and the bound on its rate, which is 0 if there is none to pick."""
+    position = pick(weights, tables.groups[TOP], first)
+    if not weights.values[position] > 0.0:
+        return np.uint32(0), 0.0
+    group = tables.groups[np.uint32(weights.owner[position] - plan.channels.size)]
+    position = pick(weights, group, second)
+    return weights.owner[position], group["high"] * weights.values[position]
+
+
+@inlined
+def _rate(plan: Plan, r: Floats, tables: Groups, index: Index) -> float:
+    short = tables.short[index]
+    if not short["is_short"]:
+        return channel_rate(plan, plan.channels[index], r)
+    first, second = r[short["factors"][0]], r[short["factors"][1]]
+    return r[short["coefficient"]] * first * (second - short["offset"])
 
 
 @inlined
