@@ -1,10 +1,14 @@
 """Exact simulation of rule-based networks beside bngsim."""
 
 import os
+import tempfile
+from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
+
 import rxnlang
-from benchmarks.harness import REFERENCE, best_time, table
+from benchmarks.harness import REFERENCE, best_time, peak_megabytes, table
 from benchmarks.workloads import our_nanoseconds
 
 # Name, end time, our runs, bngsim's runs, and the target.
@@ -37,18 +41,43 @@ def bngsim_nanoseconds(path, until, runs):
     return 1e9 * seconds / firings, firings / runs
 
 
+def even_network(folder, size=500):
+    """A random network in which all reactions are about equally busy. It was not tuned to."""
+    random, reactions = np.random.default_rng(5), []
+    for a in range(1, size + 1):
+        b, c, d = (a + random.choice(size - 1, 3, replace=False)) % size + 1
+        reactions += [f"{a} {b} k1", f"{a},{b} {c},{d} k2", f"{c},{d} {a},{b} k2"]
+    blocks = {
+        "parameters": ["k1 1", "k2 0.02"],
+        "species": [f"X{index}() 80" for index in range(size)],
+        "reactions": reactions,
+    }
+    path = Path(folder) / "random.net"
+    with path.open("w") as file:
+        for block, lines in blocks.items():
+            numbered = (f"{index} {line}" for index, line in enumerate(lines, 1))
+            print(f"begin {block}", *numbered, f"end {block}", sep="\n", file=file)
+    return path
+
+
+def row(path, until, runs, peer_runs, target):
+    model = rxnlang.load(path)
+    ours, firings = our_nanoseconds(model, until, runs)
+    peer, peer_firings = bngsim_nanoseconds(path, until, peer_runs)
+    assert 0.7 < firings / peer_firings < 1.4, "the two do different work"
+    figures = f"{ours:.0f}", f"{peer:,.0f}", f"{peer / ours:.1f}×", f"{target}×" if target else ""
+    return path.stem, f"{len(model.reactions):,}", runs, *figures
+
+
 def report() -> str:
-    rows = []
-    for title, until, runs, peer_runs, target in WORKLOADS:
-        path = REFERENCE / "networks" / f"{title}.net"
-        model = rxnlang.load(path)
-        ours, firings = our_nanoseconds(model, until, runs)
-        peer, peer_firings = bngsim_nanoseconds(path, until, peer_runs)
-        assert 0.7 < firings / peer_firings < 1.4, "the two do different work"
-        figures = f"{ours:.0f}", f"{peer:,.0f}", f"{peer / ours:.1f}×", f"{target}×"
-        rows.append((title, f"{len(model._network.reactions):,}", runs, *figures))
+    networks = REFERENCE / "networks"
+    rows = [row(networks / f"{title}.net", *settings) for title, *settings in WORKLOADS]
+    with tempfile.TemporaryDirectory() as folder:
+        rows.append(row(even_network(folder), 2, 8, 2, None))
     header = ("Network", "Reactions", "Runs", "rxnlang, ns/event", "bngsim, ns/event")
-    return table((*header, "Ratio", "Target"), rows)
+    peak = peak_megabytes(f"rxnlang.load({str(networks / 'fceri_gamma2.net')!r}).simulate(50, 16)")
+    memory = f"The whole process peaks at {peak:.0f} MB for fceri_gamma2 (target 500 MB)."
+    return f"{table((*header, 'Ratio', 'Target'), rows)}\n\n{memory}"
 
 
 if __name__ == "__main__":

@@ -1,17 +1,14 @@
 """Two single-thread workers beside two local threads, and the memory of very large ensembles."""
 
 import multiprocessing
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-import psutil
 from distributed import Client, LocalCluster
 
 import rxnlang
-from benchmarks.harness import best_time, table
+from benchmarks.harness import best_time, peak_megabytes, table
 
 JOB_SECONDS = 10
 WORKLOADS = (("statistics", "sir", 250), ("simulate", "vilar", 200))
@@ -47,16 +44,7 @@ def worker_rows(executors):
 
 
 def peak_memory(call):
-    """The greatest resident size, in MB, of a process that makes this call on the sir model."""
-    code = f"import rxnlang; rxnlang.example('sir').{call}"
-    peak = 0
-    with psutil.Popen([sys.executable, "-c", code]) as job:
-        while job.poll() is None:
-            peak = max(peak, job.memory_info().rss)
-            time.sleep(0.02)
-    if job.returncode:
-        raise subprocess.CalledProcessError(job.returncode, code)
-    return f"{peak / 1e6:.0f}"
+    return round(peak_megabytes(f"rxnlang.example('sir').{call}"))
 
 
 def report() -> str:

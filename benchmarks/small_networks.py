@@ -1,7 +1,7 @@
 """Exact simulation of small networks beside rebop, and the gain from a second thread."""
 
 import rxnlang
-from benchmarks.harness import REFERENCE, table
+from benchmarks.harness import REFERENCE, peak_megabytes, table
 from benchmarks.workloads import our_nanoseconds, rebop_nanoseconds, seconds_for
 
 HILL_RING = """
@@ -34,6 +34,7 @@ m -> 0 @ mass_action(0.5); P -> 0 @ mass_action(0.2)
 def workloads():
     """Name, model, end time, output times, our runs, and the target."""
     yield "gene", rxnlang.example("gene_expression"), 200, 101, 2000, 5
+    yield "gene, one long run", rxnlang.example("gene_expression"), 50_000, 101, 1, None
     yield "sir", rxnlang.example("sir"), 250, 101, 40_000, 5
     yield "toggle", rxnlang.example("toggle"), 100, 101, 8000, 5
     yield "vilar", rxnlang.example("vilar"), 200, 201, 96, 7
@@ -49,15 +50,24 @@ def report() -> str:
     rows = []
     for title, model, until, points, runs, target in workloads():
         ours, firings = our_nanoseconds(model, until, runs, points)
-        peer = rebop_nanoseconds(model, until, runs // 8, points, firings)
+        peer = rebop_nanoseconds(model, until, max(1, runs // 8), points, firings)
         rows.append(
-            (title, runs, f"{ours:.1f}", f"{peer:.1f}", f"{peer / ours:.1f}×", f"{target}×")
+            (
+                title,
+                runs,
+                f"{ours:.1f}",
+                f"{peer:.1f}",
+                f"{peer / ours:.1f}×",
+                f"{target}×" if target else "",
+            )
         )
     gene = rxnlang.example("gene_expression")
     one, two = (seconds_for(gene, 200, 8000, threads) for threads in (1, 2))
     header = ("Model", "Runs", "rxnlang, ns/event", "rebop, ns/event", "Ratio", "Target")
     threads = f"Two threads are {one / two:.2f}× as fast as one (gene, 8,000 runs; target 1.8×)."
-    return f"{table(header, rows)}\n\n{threads}"
+    beyond = peak_megabytes("rxnlang.example('sir').simulate(250, 400_000)") - 8 * 3 * 101 * 0.4
+    memory = f"400,000 runs of sir take {beyond:.0f} MB beyond their result (target 300 MB)."
+    return f"{table(header, rows)}\n\n{threads}\n{memory}"
 
 
 if __name__ == "__main__":

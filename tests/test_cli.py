@@ -127,7 +127,7 @@ def test_a_failure_leaves_the_old_output_whole(run, tmp_path, monkeypatch):
     monkeypatch.setattr("rxnlang.results.tables.write_csv", fill_disk)
     status, _, messages = run("ode a.rxn --until 1 -o out.csv")
     assert status == 1
-    assert "No space left" in messages
+    assert "out.csv: No space left" in messages
     assert (tmp_path / "out.csv").read_text() == "precious"
     assert len(list(tmp_path.iterdir())) == 2
 

@@ -13,6 +13,7 @@ _HEADER = '''\
 from math import inf, nan
 
 from rxnlang.runtime import arithmetic as op
+from rxnlang.runtime.addresses import align_stack
 from rxnlang.runtime.arithmetic import simple
 from rxnlang.runtime.channels import is_count
 from rxnlang.runtime.compiling import kernel
@@ -22,6 +23,7 @@ from rxnlang.runtime.vector import lesser, only_if, remembered, small_to_float
 
 @kernel(no_cpython_wrapper=True)
 def step(state, memo, lanes):
+    align_stack()
     waiting = 0  # one bit for each lane that needs the driver
 '''
 

@@ -27,7 +27,7 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield scratch
         scratch.replace(target)
     except OSError as error:
-        if error.filename == str(scratch):
+        if error.errno and error.filename in (None, str(scratch)):
             error.filename = os.fspath(path)
         raise
     finally:

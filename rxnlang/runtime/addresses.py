@@ -33,3 +33,18 @@ def _call_at(typing_context: Any, address: Any, arguments: Any) -> Any:
 
 
 call_at: Callable[[int, tuple[Any, ...]], int] = intrinsic(_call_at)  # type: ignore[assignment]
+
+
+def _align_stack(typing_context: Any) -> Any:
+    """Left to chance, half of a kernel's spilled vectors may straddle two cache lines."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # llvmlite prints an alignment only along with some other attribute.
+        builder.function.attributes.add("nounwind")
+        builder.function.attributes.alignstack = 64
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
+align_stack: Callable[[], None] = intrinsic(_align_stack)  # type: ignore[assignment]
