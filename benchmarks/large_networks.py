@@ -42,7 +42,7 @@ def bngsim_nanoseconds(path, until, runs):
 
 
 def even_network(folder, size=500):
-    """A random network in which all reactions are about equally busy. It was not tuned to."""
+    """A random network in which all reactions are about equally busy."""
     random, reactions = np.random.default_rng(5), []
     for a in range(1, size + 1):
         b, c, d = (a + random.choice(size - 1, 3, replace=False)) % size + 1
