@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,12 @@ _WITHIN_STEP = np.linspace(0.0, 1.0, 5)
 class Stuck(SimulationError):
     """The course cannot go on, and is held at the thresholds of `switches`, if there are any."""
 
-    switches: set[Expr]
+    def __init__(self, error: SimulationError, switches: set[Expr]) -> None:
+        super().__init__(error.problems)
+        self.error, self.switches = error, switches
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.error.__reduce__()
 
 
 class Course:
@@ -70,9 +76,9 @@ class Course:
                     self._react(instant.events)
         except Breakdown as breakdown:
             self._check_signs(breakdown.state[None], [breakdown.time])
-            stuck = Stuck(explain(self.system, breakdown).problems)
-            stuck.switches = touched(self.system, breakdown.state, breakdown.time, self._tolerance)
-            raise stuck from None
+            error = explain(self.system, breakdown)
+            held = touched(self.system, breakdown.state, breakdown.time, self._tolerance)
+            raise Stuck(error, held) from None
         self._record(np.tile(self._state, (len(self.times) - self._done, 1)))
         return self
 
@@ -237,11 +243,10 @@ class Course:
         if len(self._crossings) < _CHATTER_COUNT or time - since > span:
             return
         by_event = self._last_fired[0] >= since
-        stuck = Stuck(
+        error = SimulationError(
             f"{'this event' if by_event else 'a rate'} switches ever faster near t = {time:.6g}",
             "Leave a gap between the thresholds that switch on and off, or use a steep hill().",
             self._events[self._last_fired[1]].span if by_event else None,
         )
         switches = self._equations.switches
-        stuck.switches = {switches[k] for _, flips in self._crossings for k in flips}
-        raise stuck
+        raise Stuck(error, {switches[k] for _, flips in self._crossings for k in flips})

@@ -81,7 +81,7 @@ def follow(
             held = stuck.switches.intersection(switches_in(equations.coefficients))
             held = {switch for switch in held if switch.op in _RAMPED}
             if not held:
-                raise SimulationError(stuck.problems) from None
+                raise stuck.error from None
             floor = 1e3 * tolerance.absolute.max()
             ramped = with_ramps(equations.network, held, tolerance.relative, floor)
             equations = type(equations)(ramped)
