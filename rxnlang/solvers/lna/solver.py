@@ -3,7 +3,7 @@
 import numpy as np
 
 from rxnlang.arguments import Times, as_times
-from rxnlang.network.errors import SimulationError, UnsupportedError
+from rxnlang.network.errors import UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.results.moments import Moments
 from rxnlang.results.provenance import provenance
@@ -103,7 +103,7 @@ def _in_time(
         try:
             course = Course(system, times, tolerance, False, lambda t: report(t / times[-1])).run()
         except Stuck as stuck:
-            raise SimulationError(stuck.problems) from None
+            raise stuck.error from None
     series = named_columns(system, *moment)
     means = np.array([series[key] for key in (*equations.names, *network.observables)])
     covariance = course.states.take(system.places, axis=1)

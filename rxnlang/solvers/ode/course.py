@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -25,15 +24,11 @@ _CHATTER_COUNT, _CHATTER_SPAN = 40, 1e-5
 _WITHIN_STEP = np.linspace(0.0, 1.0, 5)
 
 
-class Stuck(SimulationError):
+class Stuck(Exception):
     """The course cannot go on, and is held at the thresholds of `switches`, if there are any."""
 
     def __init__(self, error: SimulationError, switches: set[Expr]) -> None:
-        super().__init__(error.problems)
         self.error, self.switches = error, switches
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return self.error.__reduce__()
 
 
 class Course:
