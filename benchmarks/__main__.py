@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rxnlang.formats.files import whole_file
+from rxnlang.support.files import whole_file
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "performance.md"

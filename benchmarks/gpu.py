@@ -5,8 +5,8 @@ import numpy as np
 import rxnlang
 from benchmarks.harness import best_time, table
 from benchmarks.workloads import count_firings
-from rxnlang.solvers.simulation.ensemble import count_threads
-from rxnlang.solvers.simulation.gpu_check import require_gpu
+from rxnlang.solvers.ssa.ensemble import count_threads
+from rxnlang.solvers.ssa.gpu.availability import require_gpu
 
 # Model, end time, output times, runs on the GPU, and the target on an H100.
 WORKLOADS = (

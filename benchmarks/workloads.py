@@ -7,11 +7,11 @@ import numpy as np
 
 import rxnlang
 from benchmarks.harness import best_time
+from rxnlang.expr.nodes import ONE, ZERO, name, number, substitute
+from rxnlang.expr.operations import evaluate, expand_macros
 from rxnlang.language import expr_to_text
-from rxnlang.network.expressions import ONE, ZERO, name, number, substitute
 from rxnlang.network.kinetics import product_law, propensity
-from rxnlang.network.operations import evaluate, expand_macros
-from rxnlang.network.parts import Quantity
+from rxnlang.network.statements import Quantity
 
 
 def count_firings(model, until, runs, **options):

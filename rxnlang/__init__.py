@@ -6,25 +6,25 @@ from typing import TYPE_CHECKING, Any
 from rxnlang.version import __version__
 
 if TYPE_CHECKING:
-    from rxnlang.analysis.fitting import Fit
+    from rxnlang.inference import Fit
     from rxnlang.model import Model, example, load, parse
-    from rxnlang.network.errors import ModelError, RxnError, SimulationError, UnsupportedError
-    from rxnlang.resources import example_data
     from rxnlang.results.comparison import Comparison
     from rxnlang.results.distribution import Distribution
     from rxnlang.results.moments import Moments
     from rxnlang.results.plots import plot
+    from rxnlang.support.errors import ModelError, RxnError, SimulationError, UnsupportedError
+    from rxnlang.support.resources import example_data
 
 # A command waits only for what it needs, and can take Ctrl-C before any of it is imported.
 _ON_FIRST_USE = {
     **dict.fromkeys(["Model", "example", "load", "parse"], "rxnlang.model"),
     **dict.fromkeys(
-        ["ModelError", "RxnError", "SimulationError", "UnsupportedError"], "rxnlang.network.errors"
+        ["ModelError", "RxnError", "SimulationError", "UnsupportedError"], "rxnlang.support.errors"
     ),
-    "example_data": "rxnlang.resources",
+    "example_data": "rxnlang.support.resources",
     "Comparison": "rxnlang.results.comparison",
     "Distribution": "rxnlang.results.distribution",
-    "Fit": "rxnlang.analysis.fitting",
+    "Fit": "rxnlang.inference",
     "Moments": "rxnlang.results.moments",
     "plot": "rxnlang.results.plots",
 }

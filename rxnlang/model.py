@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from rxnlang import language
 from rxnlang.formats import loading
-from rxnlang.network.errors import UnknownNameError, suggest
 from rxnlang.network.network import Network
-from rxnlang.resources import data_folder
+from rxnlang.support.errors import UnknownNameError, suggest
+from rxnlang.support.resources import data_folder
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from rxnlang.analysis.fitting import Fit
     from rxnlang.analysis.sweep import Sweep
-    from rxnlang.arguments import Times
+    from rxnlang.inference import Fit
     from rxnlang.results.comparison import Comparison
     from rxnlang.results.distribution import Distribution
     from rxnlang.results.moments import Moments
+    from rxnlang.support.arguments import Times
     from rxnlang.symbolic.reactions import ReactionView
     from rxnlang.symbolic.view import Symbolic
 
@@ -120,7 +120,7 @@ class Model:
 
     def source(self, kind: str = "direct") -> str:
         """The generated kernel of the direct method: for the processor, or with "cuda" the GPU."""
-        from rxnlang.codegen.listing import listing
+        from rxnlang.solvers.ssa.codegen.listing import listing
 
         return listing(self._network, kind)
 
@@ -146,7 +146,7 @@ class Model:
         that condition is first true. With `path`, the runs stream to that netCDF file. The options
         `device="cuda"` and `executor=` move the work to a GPU or a cluster.
         """
-        from rxnlang.solvers import simulation
+        from rxnlang.solvers import ssa as simulation
 
         options |= {"seed": seed, "method": method, "record": record, "stop": stop}
         options |= {"start": start, "threads": threads}
@@ -158,7 +158,7 @@ class Model:
         self, until: float, runs: int = 1, *, seed: int | None = None, **options: Any
     ) -> xr.Dataset:
         """Every event of each run: its `run`, `time` and `reaction`, and the state after it."""
-        from rxnlang.solvers.simulation import trajectory
+        from rxnlang.solvers.ssa import trajectory
 
         return trajectory(self._network, until, runs, seed=seed, **options)
 
@@ -166,7 +166,7 @@ class Model:
         self, times: Times, runs: float, *, seed: int | None = None, **options: Any
     ) -> Moments:
         """An ensemble's means and covariances, in fixed memory. Options are `simulate`'s."""
-        from rxnlang.solvers.simulation import statistics
+        from rxnlang.solvers.ssa import statistics
 
         return statistics(self._network, times, runs, seed=seed, **options)
 
@@ -186,7 +186,7 @@ class Model:
 
     def steady_states(self) -> xr.Dataset:
         """Every non-negative fixed point that is found, along `state`, with `stable`."""
-        from rxnlang.solvers.steady_states import steady_states
+        from rxnlang.solvers.ode.steady.multistart import steady_states
 
         return steady_states(self._network)
 
@@ -298,7 +298,7 @@ class Model:
         self, data: Any, *, columns: Any = None, time: str | None = None, **options: Any
     ) -> float:
         """The log-probability of single-cell counts: a DataFrame or CSV file, one row a cell."""
-        from rxnlang.analysis.fitting import log_likelihood
+        from rxnlang.inference import log_likelihood
 
         return log_likelihood(self._network, data, columns=columns, time=time, **options)
 
@@ -312,7 +312,7 @@ class Model:
         **options: Any,
     ) -> Fit | Any:
         """The most likely `free` parameters, each within its (low, high). `by=` gives a table."""
-        from rxnlang.analysis.fitting import fit
+        from rxnlang.inference import fit
 
         return fit(self._network, data, free, columns=columns, time=time, wrap=Model, **options)
 

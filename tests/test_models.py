@@ -6,7 +6,7 @@ from scipy import integrate, optimize, signal, special, stats
 
 import rxnlang
 from rxnlang import example
-from rxnlang.resources import data_folder
+from rxnlang.support.resources import data_folder
 from tests.support.distributions import assert_counts_follow
 
 NAMES = sorted(path.stem for path in data_folder("models").glob("*.rxn"))

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rxnlang.analysis.consistency import p_value
-from rxnlang.arguments import Times, as_count, as_times
-from rxnlang.network.errors import RxnError, UnsupportedError
 from rxnlang.network.network import Network
 from rxnlang.results.comparison import Comparison
 from rxnlang.solvers.cme import cme
 from rxnlang.solvers.lna import lna
 from rxnlang.solvers.ode import ode
-from rxnlang.solvers.simulation import simulate
+from rxnlang.solvers.ssa import simulate
+from rxnlang.support.arguments import Times, as_count, as_times
+from rxnlang.support.errors import RxnError, UnsupportedError
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from rxnlang.results.distribution import Distribution
-from rxnlang.runtime.interpreter import Floats
+from rxnlang.support.arrays import Floats
 
 _MOST_TIMES = 20
 # Any tilt gives a valid bound; these multiples of the normal law's best one include a good one.

@@ -10,11 +10,11 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from xarray.indexes import PandasIndex
 
-from rxnlang.network.errors import UnknownNameError, suggest
 from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.results.runs import POINT
-from rxnlang.runtime.interpreter import Floats
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import UnknownNameError, suggest
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 

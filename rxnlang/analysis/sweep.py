@@ -14,14 +14,14 @@ from numpy.typing import ArrayLike
 
 from rxnlang.analysis.points import Points, common_attrs
 from rxnlang.analysis.swept import SweptDistribution
-from rxnlang.arguments import as_seed
 from rxnlang.language import to_text
-from rxnlang.network.errors import RxnError
 from rxnlang.network.network import Network
 from rxnlang.results.distribution import Distribution
 from rxnlang.results.moments import Moments
-from rxnlang.solvers.executors import map_in_order
-from rxnlang.solvers.progress import progress
+from rxnlang.support.arguments import as_seed
+from rxnlang.support.errors import RxnError
+from rxnlang.support.executors import map_in_order
+from rxnlang.support.progress import progress
 
 
 class Sweep:
@@ -63,7 +63,7 @@ class Sweep:
 
     def trajectory(self, *args: Any, **options: Any) -> xr.Dataset:
         """The events of every point in turn, with the swept values as coordinates of each."""
-        results, attrs = self._each("solvers.simulation", "trajectory", args, options, seeded=True)
+        results, attrs = self._each("solvers.ssa", "trajectory", args, options, seeded=True)
         (dim,) = results[0].dims
         joined = xr.concat(results, dim, combine_attrs="drop_conflicts")
         labels, sizes = self._points.labels(joined.variables), [item.sizes[dim] for item in results]
@@ -76,7 +76,7 @@ class Sweep:
 
     def steady_states(self, **options: Any) -> xr.Dataset:
         """Where a point has fewer fixed points than another, the rest of `state` is NaN."""
-        return self._stacked("solvers.steady_states", "steady_states", (), options)
+        return self._stacked("solvers.ode.steady.multistart", "steady_states", (), options)
 
     def lna(self, *args: Any, **options: Any) -> Moments:
         return Moments(self._stacked("solvers.lna", "lna", args, options))
@@ -101,7 +101,7 @@ class Sweep:
         return SweptDistribution(self._points, *found)
 
     def log_likelihood(self, *args: Any, **options: Any) -> xr.DataArray:
-        values, _ = self._each("analysis.fitting", "log_likelihood", args, options)
+        values, _ = self._each("inference", "log_likelihood", args, options)
         return self._points.hold(values).astype(float).rename("log_likelihood")
 
     def generator(self, *args: Any, **options: Any) -> xr.DataArray:
@@ -115,14 +115,14 @@ class Sweep:
     def fit(self, *args: Any, **options: Any) -> xr.DataArray:
         """Each point's Fit, to be taken out with `.sel(...).item()`."""
         options["wrap"] = self._wrap
-        return self._points.hold(self._each("analysis.fitting", "fit", args, options, True)[0])
+        return self._points.hold(self._each("inference", "fit", args, options, True)[0])
 
     def _together(self, sampler: str, args: tuple[Any, ...], options: dict[str, Any]) -> xr.Dataset:
         """All points in one job, unless each has a stationary start of its own."""
         if isinstance(options.get("start"), str):
-            return self._stacked("solvers.simulation", sampler, args, options, seeded=True)
+            return self._stacked("solvers.ssa", sampler, args, options, seeded=True)
         self._require_effect(options)
-        solve = _solver("solvers.simulation", sampler)
+        solve = _solver("solvers.ssa", sampler)
         result = _as_xarray(solve(self._network, *args, points=self._points.columns(), **options))
         result.attrs["model"] = to_text(self._network)
         return self._points.label(result)

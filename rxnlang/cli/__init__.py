@@ -29,7 +29,7 @@ def main() -> None:
 def run() -> None:
     """A user's mistake is one message and a status of 1 or 2, with no traceback."""
     from rxnlang.cli.commands import app
-    from rxnlang.network.errors import RxnError
+    from rxnlang.support.errors import RxnError
 
     warnings.showwarning = _show_warning
     try:

@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Exit, Option
 from rxnlang.cli import options as given
 from rxnlang.cli.options import executor_at, open_model, tell
 from rxnlang.cli.output import Destination
-from rxnlang.resources import example_data
+from rxnlang.support.resources import example_data
 
 
 def fit(

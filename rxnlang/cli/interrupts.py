@@ -13,7 +13,7 @@ import threading
 import time
 from typing import NoReturn
 
-from rxnlang.formats.files import discard_unfinished
+from rxnlang.support.files import discard_unfinished
 
 STATUS = 130
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

@@ -111,7 +111,7 @@ def executor_at(address: str | None) -> Iterator[Any]:
     if address is None:
         yield None
         return
-    from rxnlang.solvers.executors import connect
+    from rxnlang.support.executors import connect
 
     with connect(address) as client:
         yield client

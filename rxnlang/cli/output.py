@@ -8,7 +8,7 @@ from typing import Any
 
 from typer import BadParameter
 
-from rxnlang.formats.files import whole_file
+from rxnlang.support.files import whole_file
 
 _PICTURES = (".png", ".svg", ".pdf")
 

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
+from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, fold, names_in, walk
+from rxnlang.expr.operations import CONDITIONS, evaluate
 from rxnlang.language import is_valid_name
 from rxnlang.language.limits import MAX_EXPONENT, MAX_NAME_LENGTH, MAX_NESTING
-from rxnlang.network.errors import ModelError, Span
-from rxnlang.network.expressions import ONE, ZERO, Expr, apply, fold, names_in, walk
 from rxnlang.network.network import Network
-from rxnlang.network.operations import CONDITIONS, evaluate
-from rxnlang.network.parts import Definition, Quantity
+from rxnlang.network.statements import Definition, Quantity
+from rxnlang.support.errors import ModelError, Span
 
 MAX_FILE_BYTES = 100_000_000
 # A part that is shared is written out at each use, so a formula can double at each level.

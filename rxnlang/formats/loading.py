@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from rxnlang.arguments import as_positive
-from rxnlang.extras import require_extra
-from rxnlang.formats.files import whole_file
 from rxnlang.formats.importing import MAX_FILE_BYTES
 from rxnlang.language import read_file, to_text
-from rxnlang.network.collector import collector_paused
-from rxnlang.network.errors import ModelError, UnsupportedError
 from rxnlang.network.network import Network
+from rxnlang.support.arguments import as_positive
+from rxnlang.support.collector import collector_paused
+from rxnlang.support.errors import ModelError, UnsupportedError
+from rxnlang.support.extras import require_extra
+from rxnlang.support.files import whole_file
 
 _SBML = (".xml", ".sbml")
 

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from rxnlang.expr.distributions import LAWS
+from rxnlang.expr.nodes import ZERO, Expr
 from rxnlang.language.families import Families
 from rxnlang.language.lowering import INVALID, Lowering
 from rxnlang.language.names import BUILT_IN, ODE_ONLY, family_of
 from rxnlang.language.reactions import Form, Reactions, form_of
 from rxnlang.language.scope import KINDS, Scope
 from rxnlang.language.source import Mistake, Node, Source
-from rxnlang.network.draws import LAWS
-from rxnlang.network.errors import Problem
-from rxnlang.network.expressions import ZERO, Expr
 from rxnlang.network.network import Network
-from rxnlang.network.parts import Assignment, Definition, Event, Function, Quantity, Reaction
+from rxnlang.network.statements import Assignment, Definition, Event, Function, Quantity, Reaction
+from rxnlang.support.errors import Problem
 
 # A name, or a function, as the `op` and `value` of the nodes that refer to it.
 Key = tuple[str, str]

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.nodes import ONE, ZERO, Expr, fold, name, names_in, walk
+from rxnlang.expr.operations import CONDITIONS, evaluate
 from rxnlang.language.building import Draft, Key
 from rxnlang.language.limits import MAX_EXPANDED_NESTING, MAX_EXPONENT
 from rxnlang.language.lowering import INVALID, Lowering
 from rxnlang.language.scope import KINDS
 from rxnlang.language.source import Node, Source
-from rxnlang.network.draws import draws_in
-from rxnlang.network.errors import ModelError
-from rxnlang.network.expressions import ONE, ZERO, Expr, fold, name, names_in, walk
 from rxnlang.network.network import Network, per_structure
-from rxnlang.network.operations import CONDITIONS, evaluate
+from rxnlang.support.errors import ModelError
 
 Finder = Callable[[Expr], str | None]
 

@@ -7,9 +7,9 @@ from math import prod
 
 import numpy as np
 
+from rxnlang.expr.operations import LARGEST_COUNT, OPERATIONS
 from rxnlang.language.limits import MAX_FAMILY_NODES, MAX_FAMILY_SIZE, MAX_NESTING
 from rxnlang.language.source import Mistake, Node, Source
-from rxnlang.network.operations import LARGEST_COUNT, OPERATIONS
 
 Indices = Mapping[str, int]
 

@@ -5,7 +5,7 @@ import unicodedata
 
 from rxnlang.language.names import EVENTS, KEYWORDS, STATEMENT_KEYWORDS
 from rxnlang.language.source import Mistake, Node, Source
-from rxnlang.network.errors import suggest
+from rxnlang.support.errors import suggest
 
 _REACTION = "as in `A + B -> C @ k*A*B`"
 _RULES = "Give each species a plain name, or load the .net file that BioNetGen writes."

@@ -4,13 +4,13 @@ import math
 from collections.abc import Collection
 from itertools import pairwise
 
+from rxnlang.expr.distributions import LAWS, draw
+from rxnlang.expr.nodes import ONE, TIME, Expr, apply, name, names_in, number, substitute
+from rxnlang.expr.operations import COMPARISONS
 from rxnlang.language.hints import decimal_comma
 from rxnlang.language.names import BUILT_IN, FUNCTIONS
 from rxnlang.language.scope import Scope, offer
 from rxnlang.language.source import Node, Source
-from rxnlang.network.draws import LAWS, draw
-from rxnlang.network.expressions import ONE, TIME, Expr, apply, name, names_in, number, substitute
-from rxnlang.network.operations import COMPARISONS
 
 # Stands for whatever has been reported as wrong. Later checks let it pass.
 INVALID = Expr("invalid")

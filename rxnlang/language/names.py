@@ -2,9 +2,9 @@
 
 import unicodedata
 
+from rxnlang.expr.distributions import LAWS
+from rxnlang.expr.operations import CONDITIONS, MACROS, OPERATIONS
 from rxnlang.language.limits import MAX_NAME_LENGTH
-from rxnlang.network.draws import LAWS
-from rxnlang.network.operations import CONDITIONS, MACROS, OPERATIONS
 
 DECLARATIONS = ("param", "species", "var", "let", "observe")
 EVENTS = ("at", "every", "when", "once")

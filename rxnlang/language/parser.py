@@ -11,7 +11,7 @@ from rxnlang.language.limits import MAX_NESTING
 from rxnlang.language.names import COMPARISON_SIGNS
 from rxnlang.language.scanner import Scanner
 from rxnlang.language.source import Mistake, Node, Source
-from rxnlang.resources import data_folder
+from rxnlang.support.resources import data_folder
 
 # The steps that make a statement's tree: a method, and which tokens and earlier trees it joins.
 Recipe = list[tuple[Callable[[list[Node]], Node], list[int]]]

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.nodes import ZERO, Expr, fold, name, names_in
 from rxnlang.language.lowering import combine
 from rxnlang.language.names import (
     COMPARISON_SIGNS,
@@ -16,11 +18,9 @@ from rxnlang.language.names import (
     family_of,
     is_valid_name,
 )
-from rxnlang.network.arrays import reaction_arrays
-from rxnlang.network.draws import draws_in
-from rxnlang.network.expressions import ZERO, Expr, fold, name, names_in
 from rxnlang.network.network import Network, per_structure
-from rxnlang.network.parts import Event, Quantity, Reaction, Side
+from rxnlang.network.statements import Event, Quantity, Reaction, Side
+from rxnlang.network.stoichiometry import reaction_arrays
 
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGNED, _POWER, _ATOM = range(9)
 # The symbol, how tightly it binds, and how tightly its left and right operands must.

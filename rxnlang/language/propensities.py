@@ -2,14 +2,14 @@
 
 import math
 
+from rxnlang.expr.nodes import Expr, fold, name, names_in, walk
+from rxnlang.expr.operations import COMPARISONS, CONDITIONS, OPERATIONS, expand_macros
 from rxnlang.language.checks import fixed_value
 from rxnlang.language.limits import MAX_MASS_ACTION_ORDER
 from rxnlang.language.lowering import INVALID
 from rxnlang.language.source import Node, Source
-from rxnlang.network.expressions import Expr, fold, name, names_in, walk
 from rxnlang.network.network import Network, per_structure
-from rxnlang.network.operations import COMPARISONS, CONDITIONS, OPERATIONS, expand_macros
-from rxnlang.network.parts import Reaction
+from rxnlang.network.statements import Reaction
 
 # -1, 0 or 1 for an expression whose other names are all positive, or None if that does not tell.
 Sign = int | None

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from rxnlang.expr.nodes import ZERO, Expr
 from rxnlang.language.hints import decimal_comma
 from rxnlang.language.lowering import INVALID, Lowering
 from rxnlang.language.names import directed_labels, family_of
 from rxnlang.language.scope import KINDS, Scope, offer
 from rxnlang.language.source import Mistake, Node, Source
-from rxnlang.network.expressions import ZERO, Expr
-from rxnlang.network.parts import Reaction, Side
+from rxnlang.network.statements import Reaction, Side
 
 
 class Term(NamedTuple):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rxnlang.expr.nodes import ZERO, Expr
 from rxnlang.language import checks
 from rxnlang.language.building import Builder
 from rxnlang.language.families import Families
@@ -11,10 +12,9 @@ from rxnlang.language.parser import read_statements
 from rxnlang.language.propensities import check_propensity
 from rxnlang.language.scope import Scope
 from rxnlang.language.source import Mistake, Source
-from rxnlang.network.collector import collector_paused
-from rxnlang.network.errors import ModelError, Span
-from rxnlang.network.expressions import ZERO, Expr
 from rxnlang.network.network import Network
+from rxnlang.support.collector import collector_paused
+from rxnlang.support.errors import ModelError, Span
 
 
 @collector_paused()

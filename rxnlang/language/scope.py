@@ -5,7 +5,7 @@ from itertools import islice
 
 from rxnlang.language.names import BUILT_IN, RESERVED, family_of, is_valid_name
 from rxnlang.language.source import Node, Source
-from rxnlang.network.errors import suggest
+from rxnlang.support.errors import suggest
 
 KINDS = {
     "param": "a parameter",

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from rxnlang.language.limits import MAX_PROBLEMS
-from rxnlang.network.errors import ModelError, Problem, Span
+from rxnlang.support.errors import ModelError, Problem, Span
 
 _QUOTE_WIDTH = 60
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from rxnlang.network.arrays import net_changes, reaction_arrays
-from rxnlang.network.draws import draws_in, law_of
-from rxnlang.network.errors import ModelError, Problem, SimulationError, Span
-from rxnlang.network.expressions import TIME, Expr, fold, name, names_in, substitute
+from rxnlang.expr.distributions import draws_in, law_of
+from rxnlang.expr.nodes import TIME, Expr, fold, name, names_in, substitute
+from rxnlang.expr.operations import LARGEST_COUNT, evaluate, is_count, is_whole
 from rxnlang.network.features import Feature, features_of
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network, per_structure
-from rxnlang.network.operations import LARGEST_COUNT, evaluate, is_count, is_whole
-from rxnlang.network.parts import Reaction
+from rxnlang.network.statements import Reaction
+from rxnlang.network.stoichiometry import net_changes, reaction_arrays
+from rxnlang.support.errors import ModelError, Problem, SimulationError, Span
 
 NOT_FINITE = "Look for a division by zero, an overflow, or a log or root of a negative number."
 _SHOWN_SPECIES = 8

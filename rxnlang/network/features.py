@@ -4,12 +4,12 @@ from enum import Enum
 
 import numpy as np
 
-from rxnlang.network.arrays import reaction_arrays
-from rxnlang.network.draws import draws_in
-from rxnlang.network.errors import Span
-from rxnlang.network.expressions import TIME, Expr, fold
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.nodes import TIME, Expr, fold
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network, per_structure
+from rxnlang.network.stoichiometry import reaction_arrays
+from rxnlang.support.errors import Span
 
 
 class Feature(Enum):

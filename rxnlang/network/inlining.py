@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from graphlib import TopologicalSorter
 
-from rxnlang.network.errors import ModelError
-from rxnlang.network.expressions import Expr, fold, name, substitute, walk
-from rxnlang.network.parts import Definition, Function
+from rxnlang.expr.nodes import Expr, fold, name, substitute, walk
+from rxnlang.network.statements import Definition, Function
+from rxnlang.support.errors import ModelError
 
 # Functions that call each other twice double in size at each level.
 MAX_EXPANDED_NODES = 300_000

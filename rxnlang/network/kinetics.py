@@ -5,7 +5,10 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.network.arrays import (
+from rxnlang.expr.nodes import ONE, Expr, fold, name
+from rxnlang.network.network import Network, per_structure
+from rxnlang.network.statements import Reaction
+from rxnlang.network.stoichiometry import (
     Terms,
     as_terms,
     distinct,
@@ -14,9 +17,6 @@ from rxnlang.network.arrays import (
     side_terms,
     starts,
 )
-from rxnlang.network.expressions import ONE, Expr, fold, name
-from rxnlang.network.network import Network, per_structure
-from rxnlang.network.parts import Reaction
 
 _MAX_UNROLLED_POWER = 4
 

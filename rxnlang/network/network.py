@@ -10,22 +10,13 @@ from graphlib import TopologicalSorter
 from numbers import Real
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from rxnlang.network.collector import collector_paused
-from rxnlang.network.draws import draws_in, with_mean_draws
-from rxnlang.network.errors import ModelError, Problem, UnknownNameError, suggest
-from rxnlang.network.expressions import (
-    TIME,
-    ZERO,
-    Expr,
-    fold,
-    name,
-    names_in,
-    number,
-    substitute,
-)
+from rxnlang.expr.distributions import draws_in, with_mean_draws
+from rxnlang.expr.nodes import TIME, ZERO, Expr, fold, name, names_in, number, substitute
+from rxnlang.expr.operations import evaluate
 from rxnlang.network.inlining import Inliner
-from rxnlang.network.operations import evaluate
-from rxnlang.network.parts import Definition, Event, Function, Quantity, Reaction
+from rxnlang.network.statements import Definition, Event, Function, Quantity, Reaction
+from rxnlang.support.collector import collector_paused
+from rxnlang.support.errors import ModelError, Problem, UnknownNameError, suggest
 
 P = ParamSpec("P")
 T = TypeVar("T")

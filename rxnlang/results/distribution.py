@@ -9,13 +9,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from rxnlang.arguments import as_count
-from rxnlang.network.errors import UnknownNameError, UnsupportedError, suggest
-from rxnlang.network.expressions import Expr, name, names_in
+from rxnlang.expr.nodes import Expr, name, names_in
+from rxnlang.expr.operations import evaluate
 from rxnlang.network.names import free_name
-from rxnlang.network.operations import evaluate
 from rxnlang.results.axes import Axis, axis_of
 from rxnlang.results.summary import Summary
+from rxnlang.support.arguments import as_count
+from rxnlang.support.errors import UnknownNameError, UnsupportedError, suggest
 
 MAX_TABLE_CELLS = 200_000_000
 

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from rxnlang.network.errors import UnknownNameError, UnsupportedError, suggest
 from rxnlang.results.summary import Summary
+from rxnlang.support.errors import UnknownNameError, UnsupportedError, suggest
 
 _SCALAR = xr.DataArray(0.0)
 _LAST_AXES = {"mean": ["species"], "variance": ["species"], "covariance": ["species", "species_2"]}

@@ -10,8 +10,8 @@ from typing import Any
 
 import xarray as xr
 
-from rxnlang.extras import require_extra
-from rxnlang.formats.files import whole_file
+from rxnlang.support.extras import require_extra
+from rxnlang.support.files import whole_file
 
 
 def require_netcdf() -> None:

@@ -1,9 +1,9 @@
 """Which solver honours which feature, and the one place that refuses the rest."""
 
 from rxnlang.network.counts import require_possible_draws
-from rxnlang.network.errors import Problem, UnsupportedError
 from rxnlang.network.features import CHANGING, Feature, features_of
 from rxnlang.network.network import Network
+from rxnlang.support.errors import Problem, UnsupportedError
 
 _ALL = frozenset(Feature)
 _ONE_CELL_TYPE = _ALL - {Feature.RANDOM_PARAMETERS}

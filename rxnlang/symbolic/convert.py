@@ -9,9 +9,9 @@ import sympy
 from sympy.functions.elementary.hyperbolic import HyperbolicFunction
 from sympy.logic.boolalg import Boolean
 
-from rxnlang.network.errors import Span, UnsupportedError
-from rxnlang.network.expressions import Expr, fold, number
-from rxnlang.network.operations import MACROS, OPERATIONS, evaluate
+from rxnlang.expr.nodes import Expr, fold, number
+from rxnlang.expr.operations import MACROS, OPERATIONS, evaluate
+from rxnlang.support.errors import Span, UnsupportedError
 
 # A formula is printed without sharing, and by recursion.
 MAX_SIZE = 100_000

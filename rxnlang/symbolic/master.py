@@ -4,14 +4,14 @@ from collections.abc import Callable, Container
 
 import sympy
 
-from rxnlang.network.draws import draws_in
-from rxnlang.network.errors import UnsupportedError
-from rxnlang.network.expressions import name, substitute
+from rxnlang.equations.draw_moments import reaction_amounts
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.nodes import name, substitute
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.network import Network
-from rxnlang.network.parts import Reaction
+from rxnlang.network.statements import Reaction
+from rxnlang.support.errors import UnsupportedError
 from rxnlang.symbolic.convert import Converter
-from rxnlang.symbolic.draw_moments import reaction_amounts
 
 # Each reaction's term lists every species.
 _MAX_ENTRIES = 200_000

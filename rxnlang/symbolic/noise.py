@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 
-from rxnlang.network.errors import UnsupportedError
+from rxnlang.support.errors import UnsupportedError
 from rxnlang.symbolic.closed_forms import (
     State,
     factored,

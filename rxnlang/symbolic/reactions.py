@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from rxnlang.expr.nodes import Expr
 from rxnlang.language import reaction_to_text
-from rxnlang.network.expressions import Expr
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.network import Network
-from rxnlang.network.parts import Reaction
+from rxnlang.network.statements import Reaction
 
 
 class ReactionView:

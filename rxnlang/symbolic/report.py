@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import sympy
 
+from rxnlang.expr.nodes import Expr, name
 from rxnlang.language import reaction_to_text, to_text
-from rxnlang.network.errors import RxnError, UnsupportedError, suggest
-from rxnlang.network.expressions import Expr, name
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.network import Network
-from rxnlang.network.parts import Reaction, Side
+from rxnlang.network.statements import Reaction, Side
+from rxnlang.support.errors import RxnError, UnsupportedError, suggest
 from rxnlang.symbolic.convert import Converter
 from rxnlang.symbolic.display import (
     SHOWN_ROWS,

@@ -18,7 +18,7 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any, TypeVar
 
-from rxnlang.network.errors import RxnError, UnsupportedError
+from rxnlang.support.errors import RxnError, UnsupportedError
 
 T = TypeVar("T")
 

@@ -5,13 +5,13 @@ from math import lcm
 
 import sympy
 
-from rxnlang.network.draws import draws_in
-from rxnlang.network.errors import UnsupportedError
-from rxnlang.network.expressions import ZERO, Expr, name, names_in, substitute
+from rxnlang.equations.conservation import conservation, conserved_sums
+from rxnlang.equations.draw_moments import event_outcomes
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.nodes import ZERO, Expr, name, names_in, substitute
 from rxnlang.network.network import Network
-from rxnlang.symbolic.conservation import conservation, conserved_sums
+from rxnlang.support.errors import UnsupportedError
 from rxnlang.symbolic.convert import Converter
-from rxnlang.symbolic.draw_moments import event_outcomes
 
 Weights = dict[int, Fraction]
 

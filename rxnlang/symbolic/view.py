@@ -7,18 +7,18 @@ from itertools import combinations_with_replacement
 
 import sympy
 
-from rxnlang.network.errors import Problem, UnknownNameError, UnsupportedError, suggest
-from rxnlang.network.expressions import ZERO, name, names_in
+from rxnlang.equations.closures import as_closure
+from rxnlang.equations.jumps import Rate, drift_and_diffusion, jumps
+from rxnlang.equations.moments import MAX_MOMENTS, Hierarchy, as_order
+from rxnlang.expr.nodes import ZERO, name, names_in
 from rxnlang.network.features import CHANGING, Feature, features_of
 from rxnlang.network.kinetics import flux, propensity
 from rxnlang.network.network import Network
+from rxnlang.support.errors import Problem, UnknownNameError, UnsupportedError, suggest
 from rxnlang.symbolic import closed_forms, master, totals
-from rxnlang.symbolic.closures import as_closure
 from rxnlang.symbolic.convert import Converter
 from rxnlang.symbolic.display import Equations, Formulas, covariance_label, sparse_matrix
-from rxnlang.symbolic.hierarchy import MAX_MOMENTS, Hierarchy, as_order
 from rxnlang.symbolic.integrals import integral
-from rxnlang.symbolic.jumps import Rate, drift_and_diffusion, jumps
 from rxnlang.symbolic.noise import Dynamics, Entries, covariance, fano
 from rxnlang.symbolic.slopes import slopes
 from rxnlang.symbolic.time_limit import DEFAULT_SECONDS, within

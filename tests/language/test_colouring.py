@@ -8,7 +8,7 @@ from pygments import token
 
 from rxnlang.language.highlighting import RxnLexer
 from rxnlang.language.names import BUILT_IN, KEYWORDS, PASTED
-from rxnlang.resources import data_folder
+from rxnlang.support.resources import data_folder
 
 MODELS = sorted(data_folder("models").glob("*.rxn"))
 LINE = "param k2; step: x[1] -> 0 @ hill(gamma, 1e-3, t) for i in 1..2 # at"

@@ -5,10 +5,10 @@ import math
 import pytest
 
 from rxnlang import ModelError, language
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.operations import evaluate
 from rxnlang.language import expr_to_text, parse, reaction_to_text
-from rxnlang.network.draws import draws_in
 from rxnlang.network.kinetics import flux, propensity
-from rxnlang.network.operations import evaluate
 
 
 def names(items):

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rxnlang.expr.distributions import LAWS, draw
+from rxnlang.expr.nodes import ZERO, Expr, apply, name, number
+from rxnlang.expr.operations import COMPARISONS
 from rxnlang.language import parse, to_text
 from rxnlang.language.names import FUNCTIONS
-from rxnlang.network.draws import LAWS, draw
-from rxnlang.network.errors import Problem
-from rxnlang.network.expressions import ZERO, Expr, apply, name, number
 from rxnlang.network.network import Network
-from rxnlang.network.operations import COMPARISONS
-from rxnlang.network.parts import Assignment, Definition, Event, Function, Quantity, Reaction
+from rxnlang.network.statements import Assignment, Definition, Event, Function, Quantity, Reaction
+from rxnlang.support.errors import Problem
 
 NAMES = ["pi", "e", "E", "e20", "E1", "inf", "exp", "sum", "κ", "x[1]", "x[2]", "x[3]", "y[-1,0]"]
 NUMBERS = [0, 1, 2, -1, -2.5, 0.1, 1e-7, 1e20, 5e-324, math.inf, -math.inf, math.nan]

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import rxnlang
+from rxnlang.expr.operations import evaluate
 from rxnlang.language import parse
-from rxnlang.network.arrays import net_changes
 from rxnlang.network.kinetics import flux, propensity, rate_table
-from rxnlang.network.operations import evaluate
+from rxnlang.network.stoichiometry import net_changes
 
 MIXED = """
 param k = 2, q = 3

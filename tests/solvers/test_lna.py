@@ -5,7 +5,7 @@ import pytest
 from scipy.linalg import expm
 
 from rxnlang import SimulationError, UnsupportedError, parse
-from rxnlang.solvers.lna.lyapunov import Lyapunov
+from rxnlang.numerics.lyapunov import Lyapunov
 
 GENE = "m -> m+1 @ 2; m -> m-1 @ 0.2*m; p -> p+1 @ 10*m; p -> p-1 @ 0.05*p"
 TELEGRAPH = "species off = 1, on, x; off <-> on @ 2*off, 3*on; on -> on + x @ 50*on; x -> 0 @ x"

@@ -26,3 +26,9 @@ def test_a_sampled_passage_keeps_its_settings_and_takes_any_label():
     model = rxnlang.parse("species x = 3; last0: x -> x-1 @ x")
     found = model.first_passage("x == 5", runs=5, seed=1, method="fixed_step", dt=0.01)
     assert (found.item(), found.attrs["dt"], found.attrs["model"]) == (0, 0.01, str(model))
+
+
+def test_runs_record_their_start():
+    model = rxnlang.parse("x -> x+1 @ 5; x -> x-1 @ x")
+    assert model.simulate(1, start="stationary").attrs["start"] == "stationary"
+    assert "start" not in model.simulate(1).attrs

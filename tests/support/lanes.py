@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rxnlang.solvers.simulation import engines
-from rxnlang.solvers.simulation.request import make_request
+from rxnlang.solvers.ssa import engines
+from rxnlang.solvers.ssa.request import make_request
 
 
 def lane_kernel(model, runs=2, **options):

@@ -4,9 +4,9 @@ import pytest
 import sympy
 
 from rxnlang import UnsupportedError
+from rxnlang.expr.nodes import apply, name, number
+from rxnlang.expr.operations import MACROS, OPERATIONS, evaluate
 from rxnlang.language import parse
-from rxnlang.network.expressions import apply, name, number
-from rxnlang.network.operations import MACROS, OPERATIONS, evaluate
 from rxnlang.symbolic.convert import to_sympy
 
 a, b, n, x = sympy.symbols("a b n x")

@@ -3,15 +3,15 @@ import pytest
 from scipy import stats
 
 from rxnlang import UnsupportedError
-from rxnlang.language import parse
-from rxnlang.network.operations import evaluate
-from rxnlang.symbolic.draw_moments import (
+from rxnlang.equations.draw_moments import (
     covariance,
     event_outcomes,
     expectation,
     joint_moment,
     reaction_amounts,
 )
+from rxnlang.expr.operations import evaluate
+from rxnlang.language import parse
 
 LAWS = {
     "geometric(4)": stats.nbinom(1, 0.2),

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from rxnlang.network.errors import ModelError, Problem, Span, UnsupportedError
+from rxnlang.support.errors import ModelError, Problem, Span, UnsupportedError
 
 MAX_LINES = 2_000_000
 

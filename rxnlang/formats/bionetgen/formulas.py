@@ -7,10 +7,10 @@ from functools import cache
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
+from rxnlang.expr.nodes import TIME, Expr, apply, number, total
+from rxnlang.expr.operations import OPERATIONS
 from rxnlang.formats.importing import operation, within_limits
-from rxnlang.network.errors import ModelError, Span, UnsupportedError, suggest
-from rxnlang.network.expressions import TIME, Expr, apply, number, total
-from rxnlang.network.operations import OPERATIONS
+from rxnlang.support.errors import ModelError, Span, UnsupportedError, suggest
 
 # BioNetGen and its simulators disagree on -x^2 and a^b^c, so neither is in the grammar.
 _GRAMMAR = r"""

@@ -4,10 +4,10 @@ import math
 import re
 from collections.abc import Mapping, Set
 
+from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, name, total
 from rxnlang.formats.bionetgen.formulas import MAX_FORMULA_LENGTH, read_formula
-from rxnlang.network.errors import ModelError, Span, UnsupportedError
-from rxnlang.network.expressions import ONE, ZERO, Expr, apply, name, total
-from rxnlang.network.parts import Reaction, Side
+from rxnlang.network.statements import Reaction, Side
+from rxnlang.support.errors import ModelError, Span, UnsupportedError
 
 MAX_SIDE = 100
 

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from rxnlang.expr.nodes import TIME, Expr, name, number, total
 from rxnlang.formats.bionetgen.blocks import split_blocks
 from rxnlang.formats.bionetgen.formulas import read_formula
 from rxnlang.formats.bionetgen.reactions import ReactionReader
 from rxnlang.formats.importing import Names, as_note, is_bad_start, require_no_cycle
-from rxnlang.network.errors import ModelError, Problem, Span
-from rxnlang.network.expressions import TIME, Expr, name, number, total
 from rxnlang.network.network import Network
-from rxnlang.network.parts import Definition, Quantity
+from rxnlang.network.statements import Definition, Quantity
+from rxnlang.support.errors import ModelError, Problem, Span
 
 _NAME = r"(?:[0-9]+\s+)?([A-Za-z_][A-Za-z0-9_]*)"
 _SHAPES = {

@@ -4,20 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Set
 
-from rxnlang.network.expressions import (
-    ONE,
-    ZERO,
-    Expr,
-    apply,
-    choose,
-    fold,
-    names_in,
-    number,
-    total,
-)
+from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, choose, fold, names_in, number, total
+from rxnlang.expr.operations import CONDITIONS, evaluate
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network
-from rxnlang.network.operations import CONDITIONS, evaluate
 
 # What is added and what is taken away, neither of them negative; None if that is not clear.
 Parts = tuple[Expr, Expr] | None

@@ -10,7 +10,7 @@ import libsbml
 
 from rxnlang.formats.importing import as_note
 from rxnlang.formats.sbml.marks import FILE_ORDER
-from rxnlang.network.errors import ModelError, Problem, Span, UnsupportedError
+from rxnlang.support.errors import ModelError, Problem, Span, UnsupportedError
 
 # libsbml recurses once per level of XML, and once per operand of a sum or product.
 MAX_XML_DEPTH = 300

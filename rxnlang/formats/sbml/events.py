@@ -5,15 +5,15 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rxnlang.expr.nodes import TIME, ZERO, Expr, apply, choose, name, names_in
+from rxnlang.expr.operations import evaluate
 from rxnlang.formats.importing import as_condition
 from rxnlang.formats.sbml.document import has_math
 from rxnlang.formats.sbml.marks import FAST_CLOCK, FIRINGS
 from rxnlang.formats.sbml.symbols import Symbols
-from rxnlang.network.errors import ModelError, Span
-from rxnlang.network.expressions import TIME, ZERO, Expr, apply, choose, name, names_in
 from rxnlang.network.network import Network
-from rxnlang.network.operations import evaluate
-from rxnlang.network.parts import Assignment, Event, Quantity
+from rxnlang.network.statements import Assignment, Event, Quantity
+from rxnlang.support.errors import ModelError, Span
 
 
 @dataclass(frozen=True)

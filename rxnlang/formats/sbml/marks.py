@@ -1,7 +1,7 @@
 """The marks by which a file that rxnlang wrote says what SBML itself cannot."""
 
-from rxnlang.network.expressions import TIME
-from rxnlang.network.parts import INSTANT
+from rxnlang.expr.nodes import TIME
+from rxnlang.network.statements import INSTANT
 
 # Three periods of 0.1 end just after 0.3. By this clock they have ended at 0.3, as they have here.
 FAST_CLOCK = TIME * (1 + INSTANT)

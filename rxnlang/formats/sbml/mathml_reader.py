@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import libsbml
 
+from rxnlang.expr.nodes import ONE, TIME, ZERO, Expr, apply, number
 from rxnlang.formats.importing import as_condition, operation, within_limits
-from rxnlang.network.errors import ModelError, Span, UnsupportedError
-from rxnlang.network.expressions import ONE, TIME, ZERO, Expr, apply, number
+from rxnlang.support.errors import ModelError, Span, UnsupportedError
 
 # The value that the specification fixes, not today's.
 _AVOGADRO = 6.02214179e23

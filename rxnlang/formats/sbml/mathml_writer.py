@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from xml.etree.ElementTree import Element
 
+from rxnlang.expr.nodes import ONE, TIME, ZERO, Expr, apply, fold, number
+from rxnlang.expr.operations import CONDITIONS, MACROS
 from rxnlang.formats.importing import excess
-from rxnlang.network.errors import Span, UnsupportedError
-from rxnlang.network.expressions import ONE, TIME, ZERO, Expr, apply, fold, number
-from rxnlang.network.operations import CONDITIONS, MACROS
+from rxnlang.support.errors import Span, UnsupportedError
 
 _NAMESPACE = "http://www.w3.org/1998/Math/MathML"
 _CLOCK = {"encoding": "text", "definitionURL": "http://www.sbml.org/sbml/symbols/time"}

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+from rxnlang.expr.nodes import Expr, name, number
 from rxnlang.formats.importing import as_note, is_bad_start
 from rxnlang.formats.sbml.document import has_math
 from rxnlang.formats.sbml.symbols import Symbols
-from rxnlang.network.errors import ModelError, Span
-from rxnlang.network.expressions import Expr, name, number
 from rxnlang.network.network import Network
-from rxnlang.network.parts import Definition, Quantity
+from rxnlang.network.statements import Definition, Quantity
+from rxnlang.support.errors import ModelError, Span
 
 
 class Quantities:

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rxnlang.expr.nodes import ONE, TIME, ZERO, Expr, apply, fold, name, number, total
 from rxnlang.formats.importing import excess, within_limits
 from rxnlang.formats.sbml.algebra import Laws, cancel
 from rxnlang.formats.sbml.document import has_math
@@ -14,11 +15,10 @@ from rxnlang.formats.sbml.symbols import Symbols
 from rxnlang.language import unguarded_reactant
 from rxnlang.language.limits import MAX_MASS_ACTION_ORDER
 from rxnlang.language.names import directed_labels
-from rxnlang.network.errors import ModelError, Problem, Span
-from rxnlang.network.expressions import ONE, TIME, ZERO, Expr, apply, fold, name, number, total
 from rxnlang.network.kinetics import flux, product_law
 from rxnlang.network.network import Network
-from rxnlang.network.parts import Quantity, Reaction, Side
+from rxnlang.network.statements import Quantity, Reaction, Side
+from rxnlang.support.errors import ModelError, Problem, Span
 
 
 @dataclass(frozen=True)

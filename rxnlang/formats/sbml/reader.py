@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from rxnlang.expr.derivatives import differentiate
+from rxnlang.expr.nodes import ZERO, Expr, name, names_in, number, total, walk
 from rxnlang.formats.importing import require_no_cycle, within_limits
 from rxnlang.formats.sbml.algebra import cancel
 from rxnlang.formats.sbml.document import has_math, read_document
@@ -19,11 +21,9 @@ from rxnlang.formats.sbml.reactions import (
 from rxnlang.formats.sbml.starts import with_fixed_starts
 from rxnlang.formats.sbml.symbols import Symbols
 from rxnlang.formats.sbml.units import check_scaled, unit_problems
-from rxnlang.network.derivatives import differentiate
-from rxnlang.network.errors import UnsupportedError
-from rxnlang.network.expressions import ZERO, Expr, name, names_in, number, total, walk
 from rxnlang.network.network import Network
-from rxnlang.network.parts import Definition, Quantity
+from rxnlang.network.statements import Definition, Quantity
+from rxnlang.support.errors import UnsupportedError
 
 
 def read_sbml(path: Path, scale: float | None = None) -> Network:

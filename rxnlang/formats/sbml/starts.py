@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from rxnlang.expr.nodes import TIME, ZERO, Expr, name, names_in, substitute
 from rxnlang.formats.importing import Names
-from rxnlang.network.expressions import TIME, ZERO, Expr, name, names_in, substitute
 from rxnlang.network.network import Network
-from rxnlang.network.parts import Quantity
+from rxnlang.network.statements import Quantity
 
 
 def with_fixed_starts(network: Network, assigned: set[str], names: Names) -> Network:

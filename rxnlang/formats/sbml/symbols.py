@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, name
 from rxnlang.formats.importing import Names
 from rxnlang.formats.sbml.algebra import cancel
 from rxnlang.formats.sbml.document import has_math
 from rxnlang.formats.sbml.mathml_reader import read_math
 from rxnlang.language import is_valid_function_name
-from rxnlang.network.errors import ModelError, Problem, Span, UnsupportedError, suggest
-from rxnlang.network.expressions import ONE, ZERO, Expr, apply, name
-from rxnlang.network.parts import Function
+from rxnlang.network.statements import Function
+from rxnlang.support.errors import ModelError, Problem, Span, UnsupportedError, suggest
 
 
 class Symbols:

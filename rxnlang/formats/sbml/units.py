@@ -7,11 +7,11 @@ from typing import Any
 
 import libsbml
 
+from rxnlang.expr.nodes import names_in
+from rxnlang.expr.operations import evaluate, is_count
 from rxnlang.formats.sbml.symbols import Symbols
-from rxnlang.network.errors import Problem, UnsupportedError
-from rxnlang.network.expressions import names_in
 from rxnlang.network.network import Network
-from rxnlang.network.operations import evaluate, is_count
+from rxnlang.support.errors import Problem, UnsupportedError
 
 _ITEM, _UNSTATED = "item", ""
 _NOTABLE_ROUNDING = 0.01

@@ -6,27 +6,18 @@ import unicodedata
 from collections import defaultdict
 from xml.etree.ElementTree import Element, indent, tostring
 
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.nodes import TIME, ZERO, Expr, apply, fold, name, names_in, substitute
 from rxnlang.formats.importing import Names
 from rxnlang.formats.sbml.algebra import Laws
 from rxnlang.formats.sbml.marks import FAST_CLOCK, FILE_ORDER, FIRINGS, MASS_ACTION
 from rxnlang.formats.sbml.mathml_writer import MathWriter, element, number_text
-from rxnlang.network.draws import draws_in
-from rxnlang.network.errors import Problem, Span, UnsupportedError
-from rxnlang.network.expressions import (
-    TIME,
-    ZERO,
-    Expr,
-    apply,
-    fold,
-    name,
-    names_in,
-    substitute,
-)
 from rxnlang.network.features import Feature, features_of
 from rxnlang.network.inlining import Inliner
 from rxnlang.network.kinetics import scaled_constant
 from rxnlang.network.network import Network
-from rxnlang.network.parts import Event, Quantity, Reaction
+from rxnlang.network.statements import Event, Quantity, Reaction
+from rxnlang.support.errors import Problem, Span, UnsupportedError
 
 _NAMESPACE = "http://www.sbml.org/sbml/level3/version2/core"
 _LISTS = (

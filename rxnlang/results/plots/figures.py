@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rxnlang.network.errors import UnknownNameError, suggest
+from rxnlang.support.errors import UnknownNameError, suggest
 
 MOST_PANELS = 12
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.

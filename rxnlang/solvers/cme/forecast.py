@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rxnlang.network.errors import RxnError
-from rxnlang.network.expressions import apply, names_in, total
+from rxnlang.equations.conservation import conservation
+from rxnlang.expr.intervals import enclose, named_ranges
+from rxnlang.expr.nodes import apply, names_in, total
+from rxnlang.expr.operations import evaluate
 from rxnlang.network.features import CHANGING, features_of
-from rxnlang.network.intervals import enclose, named_ranges
 from rxnlang.network.network import Network
-from rxnlang.network.operations import evaluate
-from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.cme.bounds import States
-from rxnlang.solvers.cme.chain import Chain
-from rxnlang.solvers.cme.exploring import bytes_per_state
+from rxnlang.solvers.cme.space.enumeration import bytes_per_state
+from rxnlang.solvers.cme.space.moves import Chain
 from rxnlang.solvers.cme.widths import ellipsoid_states, normal_states, poisson_states
-from rxnlang.symbolic.conservation import conservation
+from rxnlang.support.arrays import Floats, States
+from rxnlang.support.errors import RxnError
 
 # Below this many bytes and this much work, a forecast would cost more than it could save.
 _WATCHED_BYTES, _WATCHED_WORK = 5e7, 5e8

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from rxnlang.arguments import as_positive
-from rxnlang.network.errors import UnsupportedError
-from rxnlang.solvers.memory import fits_in_memory, free_memory
+from rxnlang.support.arguments import as_positive
+from rxnlang.support.errors import UnsupportedError
+from rxnlang.support.memory import fits_in_memory, free_memory
 
 # The work is that of some hours.
 DEFAULT_MEMORY, DEFAULT_WORK = 2e9, 1e13

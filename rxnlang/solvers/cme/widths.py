@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.cme.uniformization import poisson_weights
+from rxnlang.solvers.cme.transient.uniformization import poisson_weights
+from rxnlang.support.arrays import Floats
 
 # States are counted in bins of log probability, down to this many bins below the likeliest.
 _BIN, _BINS = 0.25, 240

@@ -6,27 +6,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rxnlang.arguments import as_tolerance
 from rxnlang.network.counts import require_whole_counts
-from rxnlang.network.errors import UnsupportedError
 from rxnlang.network.network import Network
+from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.results.provenance import provenance
-from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.capabilities import require
-from rxnlang.solvers.cme.arrays import sums
-from rxnlang.solvers.cme.beginning import LEAST_TOL, Beginning, beginning
-from rxnlang.solvers.cme.chain import Chain, Stops
-from rxnlang.solvers.cme.classes import Classes
-from rxnlang.solvers.cme.exploring import reachable
+from rxnlang.solvers.cme.divergence import runaway
 from rxnlang.solvers.cme.forecast import Forecast
-from rxnlang.solvers.cme.growth import first_space, widened
+from rxnlang.solvers.cme.initial import LEAST_TOL, Beginning, beginning
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
-from rxnlang.solvers.cme.runaway import runaway
-from rxnlang.solvers.cme.space import ESCAPED, HIT, TALLIES, WALLED, Space, fates_of
-from rxnlang.solvers.cme.stationary import SMALL
-from rxnlang.solvers.cme.transient import follow
-from rxnlang.solvers.progress import progress
+from rxnlang.solvers.cme.space.enumeration import reachable
+from rxnlang.solvers.cme.space.expansion import first_space, widened
+from rxnlang.solvers.cme.space.moves import Chain, Stops
+from rxnlang.solvers.cme.space.states import ESCAPED, HIT, TALLIES, WALLED, Space, fates_of
+from rxnlang.solvers.cme.stationary.classes import Classes
+from rxnlang.solvers.cme.stationary.solve import SMALL
+from rxnlang.solvers.cme.transient.fsp import follow
 from rxnlang.solvers.start import Start, start_label
+from rxnlang.support.arguments import as_tolerance
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import UnsupportedError
+from rxnlang.support.progress import progress
 
 # The probability, its coordinates, and the attributes.
 Answer = tuple[Any, dict[str, Any], dict[str, Any]]

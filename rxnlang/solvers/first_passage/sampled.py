@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.arguments import as_seed
+from rxnlang.expr.nodes import ZERO, apply, name, names_in, total
+from rxnlang.expr.operations import evaluate
 from rxnlang.language import expr_to_text
-from rxnlang.network.errors import UnsupportedError
-from rxnlang.network.expressions import ZERO, apply, name, names_in, total
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
-from rxnlang.network.operations import evaluate
-from rxnlang.network.parts import INSTANT, Definition
+from rxnlang.network.statements import INSTANT, Definition
 from rxnlang.results.provenance import provenance
-from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.cme.chain import Stops
+from rxnlang.solvers.cme.space.moves import Stops
 from rxnlang.solvers.first_passage.exact import Answer
-from rxnlang.solvers.simulation import simulate
+from rxnlang.solvers.ssa import simulate
 from rxnlang.solvers.start import start_label
+from rxnlang.support.arguments import as_seed
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import UnsupportedError
 
 # With no times, paths that neither stop nor die out are followed for this many firings in all,
 # and this many more for each path that has ended.

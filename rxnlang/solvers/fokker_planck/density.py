@@ -6,8 +6,8 @@ from functools import reduce
 import numpy as np
 import xarray as xr
 
-from rxnlang.network.errors import UnsupportedError
 from rxnlang.results.distribution import MAX_TABLE_CELLS, Distribution
+from rxnlang.support.errors import UnsupportedError
 
 
 class Density(Distribution):

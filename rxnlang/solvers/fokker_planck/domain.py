@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from rxnlang.equations.conservation import conservation
+from rxnlang.equations.jumps import drift_and_diffusion
+from rxnlang.expr.nodes import ZERO, name, total
+from rxnlang.expr.operations import evaluate
 from rxnlang.network.counts import bad_propensity
-from rxnlang.network.errors import RxnError, UnsupportedError
-from rxnlang.network.expressions import ZERO, name, total
 from rxnlang.network.features import Feature, features_of
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.network import Network
-from rxnlang.network.operations import evaluate
 from rxnlang.results.distribution import Distribution, Snapshot
-from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.cme import cme
-from rxnlang.solvers.cme.chain import Chain
-from rxnlang.solvers.cme.landscape import Points, fixed_points, leads_away
-from rxnlang.solvers.cme.lookup import distinct
+from rxnlang.solvers.cme.space.lookup import distinct
+from rxnlang.solvers.cme.space.moves import Chain
+from rxnlang.solvers.cme.stationary.modes import Points, fixed_points, leads_away
 from rxnlang.solvers.fokker_planck.grids import corners
 from rxnlang.solvers.ode import integrate, settle
 from rxnlang.solvers.start import Start, start_distribution
-from rxnlang.symbolic.conservation import conservation
-from rxnlang.symbolic.jumps import drift_and_diffusion
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import RxnError, UnsupportedError
 
 _NEGLIGIBLE = 1e-9
 

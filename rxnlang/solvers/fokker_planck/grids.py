@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from rxnlang.results.distribution import Snapshot
-from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.cme.bounds import States
-from rxnlang.solvers.cme.lookup import distinct
+from rxnlang.solvers.cme.space.lookup import distinct
+from rxnlang.support.arrays import Floats, States
 
 
 def corners(points: Floats) -> tuple[States, NDArray[np.intp], Floats]:

@@ -12,8 +12,8 @@ from itertools import combinations
 
 import numpy as np
 
-from rxnlang.network.errors import UnsupportedError
-from rxnlang.network.expressions import (
+from rxnlang.equations.jumps import drift_and_diffusion, step_moments
+from rxnlang.expr.nodes import (
     TIME,
     ZERO,
     Expr,
@@ -25,11 +25,11 @@ from rxnlang.network.expressions import (
     substitute,
     total,
 )
+from rxnlang.expr.operations import evaluate
 from rxnlang.network.kinetics import is_constant, propensity
 from rxnlang.network.network import Network
-from rxnlang.network.operations import evaluate
-from rxnlang.network.parts import Quantity, Reaction
-from rxnlang.symbolic.jumps import drift_and_diffusion, step_moments
+from rxnlang.network.statements import Quantity, Reaction
+from rxnlang.support.errors import UnsupportedError
 
 Direction = tuple[int, ...]
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from rxnlang.network.expressions import ZERO, name, substitute
+from rxnlang.equations.jumps import drift_and_diffusion
+from rxnlang.expr.nodes import ZERO, name, substitute
+from rxnlang.expr.operations import evaluate
 from rxnlang.network.network import Network
-from rxnlang.network.operations import evaluate
 from rxnlang.results.distribution import Snapshot
 from rxnlang.solvers.fokker_planck.domain import Domain
-from rxnlang.symbolic.jumps import drift_and_diffusion
 
 
 def potential_on(network: Network, domain: Domain, snapshots: Sequence[Snapshot]) -> xr.DataArray:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.network.errors import UnsupportedError
 from rxnlang.results.distribution import Snapshot
-from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.fokker_planck.grids import distances
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import UnsupportedError
 
 _INSTEAD = "Raise tol or max_work, or leave out the earliest times; or use lna, cme or simulate."
 TOO_LONG = "this grid, or the finer ones to come, would need more than max_work"

@@ -1,5 +1,5 @@
 """The linear noise approximation: Gaussian fluctuations about the solution of the ODE."""
 
-from rxnlang.solvers.lna.solver import lna
+from rxnlang.solvers.lna.api import lna
 
 __all__ = ["lna"]

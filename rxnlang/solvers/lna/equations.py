@@ -8,25 +8,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rxnlang.codegen.program import Block
-from rxnlang.network.derivatives import differentiate
-from rxnlang.network.draws import draws_in
-from rxnlang.network.errors import Span, UnsupportedError
-from rxnlang.network.expressions import ZERO, Expr, names_in
-from rxnlang.network.kinetics import flux
-from rxnlang.network.network import Network, per_structure
-from rxnlang.network.parts import Event
-from rxnlang.runtime.interpreter import Code
-from rxnlang.solvers.ode.elimination import MOST_UNKNOWNS, Layout, Matrix, complete_layout
-from rxnlang.solvers.ode.equations import Equations
-from rxnlang.solvers.ode.sums import Positions, Sums, as_sparse_sums, as_sums
-from rxnlang.symbolic.draw_moments import (
+from rxnlang.equations.draw_moments import (
     covariance,
     event_outcomes,
     expectation,
     joint_moment,
     reaction_amounts,
 )
+from rxnlang.expr.derivatives import differentiate
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.nodes import ZERO, Expr, names_in
+from rxnlang.kernels.interpreter import Code
+from rxnlang.kernels.program import Block
+from rxnlang.network.kinetics import flux
+from rxnlang.network.network import Network, per_structure
+from rxnlang.network.statements import Event
+from rxnlang.solvers.ode.elimination import MOST_UNKNOWNS, Layout, Matrix, complete_layout
+from rxnlang.solvers.ode.equations import Equations
+from rxnlang.solvers.ode.sums import Positions, Sums, as_sparse_sums, as_sums
+from rxnlang.support.errors import Span, UnsupportedError
 
 MAX_SPECIES = 2000
 

@@ -5,19 +5,19 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from rxnlang.equations.draw_moments import covariance, expectation, start_outcomes
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.operations import evaluate
 from rxnlang.network.counts import bad_propensity
-from rxnlang.network.draws import draws_in
 from rxnlang.network.kinetics import flux
 from rxnlang.network.network import Network
-from rxnlang.network.operations import evaluate
-from rxnlang.runtime.interpreter import Floats
+from rxnlang.numerics.lyapunov import Lyapunov
 from rxnlang.solvers.lna.equations import NoiseEquations, noise_equations_of
-from rxnlang.solvers.lna.lyapunov import Lyapunov
 from rxnlang.solvers.ode.failures import describe_state
 from rxnlang.solvers.ode.integration import named_columns
-from rxnlang.solvers.ode.resting import RestlessError, come_to_rest
+from rxnlang.solvers.ode.steady.relax import RestlessError, come_to_rest
 from rxnlang.solvers.ode.system import System
-from rxnlang.symbolic.draw_moments import covariance, expectation, start_outcomes
+from rxnlang.support.arrays import Floats
 
 
 class Gaussian(NamedTuple):

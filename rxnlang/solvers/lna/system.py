@@ -5,15 +5,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from rxnlang.runtime.addresses import address_of
-from rxnlang.runtime.compiling import kernel
-from rxnlang.runtime.interpreter import Floats
+from rxnlang.kernels.addresses import address_of
+from rxnlang.kernels.compiling import kernel
+from rxnlang.numerics.lyapunov import Lyapunov
 from rxnlang.solvers.lna.equations import Entries, NoiseEquations
-from rxnlang.solvers.lna.lyapunov import Lyapunov
 from rxnlang.solvers.ode.elimination import Layout
 from rxnlang.solvers.ode.newton import Shifted, Solve
 from rxnlang.solvers.ode.sums import VECTOR
 from rxnlang.solvers.ode.system import COUPLING, Coupling, System
+from rxnlang.support.arrays import Floats
 
 
 class NoiseSystem(System):

@@ -4,15 +4,15 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-from rxnlang.network.draws import draws_in
-from rxnlang.network.errors import UnsupportedError
-from rxnlang.network.expressions import ONE, ZERO, Expr, name, names_in, number, substitute, total
+from rxnlang.equations.conservation import conservation
+from rxnlang.equations.draw_moments import event_outcomes, expectation
+from rxnlang.equations.moments import Hierarchy
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.nodes import ONE, ZERO, Expr, name, names_in, number, substitute, total
+from rxnlang.expr.polynomials import NotPolynomialError, Polynomial, degree, expand
 from rxnlang.network.network import Network, per_structure
-from rxnlang.network.parts import Assignment, Event, Quantity
-from rxnlang.symbolic.conservation import conservation
-from rxnlang.symbolic.draw_moments import event_outcomes, expectation
-from rxnlang.symbolic.hierarchy import Hierarchy
-from rxnlang.symbolic.polynomials import NotPolynomialError, Polynomial, degree, expand
+from rxnlang.network.statements import Assignment, Event, Quantity
+from rxnlang.support.errors import UnsupportedError
 
 Fixed = tuple[tuple[Expr, float], ...]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rxnlang.network.expressions import ZERO, name
+from rxnlang.expr.nodes import ZERO, name
 from rxnlang.network.network import Network, per_structure
-from rxnlang.network.parts import Definition, Quantity
-from rxnlang.runtime.interpreter import Floats
+from rxnlang.network.statements import Definition, Quantity
 from rxnlang.solvers.ode import integrate, settle
+from rxnlang.support.arrays import Floats
 
 _LEAST_SIZE = 1e-6
 

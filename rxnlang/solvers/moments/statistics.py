@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from rxnlang.expr.nodes import Expr, names_in
+from rxnlang.expr.operations import evaluate
+from rxnlang.expr.polynomials import NotPolynomialError, Polynomial, product
 from rxnlang.network.counts import bad_propensity
-from rxnlang.network.errors import SimulationError, UnsupportedError
-from rxnlang.network.expressions import Expr, names_in
 from rxnlang.network.kinetics import propensity, rate_table
 from rxnlang.network.network import Network
-from rxnlang.network.operations import evaluate
 from rxnlang.results.moments import Moments
-from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.moments.equations import MomentEquations
-from rxnlang.symbolic.polynomials import NotPolynomialError, Polynomial, product
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import SimulationError, UnsupportedError
 
 # Below zero by less than this share of its largest value, a moment is zero but for rounding.
 _SLACK = 1e-7

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from rxnlang.network.parts import INSTANT
-from rxnlang.runtime.addresses import call_at
-from rxnlang.runtime.compiling import helper, inlined, kernel
-from rxnlang.runtime.interpreter import Floats
+from rxnlang.kernels.addresses import call_at
+from rxnlang.kernels.compiling import helper, inlined, kernel
+from rxnlang.network.statements import INSTANT
+from rxnlang.support.arrays import Floats
 
 TERMS = 6
 GOING, ARRIVED, STOPPED, FAILED, WANTS_SOLUTION = range(5)

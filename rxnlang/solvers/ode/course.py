@@ -8,21 +8,21 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from rxnlang.expr.nodes import Expr
+from rxnlang.expr.operations import evaluate
 from rxnlang.network.counts import NOT_FINITE
-from rxnlang.network.errors import SimulationError
-from rxnlang.network.expressions import Expr
-from rxnlang.network.operations import evaluate
-from rxnlang.network.parts import INSTANT
-from rxnlang.runtime.events import MAX_CASCADE
-from rxnlang.runtime.interpreter import Floats
+from rxnlang.network.statements import INSTANT
+from rxnlang.solvers.discontinuities import Piece
 from rxnlang.solvers.ode.bdf import TERMS, interpolate, note_state
 from rxnlang.solvers.ode.crossings import Watch, touched
 from rxnlang.solvers.ode.failures import Breakdown, explain, negative_amount
 from rxnlang.solvers.ode.rewriting import exponent
 from rxnlang.solvers.ode.stepping import Report, Stepper, Tolerance
 from rxnlang.solvers.ode.system import System
-from rxnlang.solvers.schedule import Instant, instants, outputs_before
-from rxnlang.solvers.signals import Piece
+from rxnlang.solvers.ssa.driver.events import MAX_CASCADE
+from rxnlang.solvers.timeline import Instant, instants, outputs_before
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import SimulationError
 
 # This many crossings within this share of the time so far will not come to an end.
 _CHATTER_COUNT, _CHATTER_SPAN = 40, 1e-5

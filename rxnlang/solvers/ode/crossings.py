@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from rxnlang.network.expressions import Expr
-from rxnlang.network.parts import INSTANT
-from rxnlang.runtime.addresses import address_of
-from rxnlang.runtime.compiling import helper, kernel
-from rxnlang.runtime.interpreter import Floats, execute
+from rxnlang.expr.nodes import Expr
+from rxnlang.kernels.addresses import address_of
+from rxnlang.kernels.compiling import helper, kernel
+from rxnlang.kernels.interpreter import execute
+from rxnlang.network.statements import INSTANT
 from rxnlang.solvers.ode import bdf
 from rxnlang.solvers.ode.bdf import CELLS, STOPPED, value_at
 from rxnlang.solvers.ode.stepping import ENTRIES, HISTORY, STEP_CONTROLS, WATCHED, Tolerance
 from rxnlang.solvers.ode.system import System
+from rxnlang.support.arrays import Floats
 
 # Enough to go down to an instant several times, and an end to searching in rounding noise.
 _MOST_LOOKS = 400

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import float64, types, uint32
 
-from rxnlang.runtime.compiling import kernel
-from rxnlang.runtime.interpreter import Code, Floats
+from rxnlang.kernels.compiling import kernel
+from rxnlang.kernels.interpreter import Code
 from rxnlang.solvers.ode.sums import Positions
+from rxnlang.support.arrays import Floats
 
 # Complete factors are not sought for more unknowns, nor kept if they take more multiplications.
 MOST_UNKNOWNS = 2000

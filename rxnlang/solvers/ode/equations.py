@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.codegen.program import Assembler, Block
-from rxnlang.network.arrays import net_changes, reaction_arrays
-from rxnlang.network.derivatives import differentiate
-from rxnlang.network.draws import with_mean_draws
-from rxnlang.network.errors import Span
-from rxnlang.network.expressions import ONE, ZERO, Expr, apply, choose, name, names_in
+from rxnlang.equations.draw_moments import event_outcomes, reaction_amounts
+from rxnlang.expr.derivatives import differentiate
+from rxnlang.expr.distributions import with_mean_draws
+from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, choose, name, names_in
+from rxnlang.expr.operations import COMPARISONS
+from rxnlang.kernels.interpreter import Code
+from rxnlang.kernels.program import Assembler, Block
 from rxnlang.network.kinetics import flux, rate_table
 from rxnlang.network.network import Network, per_structure
-from rxnlang.network.operations import COMPARISONS
-from rxnlang.network.parts import Reaction
-from rxnlang.runtime.interpreter import Code, Floats
+from rxnlang.network.statements import Reaction
+from rxnlang.network.stoichiometry import net_changes, reaction_arrays
+from rxnlang.solvers.discontinuities import Signals, switches_in
 from rxnlang.solvers.ode.elimination import Layout, Matrix, complete_layout
 from rxnlang.solvers.ode.newton import ShiftedSolver
 from rxnlang.solvers.ode.peaks import Peaks
@@ -30,8 +31,8 @@ from rxnlang.solvers.ode.rewriting import (
 )
 from rxnlang.solvers.ode.shapes import may_peak
 from rxnlang.solvers.ode.sums import Positions, as_sparse_sums, as_sums
-from rxnlang.solvers.signals import Signals, switches_in
-from rxnlang.symbolic.draw_moments import event_outcomes, reaction_amounts
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import Span
 
 
 class Moves(NamedTuple):

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.network.errors import SimulationError
-from rxnlang.network.expressions import ZERO, Expr, fold
+from rxnlang.expr.nodes import ZERO, Expr, fold
 from rxnlang.solvers.ode.course import Course
 from rxnlang.solvers.ode.equations import Equations
+from rxnlang.support.errors import SimulationError
 
 Flags = NDArray[np.bool_]
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rxnlang.expr.distributions import with_mean_draws
+from rxnlang.expr.nodes import Expr, names_in
+from rxnlang.expr.operations import evaluate
 from rxnlang.network.counts import NOT_FINITE, describe_moment, describe_reaction
-from rxnlang.network.draws import with_mean_draws
-from rxnlang.network.errors import DivergenceError, SimulationError, Span
-from rxnlang.network.expressions import Expr, names_in
 from rxnlang.network.kinetics import flux
 from rxnlang.network.network import Network
-from rxnlang.network.operations import evaluate
-from rxnlang.runtime.interpreter import Floats
 from rxnlang.solvers.ode.system import System
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import DivergenceError, SimulationError, Span
 
 
 class Breakdown(Exception):

@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from rxnlang.network.errors import DivergenceError, ModelError, SimulationError
 from rxnlang.network.network import Network
-from rxnlang.runtime.interpreter import Floats
-from rxnlang.solvers.memory import fits_in_memory
 from rxnlang.solvers.ode.course import Course, Stuck
 from rxnlang.solvers.ode.equations import Equations, equations_of
 from rxnlang.solvers.ode.fading import require_no_return, worth_following
 from rxnlang.solvers.ode.rewriting import with_ramps, with_soft_roots
 from rxnlang.solvers.ode.stepping import Report, Tolerance
 from rxnlang.solvers.ode.system import System
-from rxnlang.solvers.progress import progress
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import DivergenceError, ModelError, SimulationError
+from rxnlang.support.memory import fits_in_memory
+from rxnlang.support.progress import progress
 
 DEFAULT_RTOL = 1e-9
 # An amount is followed to its relative tolerance down to this share of its scale.

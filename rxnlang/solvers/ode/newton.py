@@ -9,9 +9,10 @@ from functools import cache
 
 import numpy as np
 
-from rxnlang.runtime.compiling import kernel
-from rxnlang.runtime.interpreter import Code, Floats
+from rxnlang.kernels.compiling import kernel
+from rxnlang.kernels.interpreter import Code
 from rxnlang.solvers.ode.elimination import Matrix, factorise, incomplete_layout, substitute
+from rxnlang.support.arrays import Floats
 
 Operator = Callable[[Floats], Floats]
 # Takes b, and the error that the solver tolerates in each entry.

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from rxnlang.codegen.program import Assembler
-from rxnlang.network.expressions import ZERO, Expr, names_in
-from rxnlang.network.intervals import named_ranges
-from rxnlang.network.parts import INSTANT
-from rxnlang.network.peaks import peak_range
-from rxnlang.runtime.compiling import helper, kernel
-from rxnlang.runtime.interpreter import Code, Floats, execute, execute_for_each
+from rxnlang.expr.intervals import named_ranges
+from rxnlang.expr.nodes import ZERO, Expr, names_in
+from rxnlang.expr.peaks import peak_range
+from rxnlang.kernels.compiling import helper, kernel
+from rxnlang.kernels.interpreter import Code, execute, execute_for_each
+from rxnlang.kernels.program import Assembler
+from rxnlang.network.statements import INSTANT
 from rxnlang.solvers.ode.bdf import TERMS, value_at
 from rxnlang.solvers.ode.shapes import steepness
+from rxnlang.support.arrays import Floats
 
 # A cell is sampled at the ends of this many parts, and then cut into them.
 _PARTS = 8

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
-from rxnlang.network.expressions import (
+from rxnlang.expr.nodes import (
     Expr,
     apply,
     as_expr,
@@ -15,10 +15,10 @@ from rxnlang.network.expressions import (
     total,
     walk,
 )
+from rxnlang.expr.operations import CONDITIONS, expand_macros
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network
-from rxnlang.network.operations import CONDITIONS, expand_macros
-from rxnlang.network.parts import INSTANT
+from rxnlang.network.statements import INSTANT
 
 # A difference this small, relative to its terms, may be negative by integration error alone.
 _OVERSHOOT = 1e-6

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 
-from rxnlang.network.expressions import ZERO, Expr, all_of, apply, fold, name, names_in, walk
-from rxnlang.network.forms import form_of, mover
-from rxnlang.network.intervals import Interval, enclose, named_ranges
-from rxnlang.network.operations import CONDITIONS
-from rxnlang.network.peaks import peak_range
+from rxnlang.expr.forms import form_of, mover
+from rxnlang.expr.intervals import Interval, enclose, named_ranges
+from rxnlang.expr.nodes import ZERO, Expr, all_of, apply, fold, name, names_in, walk
+from rxnlang.expr.operations import CONDITIONS
+from rxnlang.expr.peaks import peak_range
 
 
 def may_peak(rates: Iterable[Expr], state: Collection[str], counts: Collection[str]) -> list[Expr]:

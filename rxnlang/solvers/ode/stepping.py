@@ -8,14 +8,14 @@ import numpy as np
 from numba import float64, from_dtype, int64, types, uint32
 from numpy.typing import NDArray
 
-from rxnlang.runtime.addresses import address_of
-from rxnlang.runtime.interpreter import Floats
+from rxnlang.kernels.addresses import address_of
+from rxnlang.solvers.discontinuities import Piece
 from rxnlang.solvers.ode import bdf
 from rxnlang.solvers.ode.elimination import FACTORS, Layout, factorise, substitute
 from rxnlang.solvers.ode.failures import Breakdown
 from rxnlang.solvers.ode.sums import ADD_UP, TABLES, VECTOR, add_up
 from rxnlang.solvers.ode.system import COUPLING, System
-from rxnlang.solvers.signals import Piece
+from rxnlang.support.arrays import Floats
 
 if TYPE_CHECKING:
     from rxnlang.solvers.ode.crossings import Watch

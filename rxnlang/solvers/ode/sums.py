@@ -8,9 +8,10 @@ import numpy as np
 from numba import boolean, float64, int64, types, uint32
 from numpy.typing import NDArray
 
-from rxnlang.codegen.program import Block
-from rxnlang.runtime.compiling import kernel
-from rxnlang.runtime.interpreter import Code, Floats, execute
+from rxnlang.kernels.compiling import kernel
+from rxnlang.kernels.interpreter import Code, execute
+from rxnlang.kernels.program import Block
+from rxnlang.support.arrays import Floats
 
 Positions = NDArray[np.int64]
 # The code, `first`, `factors` and `weights` of some sums; the registers, and how many of them hold

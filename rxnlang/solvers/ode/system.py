@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 from numba import types, uint32
 
-from rxnlang.codegen.program import Block
-from rxnlang.runtime.interpreter import Code, Floats, execute_for_each
+from rxnlang.kernels.interpreter import Code, execute_for_each
+from rxnlang.kernels.program import Block
 from rxnlang.solvers.ode.elimination import Layout
 from rxnlang.solvers.ode.equations import Equations
 from rxnlang.solvers.ode.newton import Shifted
 from rxnlang.solvers.ode.sums import Evaluator, Sums
+from rxnlang.support.arrays import Floats
 
 Coupling = tuple[Code, Code, Code]
 COUPLING = types.UniTuple(uint32[::1], 3)

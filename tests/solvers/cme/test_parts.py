@@ -3,10 +3,10 @@ import pytest
 from scipy import stats
 
 from rxnlang.language import parse
-from rxnlang.solvers.cme.banded import Envelope
-from rxnlang.solvers.cme.chain import Chain
-from rxnlang.solvers.cme.feedback import has_one_fixed_point_at_most
-from rxnlang.solvers.cme.laws import Counts
+from rxnlang.numerics.ctmc.gth import Envelope
+from rxnlang.solvers.cme.space.laws import Counts
+from rxnlang.solvers.cme.space.moves import Chain
+from rxnlang.solvers.cme.stationary.feedback import has_one_fixed_point_at_most
 
 
 @pytest.mark.parametrize("size", [2, 7, 8, 9, 40, 203])

@@ -1,0 +1,1 @@
+"""What the reactions and events imply, derived once for the solvers and for sympy."""

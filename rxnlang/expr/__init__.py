@@ -1,0 +1,1 @@
+"""Expression trees, and what can be known of them without a model."""

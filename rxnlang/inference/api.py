@@ -1,0 +1,107 @@
+"""The entry points: `log_likelihood` and `fit`."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rxnlang.inference.data import Columns, Measurements, Time
+from rxnlang.inference.groups import fit_groups
+from rxnlang.inference.likelihoods.likelihood import Experiment, Likelihood, impossible_cell
+from rxnlang.inference.likelihoods.readout import Capture
+from rxnlang.inference.result import Fit
+from rxnlang.inference.sheets import Data
+from rxnlang.inference.task import Task, as_bounds
+from rxnlang.network.network import Network
+from rxnlang.results.provenance import provenance
+from rxnlang.solvers.capabilities import require
+from rxnlang.solvers.ssa.ensemble import count_threads
+from rxnlang.solvers.start import Start, start_label
+from rxnlang.support.arguments import as_count, as_seed, as_tolerance
+
+_DEFAULT_TOL, _LEAST_TOL = 1e-6, 1e-10
+_MOST_STARTS = 10_000
+
+
+def log_likelihood(
+    network: Network,
+    data: Data,
+    *,
+    columns: Columns = None,
+    time: Time = None,
+    start: Start = None,
+    capture: Capture = 1.0,
+    tol: float = _DEFAULT_TOL,
+) -> float:
+    """The log-probability of single-cell counts, from the master equation.
+
+    `data` has a row for each cell, and every cell is a different one. `columns` maps species or
+    observables to its columns, and species that are not counted are summed out. `time` names the
+    column of times; without it the cells are at steady state. `capture` is the chance that a
+    molecule is counted. The states are chosen so that the error is within `tol` for each cell.
+    """
+    require(network, "fit")
+    tol, measured = as_tolerance(tol, _LEAST_TOL), Measurements(network, data, columns, time)
+    experiment = Experiment(network, (), start, tuple(measured.columns), capture)
+    likelihood = Likelihood(experiment, measured.cells())
+    _, found = likelihood.resolve(np.empty(0), likelihood.first_resolution(), tol)
+    if found.value == -math.inf:
+        warnings.warn(str(impossible_cell(likelihood, found)), stacklevel=3)
+    return found.value
+
+
+def fit(
+    network: Network,
+    data: Data,
+    free: Mapping[str, tuple[float, float]],
+    *,
+    columns: Columns = None,
+    time: Time = None,
+    start: Start = None,
+    capture: Capture = 1.0,
+    starts: int = 4,
+    seed: int | None = None,
+    tol: float = _DEFAULT_TOL,
+    by: str | None = None,
+    intervals: bool = False,
+    workers: int | None = None,
+    executor: Any = None,
+    wrap: Callable[[Network], Any] = copy,
+) -> Fit | pd.DataFrame:
+    """The values of the `free` parameters, within their bounds, that maximise `log_likelihood`.
+
+    BFGS in a trust region climbs their logs with adjoint gradients, from the model's own values
+    and the best of some seeded random ones: `starts` in all. `intervals` computes the
+    profile-likelihood intervals at once. `by` names a column whose groups are each fitted, in up
+    to `workers` processes or on `executor`, and gives a table with a row for each.
+    `wrap` makes `Fit.model` from a network.
+    """
+    require(network, "fit")
+    bounds, tol, seed = as_bounds(network, free), as_tolerance(tol, _LEAST_TOL), as_seed(seed)
+    starts = as_count("starts", starts, _MOST_STARTS)
+    workers = count_threads(None) if workers is None else as_count("workers", workers, 1024)
+    if executor is not None and by is None:
+        raise ValueError("an executor shares out groups: name their column with by=")
+    measured = Measurements(network, data, columns, time, by)
+    middle = network.with_values(
+        {key: math.sqrt(low * high) for key, (low, high) in bounds.items()}
+    )
+    experiment = Experiment(middle, tuple(bounds), start, tuple(measured.columns), capture)
+    own = np.array([network.known_values[key] or 0.0 for key in bounds])
+    counted = (key if key == at else f"{key} ({at})" for key, at in measured.columns.items())
+    settings = {"free": str(bounds), "columns": ", ".join(counted), "time": time, "tol": tol}
+    settings |= {"capture": str(capture), "start": start_label(start)}
+    attrs = provenance(network, "fit", seed=seed, starts=starts, **settings)
+    task = Task(experiment, bounds, own, starts, seed, tol, attrs)
+    if by is not None:
+        labels, groups = measured.groups(by)
+        index = pd.Index(labels, name=by, tupleize_cols=False)
+        return fit_groups(task, index, groups, intervals, executor, workers)
+    result = task.fit(measured.cells(), wrap)
+    if intervals:
+        result.to_dataframe(intervals=True)
+    return result

@@ -1,0 +1,37 @@
+"""The counts of many cells, with equal cells taken together."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.solvers.cme.space.lookup import distinct
+from rxnlang.support.arrays import Floats, States
+
+MISSING = -1
+
+
+class Cells(NamedTuple):
+    """Kind i has `weights[i]` cells, with `counts[i]` at the time `times[moments[i]]`.
+
+    `times` is None at steady state.
+    """
+
+    counts: States
+    weights: Floats
+    moments: NDArray[np.intp]
+    times: Floats | None
+
+    @classmethod
+    def of(cls, counts: States, times: Floats | None) -> "Cells":
+        moments = np.zeros(len(counts), np.intp)
+        if times is not None:
+            times, moments = np.unique(times, return_inverse=True)
+        # Sorted, so that the order of the rows does not even change the rounding.
+        table = np.column_stack([moments, counts])
+        kinds, which = distinct(table[np.lexsort(table.T[::-1])])
+        return cls(kinds[:, 1:], np.bincount(which).astype(np.float64), kinds[:, 0].copy(), times)
+
+    @property
+    def size(self) -> int:
+        return int(self.weights.sum())

@@ -1,0 +1,1 @@
+"""The likelihoods that a fit can maximise."""

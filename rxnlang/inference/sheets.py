@@ -1,0 +1,178 @@
+"""A table of data, from a DataFrame or from CSV as spreadsheets save it."""
+
+import csv
+import io
+import os
+import re
+import unicodedata
+from collections.abc import Collection, Hashable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rxnlang.support.arrays import Floats
+
+Data: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+
+_SEPARATORS = ",;\t"
+_LINES_ABOVE_HEADER = 50
+_EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+_SUMMARIES = [
+    spell(word) + end
+    for word in ("total", "totals", "grand total", "subtotal", "sum", "mean", "average", "median")
+    for spell in (str.lower, str.upper, str.title, str.capitalize)
+    for end in ("", ":", " ", ": ")
+]
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+class Sheet:
+    """In a file, the header is the first line with the most names of `counts` and `others`."""
+
+    def __init__(self, data: Data, counts: Collection[Hashable], others: Collection[str]) -> None:
+        self._separator = ","
+        if isinstance(data, pd.DataFrame):
+            self.name, self._table, self._unit = "the data", _with_index(data, counts), "row"
+            self.header: list[Any] = list(self._table.columns)
+        elif isinstance(data, str | os.PathLike):
+            self.name, self._unit = str(data), "line"
+            table = self._read(Path(data), set(map(_plain, [*counts, *others])))
+            self.header, self._table = [text.strip() for text in table.iloc[0]], table.iloc[1:]
+        else:
+            raise TypeError(f"data must be a DataFrame or a CSV file, not a {type(data).__name__}")
+
+    def find(self, column: Hashable, claimed: Collection[str] = ()) -> int | None:
+        """The column of this name, or else of this name in another case and not `claimed`."""
+        found = [i for i, own in enumerate(self.header) if own == column] or [
+            i
+            for i, own in enumerate(self.header)
+            if _plain(own) == _plain(column) and own not in claimed
+        ]
+        if len(found) > 1:
+            raise ValueError(f"{self.name} has {len(found)} columns called '{column}': rename them")
+        return found[0] if found else None
+
+    def require(self, column: Hashable) -> int:
+        found = self.find(column)
+        if found is None:
+            raise ValueError(f"{self.name} has no column '{column}'. {self.listing()}")
+        return found
+
+    def listing(self) -> str:
+        shown = ", ".join(repr(own) for own in self.header[:30])
+        return f"Its columns are: {shown}{', ...' if len(self.header) > 30 else '.'}"
+
+    def labels(self, column: int) -> tuple[NDArray[np.intp], list[Any]]:
+        """The distinct entries of a column, and which each row has: -1 if it is empty."""
+        entries = self._table.iloc[:, column]
+        codes, distinct = pd.factorize(entries)
+        tidy = [_tidied(entry) if isinstance(entry, str) else entry for entry in distinct]
+        merged, distinct = pd.factorize(pd.Series(tidy, dtype=object))
+        return np.append(merged, -1)[codes], list(distinct)
+
+    def numbers(self, column: int) -> Floats:
+        """A column's numbers, with NaN where it is empty."""
+        codes, distinct = self.labels(column)
+        values = np.full(len(distinct) + 1, np.nan)
+        for code, entry in enumerate(distinct):
+            try:
+                values[code] = self._number(entry)
+            except (TypeError, ValueError) as error:
+                reason = error if isinstance(entry, str) else "which is not a number"
+                raise self.complaint(int((codes == code).argmax()), column, str(reason)) from None
+        return values[codes]
+
+    def refuse_summaries(self, used: NDArray[np.bool_], grouping: int | None) -> None:
+        """A row of totals would pass for one outlying cell. A kind of cell that is called `total`
+        has neighbouring rows, or is a group."""
+        for column, dtype in enumerate(self._table.dtypes):
+            if dtype.kind != "O":
+                continue
+            entries = self._table.iloc[:, column]
+            marked = np.flatnonzero(used & entries.isin(_SUMMARIES).to_numpy())
+            labels = entries.iloc[marked].to_numpy()
+            has_neighbours = ((np.diff(marked) == 1) & (labels[1:] == labels[:-1])).any()
+            is_group = column == grouping and len(set(labels)) < len(labels)
+            if marked.size and not (has_neighbours or is_group):
+                raise self.complaint(marked[0], column, "so this is not a cell: delete that row")
+
+    def complaint(self, row: int, column: int, reason: str) -> ValueError:
+        entry = str(self._table.iloc[row, column]).strip()
+        shown = (
+            repr(entry[:40]) if entry and not pd.isna(self._table.iloc[row, column]) else "empty"
+        )
+        place = f"{self._unit} {self._table.index[row]} of {self.name}"
+        return ValueError(f"in {place}, '{self.header[column]}' is {shown}, {reason}")
+
+    def _number(self, entry: Any) -> float:
+        if not isinstance(entry, str):
+            return float(entry)
+        text = entry.lower().replace("−", "-")
+        if text in _EMPTY:
+            return np.nan
+        grouped = _MAYBE_THOUSANDS.fullmatch(text)
+        # Semicolons come from places where the decimal mark is a comma.
+        if grouped and (grouped[1] == "," or self._separator == ";"):
+            raise ValueError("which could be thousands or a decimal: save it as a plain number")
+        if not _NUMBER.fullmatch(text := text.replace(",", ".")):
+            raise ValueError("which is not a number; leave a missing value empty")
+        return float(text)
+
+    def _read(self, path: Path, wanted: set[str]) -> pd.DataFrame:
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise ValueError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
+        lines = text.split("\n", _LINES_ABOVE_HEADER)[:_LINES_ABOVE_HEADER]
+
+        def merit(choice: tuple[int, str]) -> tuple[int, int]:
+            fields = {*map(_plain, _fields(lines[choice[0]], choice[1]))}
+            found = len(wanted & fields)
+            return found, -choice[0] if found else sum(not _NUMBER.match(f) for f in fields - {""})
+
+        choices = [
+            (i, mark) for i, line in enumerate(lines) if line.strip() for mark in _SEPARATORS
+        ]
+        if not choices:
+            raise ValueError(f"{path} is empty")
+        above, self._separator = max(choices, key=merit)
+        options = {"header": None, "dtype": object, "na_filter": False, "skip_blank_lines": False}
+        try:
+            # Blanked rather than cut, so that pandas' own errors give the right line.
+            table = pd.read_csv(
+                io.StringIO("\n" * above + text.split("\n", above)[-1]),
+                sep=self._separator,
+                skiprows=above,
+                skipinitialspace=True,
+                **options,
+            )
+        except pd.errors.ParserError as error:
+            raise ValueError(f"{path} is not a table: {str(error).strip()}") from None
+        return table.set_axis(table.index + above + 1)
+
+
+def _with_index(table: pd.DataFrame, counts: Collection[Hashable]) -> pd.DataFrame:
+    """The index may hold times, groups or a total's label. With counts, it is a histogram's."""
+    taken, table = set(map(_plain, counts)), table.copy(deep=False)
+    for level in map(table.index.get_level_values, range(table.index.nlevels)):
+        key = level.name or "index"
+        is_new = key not in table and _plain(key) not in taken
+        if is_new and (level.name or level.dtype.kind == "O"):
+            table[key] = level
+    return table
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
+
+
+def _tidied(text: str) -> str | None:
+    return unicodedata.normalize("NFC", text.strip()) or None
+
+
+def _plain(column: Hashable) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(column)).split()).casefold()

@@ -1,0 +1,60 @@
+"""A checked request for a fit, which can be put to any cells."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rxnlang.inference.cells import Cells
+from rxnlang.inference.likelihoods.likelihood import Experiment, Likelihood
+from rxnlang.inference.optimise import Search
+from rxnlang.inference.result import Fit
+from rxnlang.network.network import Network
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import UnknownNameError, suggest
+
+Bounds = dict[str, tuple[float, float]]
+
+
+class Task(NamedTuple):
+    """`own` has the model's own values of the free parameters, with 0 where it has none."""
+
+    experiment: Experiment
+    bounds: Bounds
+    own: Floats
+    starts: int
+    seed: int
+    tol: float
+    attrs: dict[str, Any]
+
+    def fit(self, cells: Cells, wrap: Callable[[Network], Any]) -> Fit:
+        low, high = np.log(list(self.bounds.values())).T
+        search = Search(Likelihood(self.experiment, cells), low, high, self.tol)
+        own = np.log(self.own, where=self.own > 0, out=np.full(low.size, -np.inf))
+        return Fit(
+            search, search.starts(self.starts, self.seed, own), self.bounds, self.attrs, wrap
+        )
+
+
+def as_bounds(network: Network, free: Mapping[str, tuple[float, float]]) -> Bounds:
+    if not isinstance(free, Mapping):
+        raise TypeError(f"free must give bounds by name, like {{'k': (0.1, 100)}}, not {free!r}")
+    if not free:
+        raise ValueError("free is empty: name a parameter to fit, or use log_likelihood()")
+    parameters = [parameter.name for parameter in network.parameters]
+    for key, ends in free.items():
+        if key not in parameters:
+            remedy = suggest(str(key), parameters)
+            if key in network.species_index:
+                remedy = f"To fit a start value, draw it: `species {key} ~ poisson({key}0)`."
+            raise UnknownNameError(f"cannot fit '{key}': it is not a parameter", remedy)
+        if np.shape(ends) != (2,) or not all(isinstance(end, Real) for end in ends):
+            raise TypeError(f"the bounds of '{key}' must be (low, high), not {ends!r}")
+        if not 0 < ends[0] < ends[1] < math.inf:
+            raise ValueError(
+                f"the bounds of '{key}' must be finite with 0 < low < high, not {tuple(ends)}: "
+                "the search is over logs, so give a small number in place of 0"
+            )
+    return {key: (float(low), float(high)) for key, (low, high) in free.items()}

@@ -1,0 +1,186 @@
+"""Draws from the laws of `expr.distributions`. An argument out of range gives NaN."""
+
+import math
+
+import numpy as np
+
+from rxnlang.kernels.arithmetic import FIRST_DRAW, OPCODES, whole
+from rxnlang.kernels.compiling import helper, inlined, kernel
+from rxnlang.kernels.interpreter import Code, perform
+from rxnlang.kernels.random import exponential, minus_log, uniform
+from rxnlang.support.arrays import Floats
+
+_GEOMETRIC, _POISSON, _NEGATIVE_BINOMIAL, _BINOMIAL = (
+    OPCODES[law] for law in ("geometric", "poisson", "negative_binomial", "binomial")
+)
+_UNIFORM, _EXPONENTIAL, _BETA, _NORMAL, _LOGNORMAL = (
+    OPCODES[law] for law in ("uniform", "exponential", "beta", "normal", "lognormal")
+)
+# Up to these means, counting upwards from 0 is quickest.
+_SMALL_MEAN, _SMALL_BINOMIAL = 20.0, 50.0
+# A negative binomial of a smaller size has too long a tail for that.
+_SMALL_SIZE = 0.1
+_SURE_TERMS = 12
+# Past this mean, log-probabilities lose too many digits for a rejection test.
+_HUGE_MEAN = 1e8
+
+
+@helper
+def normal(r: Floats) -> float:
+    """Marsaglia's polar method."""
+    while True:
+        x, y = 2.0 * uniform(r) - 1.0, 2.0 * uniform(r) - 1.0
+        square = x * x + y * y
+        if square < 1.0:
+            return x * math.sqrt(2.0 * minus_log(square) / square)
+
+
+@helper
+def _gamma_from_one(r: Floats, shape: float) -> float:
+    """Marsaglia and Tsang (2000), for a shape of at least 1."""
+    centre = shape - 1.0 / 3.0
+    width = 1.0 / math.sqrt(9.0 * centre)
+    while True:
+        x = normal(r)
+        step = width * x
+        if step > -1.0:
+            growth = step * (3.0 + step * (3.0 + step))
+            cost = centre * (growth - 3.0 * math.log1p(step)) - 0.5 * x * x
+            if exponential(r) > cost:
+                return centre + centre * growth
+
+
+@helper
+def _log_gamma(r: Floats, shape: float) -> float:
+    """In logarithms, since a small shape gives draws that underflow."""
+    if shape >= 1.0:
+        return math.log(_gamma_from_one(r, shape))
+    return math.log(_gamma_from_one(r, shape + 1.0)) - exponential(r) / shape
+
+
+@inlined
+def _count_upwards(r: Floats, term: float, a: float, b: float) -> float:
+    """Invert a law whose chance of 0 is `term`, and of k is a + b/k times that of k - 1."""
+    left, found = uniform(r) - term, 0
+    # With no branch, since guessing wrongly where a loop ends costs more than these terms.
+    for k in range(1, _SURE_TERMS):
+        found += left > 0.0
+        term *= a + b * (1.0 / k)
+        left -= term
+    # Rounding may leave a little of the uniform draw over when the terms have run out.
+    while left > 0.0 and term > 1e-40:
+        found += 1
+        term *= a + b / found
+        left -= term
+    return float(found)
+
+
+@inlined
+def _count_successes(r: Floats, trials: float, chance: float, none: float) -> float:
+    odds = chance / (1.0 - chance)
+    return min(_count_upwards(r, none, -odds, (trials + 1.0) * odds), trials)
+
+
+@helper
+def binomial(r: Floats, trials: float, chance: float) -> float:
+    # The rank-th smallest of n uniforms is a beta draw, and tells on which side to go on.
+    count = 0.0
+    while trials * min(chance, 1.0 - chance) > _SMALL_BINOMIAL:
+        rank = np.floor((trials + 1.0) * chance)
+        below = _gamma_from_one(r, rank)
+        pivot = below / (below + _gamma_from_one(r, trials + 1.0 - rank))
+        if pivot <= chance:
+            count, trials, chance = count + rank, trials - rank, (chance - pivot) / (1.0 - pivot)
+        else:
+            trials, chance = rank - 1.0, chance / pivot
+    rarer = min(chance, 1.0 - chance)
+    found = _count_successes(r, trials, rarer, math.exp(trials * math.log1p(-rarer)))
+    return count + (found if chance <= 0.5 else trials - found)
+
+
+@helper
+def poisson(r: Floats, mean: float) -> float:
+    count = 0.0
+    if not mean < math.inf:
+        return math.nan
+    while mean > _HUGE_MEAN:
+        # The time of an arrival that comes early but for a chance of 1e-300.
+        arrivals = np.floor(mean - max(40.0 * math.sqrt(mean), 1e-12 * mean))
+        count, mean = count + arrivals, mean - _gamma_from_one(r, arrivals)
+    if mean > _SMALL_MEAN:
+        return count + _poisson_by_rejection(r, mean)
+    return count + _count_upwards(r, math.exp(-mean), 0.0, mean)
+
+
+@helper
+def _poisson_by_rejection(r: Floats, mean: float) -> float:
+    """Hörmann's (1993) transformed rejection with a squeeze, for a mean of 10 or more."""
+    b = 0.931 + 2.53 * math.sqrt(mean)
+    a = 0.02483 * b - 0.059
+    while True:
+        across, height = uniform(r) - 0.5, uniform(r)
+        margin = 0.5 - abs(across)
+        count = np.floor((2.0 * a / margin + b) * across + mean + 0.43)
+        if margin >= 0.07 and height <= 0.9277 - 3.6224 / (b - 2.0):
+            return count
+        if count >= 0.0 and (margin >= 0.013 or height <= margin):
+            hat = (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b)
+            if math.log(height * hat) <= count * math.log(mean) - mean - math.lgamma(count + 1.0):
+                return count
+
+
+@inlined
+def draw_small(r: Floats, law: int | np.int64, a: float, b: float, none: float) -> float:
+    """The quick way to a count with a small mean, or else -1. `none` is the chance of 0."""
+    if 0.0 <= a <= _SMALL_MEAN:
+        if law == _POISSON:
+            return _count_upwards(r, none, 0.0, a)
+        if law == _NEGATIVE_BINOMIAL and _SMALL_SIZE < b < math.inf:
+            share = a / (a + b)
+            return _count_upwards(r, none, share, (b - 1.0) * share)
+    is_binomial = (law == _BINOMIAL) & (a >= 0.0) & (a == np.floor(a))
+    if is_binomial and 0.0 <= b <= 0.5 and a * b <= _SMALL_BINOMIAL:
+        return _count_successes(r, a, b, none)
+    return -1.0
+
+
+@kernel(no_cpython_wrapper=True)
+def draw(r: Floats, law: int, a: float, b: float) -> float:
+    """Laws with one argument ignore `b`."""
+    if (law == _GEOMETRIC) | (law == _POISSON) | (law == _EXPONENTIAL):
+        if not 0.0 <= a < math.inf:
+            return math.nan
+        if law == _POISSON:
+            return poisson(r, a)
+        wait = exponential(r)
+        return a * wait if law == _EXPONENTIAL else np.floor(wait / math.log1p(1.0 / abs(a)))
+    if not abs(a) + abs(b) < math.inf:
+        return math.nan
+    if law == _UNIFORM:
+        return a + (b - a) * uniform(r) if a <= b else math.nan
+    if b < 0.0:
+        return math.nan
+    if (law == _NORMAL) | (law == _LOGNORMAL):
+        value = a + b * normal(r)
+        return value if law == _NORMAL else math.exp(value)
+    if law == _BINOMIAL:
+        return binomial(r, whole(a), b) if whole(a) >= 0.0 and b <= 1.0 else math.nan
+    if law == _NEGATIVE_BINOMIAL:
+        return poisson(r, a / b * math.exp(_log_gamma(r, b))) if a >= 0.0 and b > 0.0 else math.nan
+    if a <= 0.0:
+        return math.nan
+    logarithm = _log_gamma(r, a)
+    if law == _BETA:
+        return 1.0 / (1.0 + math.exp(_log_gamma(r, b) - logarithm)) if b > 0.0 else math.nan
+    return b * math.exp(logarithm)
+
+
+@kernel
+def execute_with_draws(code: Code, start: int, stop: int, r: Floats) -> None:
+    for row in range(start, stop):
+        if code[row, 0] < FIRST_DRAW:
+            perform(code, row, r)
+        else:
+            law, a, b = np.int64(code[row, 0]), r[code[row, 2]], r[code[row, 3]]
+            small = draw_small(r, law, a, b, r[code[row, 4]])
+            r[code[row, 1]] = small if small >= 0.0 else draw(r, law, a, b)

@@ -1,0 +1,1 @@
+"""Numerical methods. They take arrays, and know nothing of models."""

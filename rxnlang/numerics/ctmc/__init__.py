@@ -1,0 +1,1 @@
+"""Methods for continuous-time Markov chains."""

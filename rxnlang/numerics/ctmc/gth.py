@@ -1,0 +1,123 @@
+"""Gaussian elimination for Markov chains that never subtracts, and so keeps every tail's digits.
+
+Grassmann, Taksar and Heyman, Operations Research 33:1107 (1985). Each row is stored from its first
+to its last entry, in whole blocks.
+"""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.kernels.compiling import kernel
+from rxnlang.numerics.ctmc.arrays import extents_of, sorted_order
+from rxnlang.numerics.ctmc.blocks import WIDTH, aligned_zeros, padded
+from rxnlang.numerics.ctmc.gth_kernels import Offsets, Rows, balance, eliminate, fill, solve
+from rxnlang.support.arrays import Floats, Indices, States
+
+# Multiplications and additions in the time of one update of a state.
+_PER_UPDATE = 8.0
+_WORK_PER_CALL = 2e8
+_NARROW_WORK = 1000
+
+
+class Envelope:
+    """An order of the states that keeps the transitions near the diagonal, and what it costs.
+
+    `work` is that of elimination, and `solve_work` that of one solve. The transitions hold no
+    loops. Pass the `states` if they are counts; the graph alone gives a worse order.
+    """
+
+    def __init__(
+        self, size: int, sources: Indices, targets: Indices, states: States | None = None
+    ) -> None:
+        self.size, self._sources, self._targets = size, sources, targets
+        self.work = math.inf
+        if states is not None and size:
+            self._consider(sorted_order(states, np.argsort(-extents_of(states), kind="stable")))
+        elif size <= 64:
+            self._consider(np.arange(size))
+        if self.work > _NARROW_WORK * size + 1e6:
+            from scipy.sparse import csr_array
+            from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+            pattern = csr_array((np.ones(sources.size, bool), (sources, targets)), (size, size))
+            self._consider(reverse_cuthill_mckee(pattern).astype(np.intp))
+
+    def _consider(self, order: NDArray[np.intp]) -> None:
+        rows = np.arange(self.size)
+        rank = np.empty(self.size, np.int32)
+        rank[order] = rows
+        first, last = rows.copy(), rows.copy()
+        _reach(rank, self._sources, self._targets, first, last)
+        # Fill-in carries each row's last column on to the rows after it.
+        own = rows // WIDTH * WIDTH
+        last = np.maximum.accumulate(last).take(own + WIDTH - 1, mode="clip")
+        beyond = (last // WIDTH + 1) * WIDTH
+        row_work = np.append(0.0, np.cumsum(beyond - own + 16, dtype=np.float64))
+        cumulative = np.cumsum(row_work[1:] - row_work[first] + 800) / _PER_UPDATE
+        work = float(cumulative[-1]) if self.size else 0.0
+        if work < self.work:
+            self.work, self.cumulative, self.order, self.rank = work, cumulative, order, rank
+            first = first // WIDTH * WIDTH
+            self.lower = first, np.append(0, np.cumsum(own + WIDTH - first))
+            self.upper = own, np.append(0, np.cumsum(beyond - own))
+            entries = float(self.lower[1][-1] + self.upper[1][-1])
+            self.bytes, self.solve_work = 8 * entries, entries / 2 + 15 * self.size
+
+    def factor(self, rates: Floats, kill: Floats | None = None) -> "Banded":
+        """Eliminate with these rates of the transitions, and each state's rate of leaving them."""
+        lower, upper = (
+            Rows(first, starts, aligned_zeros(int(starts[-1])))
+            for first, starts in (self.lower, self.upper)
+        )
+        fill(self.rank, self._sources, self._targets, rates, lower, upper)
+        lost = np.zeros(self.size) if kill is None else kill[self.order]
+        pivots, row = np.empty(self.size), aligned_zeros(padded(self.size))
+        stops = np.searchsorted(self.cumulative, np.arange(0, self.work, _WORK_PER_CALL)[1:])
+        for start, stop in pairwise([0, *stops.tolist(), self.size]):
+            eliminate(lower, upper, lost, pivots, row, start, stop)
+        return Banded(self.order, self.rank, lower, upper, pivots)
+
+
+class Banded(NamedTuple):
+    """The factors of M = diag(total rate out) - rates, with a row for each source."""
+
+    order: NDArray[np.intp]
+    rank: Indices
+    lower: Rows
+    upper: Rows
+    pivots: Floats
+
+    def solve(self, supply: Floats) -> Floats:
+        """x with x M = supply: the time spent in each state, by paths that start from `supply`.
+
+        With no kill M is singular. For a supply that sums to 0 this is then one of the solutions.
+        """
+        x = aligned_zeros(padded(supply.size))
+        x[: supply.size] = supply.take(self.order)
+        solve(self.lower, self.upper, self.pivots, x)
+        return x.take(self.rank)
+
+    def stationary(self) -> Floats:
+        """The stationary distribution of an irreducible chain with no kill."""
+        size = self.pivots.size
+        x, scales = aligned_zeros(padded(size)), np.zeros(size)
+        balance(self.lower, self.upper, self.pivots, x, scales)
+        chances = x[:size]
+        if scales.any():
+            with np.errstate(divide="ignore"):
+                scales -= (scales + np.log2(chances)).max().round()
+            chances = np.ldexp(chances, scales.clip(-4000, 4000).astype(np.int32))
+        return (chances / chances.sum()).take(self.rank)
+
+
+@kernel
+def _reach(
+    rank: Indices, sources: Indices, targets: Indices, first: Offsets, last: Offsets
+) -> None:
+    for transition in range(sources.size):
+        row, column = rank[sources[transition]], rank[targets[transition]]
+        first[row], last[row] = min(first[row], column), max(last[row], column)

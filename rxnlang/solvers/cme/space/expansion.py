@@ -1,0 +1,53 @@
+"""Widens a space where probability presses on its edge."""
+
+import numpy as np
+
+from rxnlang.numerics.ctmc.arrays import extents_of
+from rxnlang.solvers.cme.space.enumeration import explore
+from rxnlang.solvers.cme.space.moves import Chain
+from rxnlang.solvers.cme.space.states import ESCAPED, Space
+from rxnlang.support.arrays import Floats, States
+
+# A state this far above the threshold, in log, doubles the space along each axis.
+_DOUBLING = 25.0
+_FIRST_STATES = 1000
+
+
+def around(
+    chain: Chain, known: States, seeds: States, budgets: Floats, centre: Floats | None = None
+) -> Space:
+    """The space of the known states, the seeds, and what these lead to within their budgets."""
+    species = len(chain.network.species)
+    slopes = np.zeros(len(chain.columns))
+    extents = extents_of(known if len(known) else seeds)[:species]
+    slopes[:species] = _DOUBLING / (extents + _FIRST_STATES ** (1 / max(species, 1.5)))
+    budgets = np.minimum(budgets, _DOUBLING)
+    return Space(chain, explore(chain, known, seeds, budgets, slopes, centre=centre))
+
+
+def first_space(chain: Chain, states: States) -> Space:
+    """A space to begin with: these states and their surroundings."""
+    return around(chain, states[:0], states, np.full(len(states), _DOUBLING / 2))
+
+
+def spread_space(chain: Chain, centre: States, reach: Floats) -> Space:
+    """A space around one state, out to at most `reach` counts along each axis."""
+    slopes = np.append(_DOUBLING / (reach + 3), [0.0] * chain.has_phase)
+    budgets = np.full(1, _DOUBLING)
+    return Space(chain, explore(chain, centre[:0], centre, budgets, slopes, centre=centre[0] * 1.0))
+
+
+def widened(space: Space, pressures: Floats, allowed: float, centre: Floats | None = None) -> Space:
+    """A wider space, given how much presses on each exit and how much may in all."""
+    escaping = np.flatnonzero(space.fates == ESCAPED)
+    threshold = _level(pressures[escaping], min(allowed, pressures[escaping].sum()) / 3)
+    pressed = escaping[pressures[escaping] >= threshold]
+    budgets = 1 + np.log(pressures[pressed] + 1e-300) - np.log(threshold + 1e-300)
+    return around(space.chain, space.states, space.ends[pressed], budgets, centre)
+
+
+def _level(amounts: Floats, total: float) -> float:
+    """The cap at which the amounts would add up to `total`."""
+    rising = np.sort(amounts)
+    below = np.cumsum(rising) - rising
+    return float(((total - below) / np.arange(rising.size, 0, -1)).max())

@@ -1,0 +1,1 @@
+"""The master equation at steady state."""

@@ -1,0 +1,109 @@
+"""Balance equations on some of a space's states, by whichever method suits their size."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.numerics.ctmc.arrays import sums
+from rxnlang.numerics.ctmc.graphs import FLOOR, Graph, sweep
+from rxnlang.numerics.ctmc.gth import Banded, Envelope
+from rxnlang.solvers.cme.limits import INSTEAD, Limits
+from rxnlang.solvers.cme.stationary.aggregation import aggregate
+from rxnlang.support.arrays import Floats, Indices, States
+from rxnlang.support.errors import UnsupportedError
+
+# The work per state at which aggregation becomes the quicker, and the most for elimination at all.
+_AGGREGATION_WORK = 8000
+_MOST_WORK, _MOST_FOR_TAILS = 1e11, 5e9
+
+
+class Balance:
+    """Transitions among `states`, with no loops. `error` is 0 unless a solve had to iterate.
+
+    Where `tails` matter, as between two modes, elimination is preferred even if it is slower.
+    """
+
+    def __init__(
+        self,
+        states: States,
+        transitions: tuple[Indices, Indices, Floats],
+        limits: Limits,
+        accuracy: float,
+        tails: bool,
+    ) -> None:
+        self._size, self._transitions, self._limits = len(states), transitions, limits
+        self._accuracy, self._tails, self.error = accuracy, tails, 0.0
+        self._states = states
+
+    def stationary(self, guess: Floats) -> Floats:
+        """The stationary distribution, for states that all reach each other."""
+        envelope = self._envelope()
+        found = (
+            None if self._prefers(envelope) else self._iterated(self._transitions, guess, envelope)
+        )
+        return self._factor(envelope, None).stationary() if found is None else found
+
+    def time_spent(self, kill: Floats, order: Indices) -> Callable[[Floats], Floats]:
+        """A function from a start to the time in each state, until a path is killed.
+
+        `order` ranks the states so that, if no path can return, every transition goes down.
+        """
+        sources, targets, rates = self._transitions
+        if (order[sources] > order[targets]).all():
+            rank = np.argsort(np.argsort(order, kind="stable"))
+            graph = Graph.of(self._size, rank[sources], rank[targets], rates)
+            stay = 1 / sums(rank, kill + sums(sources, rates, self._size))
+            return lambda supply: _swept(graph, stay, sums(rank, supply))[rank]
+        envelope = self._envelope()
+        if self._prefers(envelope):
+            return self._factor(envelope, kill).solve
+
+        def by_restarting(supply: Floats) -> Floats:
+            # One more state takes what is killed and starts it again.
+            killed, started = np.flatnonzero(kill), np.flatnonzero(supply)
+            transitions = (
+                np.concatenate([sources, killed, np.full(started.size, self._size)]),
+                np.concatenate([targets, np.full(killed.size, self._size), started]),
+                np.concatenate([rates, kill[killed], supply[started] / supply.sum()]),
+            )
+            found = self._iterated(transitions, np.ones(self._size + 1), envelope)
+            if found is None:
+                return self._factor(envelope, kill).solve(supply)
+            return found[:-1] * (supply.sum() / (found[:-1] @ kill))
+
+        return by_restarting
+
+    def _envelope(self) -> Envelope:
+        self._limits.spend(100 * self._size)
+        return Envelope(self._size, *self._transitions[:2], self._states)
+
+    def _prefers(self, envelope: Envelope) -> bool:
+        affordable = max(_AGGREGATION_WORK * self._size + 2e7, _MOST_FOR_TAILS * self._tails)
+        return envelope.work < affordable and envelope.bytes < 0.7 * self._limits.free
+
+    def _factor(self, envelope: Envelope, kill: Floats | None) -> Banded:
+        self._limits.spend(envelope.work)
+        return envelope.factor(self._transitions[2], kill)
+
+    def _iterated(
+        self, transitions: tuple[NDArray, NDArray, Floats], guess: Floats, envelope: Envelope
+    ) -> Floats | None:
+        """None if it stalls, but elimination is still possible."""
+        graph = Graph.of(guess.size, *transitions)
+        found, error = aggregate(graph, guess, self._accuracy, self._tails, self._limits)
+        if error < self._accuracy:
+            self.error = max(self.error, error)
+            return found
+        if envelope.work < _MOST_WORK and envelope.bytes < 0.7 * self._limits.free:
+            return None
+        raise UnsupportedError(
+            f"the balance of {self._size:,} states did not settle: its error is about {error:.1g}",
+            f"{INSTEAD}; or raise tol, or max_memory to {2 * envelope.bytes:.1g} to eliminate.",
+        )
+
+
+def _swept(graph: Graph, stay: Floats, supply: Floats) -> Floats:
+    x = np.zeros(graph.size)
+    sweep(graph, stay, supply, x, True)
+    return np.where(x > 1e10 * FLOOR, x, 0.0)

@@ -1,0 +1,144 @@
+"""Follows the master equation through time: its events, and the pieces between them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from itertools import chain as chained
+
+import numpy as np
+
+from rxnlang.expr.nodes import Expr, fold, names_in, total
+from rxnlang.solvers.cme.forecast import Forecast
+from rxnlang.solvers.cme.space.assignments import assign
+from rxnlang.solvers.cme.space.moves import Chain
+from rxnlang.solvers.cme.space.states import ESCAPED
+from rxnlang.solvers.cme.transient.constant_rates import March
+from rxnlang.solvers.cme.transient.explosion import Outlook
+from rxnlang.solvers.cme.transient.projection import Window
+from rxnlang.solvers.cme.transient.pulses import Pulses
+from rxnlang.solvers.cme.transient.varying_rates import Drive
+from rxnlang.solvers.discontinuities import Signals, drifts, is_entangled
+from rxnlang.solvers.timeline import Instant, instants, outputs_before
+from rxnlang.support.arrays import Floats, States
+from rxnlang.support.errors import UnsupportedError
+
+
+def follow(
+    chain: Chain,
+    start: tuple[States, Floats],
+    times: Floats,
+    tol: float,
+    report: Callable[[float], None],
+    sources: list[Expr] | None = None,
+) -> Iterator[tuple[Window, Floats]]:
+    """At each time, the window as it then stands, and that time's vector on its space.
+
+    If the rates are built on simpler `sources`, only those are searched for jumps and pulses.
+    There is then no forecast: linear noise of such rates can take longer than the solve.
+    """
+    outlook = Outlook(chain)
+    watching = Forecast(chain, start, tol).watching(lambda: outlook.now, float(times[-1]))
+    with nullcontext() if sources else watching:
+        yield from _follow(chain, start, times, tol, report, outlook, sources or chain.rates)
+
+
+def _follow(
+    chain: Chain,
+    start: tuple[States, Floats],
+    times: Floats,
+    tol: float,
+    report: Callable[[float], None],
+    outlook: Outlook,
+    sources: list[Expr],
+) -> Iterator[tuple[Window, Floats]]:
+    network, until = chain.network, float(times[-1])
+    signals, smooth = _signals(chain, sources)
+    window = Window(chain, *start)
+    march = March(window, outlook)
+    has_corners = is_entangled(network, sources, corners=True)
+    drive = Drive(window, outlook, Pulses(network, sources), has_corners)
+    values, now, waiting = dict(chain.values), 0.0, times
+    # Smooth rates are evaluated as time goes on; all else that uses t is fixed for a piece.
+    piecewise = "t" in names_in(*chain.stops, *_steps(chain), *([] if smooth else chain.rates))
+    for number, instant in enumerate(chained(instants(network, until), [Instant(until, ())]), 1):
+        pieces = list(signals.pieces(values, now, instant.time)) if now < instant.time else []
+        for piece in pieces:
+            span = piece.end - piece.start
+            due = waiting[: outputs_before(waiting, piece.end)]
+            waiting, due = waiting[len(due) :], np.maximum(due - piece.start, 0.0)
+            if piecewise:
+                values["t"] = piece.inside(piece.start + span / 2)
+                window.place(chain.with_values(values), *window.support())
+            # Half of the error goes by length, and half by piece: the short ones are the busy ones.
+            allowed = 0.4 * tol * (span + (instant.time - now) / len(pieces)) / until
+            outlook.now, outlook.horizon = piece.start, piece.end
+
+            def told(elapsed: float, start: float = piece.start) -> None:
+                outlook.now = start + elapsed
+                report(outlook.now / until)
+
+            stretch = (
+                drive.run(due, piece, allowed, told)
+                if smooth
+                else march.run(due, span, allowed, told)
+            )
+            yield from ((window, vector) for vector in stretch)
+        now = values["t"] = instant.time
+        if "t" in names_in(*chain.stops):
+            window.place(chain.with_values(values), *window.support())
+        if instant.events:
+            # The shares add up to less than 1, however many events there are.
+            _fire(window, instant, values, 0.05 * tol / number**2)
+    yield from ((window, window.vector) for _ in waiting)
+
+
+def _fire(window: Window, instant: Instant, values: dict[str, float], allowed: float) -> None:
+    """Conditions and bounds see the state after all the events, as they do in a run."""
+    chain = window.space.chain
+    network, after = chain.network, window.support()
+    for position in instant.events:
+        event, before = network.events[position], after
+        steps = [
+            (step.target, network.inline(step.value, derived=True), event.span)
+            for step in event.assignments
+        ]
+        after = assign(network, steps, values, before, chain.limits, allowed / len(instant.events))
+        window.tallies[ESCAPED] += max(0.0, before[1].sum() - after[1].sum())
+    if chain.bounds.reflect and after[1][~chain.bounds.hold(after[0])].sum() > allowed:
+        raise UnsupportedError(
+            f"at t = {instant.time:.6g} this event leads outside the reflecting bounds",
+            "Widen the bounds, or use boundary='absorb'.",
+            event.span,
+        )
+    window.place(chain.with_values(values), *after)
+
+
+def _steps(chain: Chain) -> list[Expr]:
+    return [step for steps in chain.steps for step in steps.values()]
+
+
+def _signals(chain: Chain, sources: list[Expr]) -> tuple[Signals, bool]:
+    """What the chain does with t, and whether any rate changes between its jumps."""
+    network = chain.network
+    for reaction, rate, steps in zip(network.reactions, chain.rates, chain.steps, strict=False):
+        if "t" not in names_in(rate, *steps.values()):
+            continue
+        if is_entangled(network, [rate, *steps.values()]):
+            what = "a jump whose time depends on the state"
+        elif any(drifts(fold(step, _without_draws)) for step in steps.values()):
+            what = "a step that changes smoothly with t"
+        else:
+            continue
+        raise UnsupportedError(
+            f"the master equation does not take {what}", "Use simulate().", reaction.span
+        )
+    if is_entangled(network, list(chain.stops)):
+        raise UnsupportedError(
+            "the master equation does not take a condition that compares t with a count",
+            "Pass runs= to simulate it.",
+        )
+    signals = Signals(network, [*sources, *_steps(chain), *chain.stops])
+    return signals, any(map(drifts, sources))
+
+
+def _without_draws(node: Expr, args: list[Expr]) -> Expr:
+    return total(args) if node.op == "draw" else node.with_args(args)

@@ -1,0 +1,129 @@
+"""A distribution on a window of states that moves with it, and the account of its error.
+
+This is the finite state projection (Munsky and Khammash, J. Chem. Phys. 124:044104, 2006): what
+leaves the window is lost, so the loss is itself the L1 error.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.kernels.compiling import kernel
+from rxnlang.numerics.ctmc.arrays import sums
+from rxnlang.solvers.cme.space.expansion import around, first_space, widened
+from rxnlang.solvers.cme.space.moves import Chain
+from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, Space, fates_of
+from rxnlang.solvers.cme.transient.uniformization import Uniformization
+from rxnlang.support.arrays import Floats, Indices, States
+
+
+class Window:
+    """`vector` has a probability for each state of `space`, then how much has met each fate.
+
+    `slack` is the error that has come from anything else, and `is_bound` says whether that is sure.
+    """
+
+    def __init__(self, chain: Chain, counts: States, probabilities: Floats) -> None:
+        self.slack, self.is_bound = 0.0, True
+        self.vector = np.zeros(TALLIES)
+        self._stepper: Uniformization | None = None
+        self.place(chain, counts, probabilities)
+
+    @property
+    def probabilities(self) -> Floats:
+        return self.vector[:-TALLIES]
+
+    @property
+    def tallies(self) -> Floats:
+        return self.vector[-TALLIES:]
+
+    @property
+    def error(self) -> float:
+        """The error that the solver answers for: not what the user's bounds take away."""
+        return self.slack + float(self.tallies[ESCAPED])
+
+    @property
+    def stepper(self) -> Uniformization:
+        if self._stepper is None:
+            self._stepper = Uniformization(self.space)
+        return self._stepper
+
+    def support(self) -> tuple[States, Floats]:
+        """The counts in each state that has any probability, and those probabilities."""
+        held = self.probabilities > 0
+        species = len(self.space.chain.network.species)
+        return self.space.states[held, :species], self.probabilities[held]
+
+    def place(self, chain: Chain, counts: States, probabilities: Floats) -> None:
+        """Start afresh from these distinct states, keeping the account."""
+        states = chain.as_rows(counts)
+        fates = fates_of(chain, states)
+        inside = fates == ESCAPED
+        self.tallies[:] += sums(fates[~inside], probabilities[~inside], TALLIES)
+        states = states[inside]
+        space = first_space(chain, states) if len(states) < 100 else Space(chain, states)
+        self._move(space, states, probabilities[inside])
+
+    def drop_remains(self, allowed: float) -> bool:
+        """If no more than `allowed` is left, give it up: no later time needs any work."""
+        left = float(self.probabilities.sum())
+        if left <= allowed:
+            self.vector = np.append(np.zeros(self.space.size), self.tallies)
+            self.tallies[ESCAPED] += left
+        return left <= allowed
+
+    def widen(self, flows: Floats, allowed: float) -> None:
+        """Take in more states, after `flows` through the exits were more than `allowed`."""
+        self.move_to(widened(self.space, flows, allowed))
+
+    def move_to(self, space: Space) -> None:
+        """Change to a space that has all the states of this one."""
+        self._move(space, self.space.states, self.probabilities)
+
+    def refit(self, duration: float, allowed: float, margin: float, lead: Floats | None) -> None:
+        """Drop the states that hardly matter, and reach out where the next `duration` may go.
+
+        `margin` is the budget, as in `explore`, of a state at the edge of those that are kept.
+        A travelling peak gets `lead` more counts along each axis, on the side that it heads for.
+        """
+        space, probabilities = self.space, self.probabilities
+        threshold = allowed / (4 * space.size + 1)
+        time_spent, entered = probabilities * duration, probabilities.copy()
+        _follow(space.sources, space.targets, space.rates, space.real, time_spent, entered)
+        kept = entered > threshold
+        beyond = ~kept & (entered > threshold * np.exp(-margin))
+        flows = time_spent[space.sources[space.exits]] * space.rates[space.exits]
+        outside = (space.fates == ESCAPED) & (flows > threshold * np.exp(-margin))
+        seeds = np.concatenate([space.states[beyond], space.ends[outside]])
+        budgets = margin + np.log(np.append(entered[beyond], flows[outside]) / threshold)
+        known, goal = space.states[kept], None
+        if lead is not None and len(known):
+            lead = np.pad(lead, (0, int(space.chain.has_phase)))
+            front = np.where(lead > 0, known.max(axis=0), known.min(axis=0))
+            goal = np.where(lead == 0, np.nan, front + lead)
+        fitted = around(space.chain, known, seeds, budgets, goal)
+        self.tallies[ESCAPED] += probabilities[~(kept | beyond)].sum()
+        self._move(fitted, space.states[kept | beyond], probabilities[kept | beyond])
+
+    def _move(self, space: Space, states: States, probabilities: Floats) -> None:
+        self.vector = np.append(space.vector(states, probabilities), self.tallies)
+        self.space = space
+        self._stepper = None
+
+
+@kernel
+def _follow(
+    sources: Indices,
+    targets: Indices,
+    rates: Floats,
+    real: NDArray[np.bool_],
+    time_spent: Floats,
+    entered: Floats,
+) -> None:
+    """Add to `entered` what flows into each state. A passing state's time is what enters it."""
+    for transition in range(sources.size):
+        source, target = sources[transition], targets[transition]
+        if target < entered.size:
+            flow = time_spent[source] * rates[transition]
+            entered[target] += flow
+            if not real[target]:
+                time_spent[target] += flow

@@ -1,0 +1,211 @@
+"""Starts and solves the moment equations."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from rxnlang.equations.closures import as_closure
+from rxnlang.equations.draw_moments import expectation, start_outcomes
+from rxnlang.equations.moments import as_order
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.nodes import ONE, Expr, name, names_in, substitute, walk
+from rxnlang.expr.operations import evaluate
+from rxnlang.network.counts import negative_count, require_whole_counts
+from rxnlang.network.kinetics import is_constant
+from rxnlang.network.network import Network, per_structure
+from rxnlang.results.moments import Moments
+from rxnlang.results.provenance import provenance
+from rxnlang.solvers.capabilities import require
+from rxnlang.solvers.moments.equations import (
+    Fixed,
+    MomentEquations,
+    conserved_totals,
+    moment_equations,
+    total_name,
+)
+from rxnlang.solvers.moments.margins import solve_with_margins
+from rxnlang.solvers.moments.statistics import breakdown, summarise
+from rxnlang.solvers.ode import integrate, settle
+from rxnlang.solvers.ode.integration import with_checkpoints
+from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
+from rxnlang.support.arguments import Times, as_positive, as_times
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import RxnError, SimulationError, UnsupportedError
+
+# The mean, at the start, of a polynomial in the species.
+Average = Callable[[Expr], float]
+
+# A conserved total with a smaller Fano factor is the same in every cell.
+_SURE = 1e-12
+
+
+def moments(
+    network: Network,
+    times: Times | None = None,
+    *,
+    order: int = 2,
+    closure: str | None = None,
+    start: Start = None,
+    rtol: float = 1e-9,
+) -> Moments:
+    """Means and covariances from the moment equations up to `order`, in time or at steady state.
+
+    With propensities linear in the counts the equations close, and the result is exact at any
+    count. Other models are refused unless a `closure` approximates the higher moments: "normal"
+    (their cumulants are 0), "lognormal" or "low_dispersion" (the central moments are 0). A rate
+    that is no polynomial is then expanded about the mean, to degree `order`. Closures suit
+    distributions with one peak, away from zero. Schnoerr, Sanguinetti and Grima (2015) compare
+    several.
+    """
+    order, closure, rtol = as_order(order, 2), as_closure(closure), as_positive("rtol", rtol)
+    grid = None if times is None else as_times(times)
+    require(network, "moments", steady=grid is None)
+    require_whole_counts(network)
+    _require_enough_molecules(network)
+    checked = None if grid is None else with_checkpoints(grid)
+    if is_stationary(start):
+        average = _stationary_average(network.frozen(), order, closure, rtol)
+    else:
+        average = _start_average(network, start)
+    equations, values = _solve(network, average, checked, order, closure, rtol)
+    settings = {"order": order, "closure": closure or "none", "rtol": rtol}
+    attrs = provenance(network, "moments", **settings, start=start_label(start))
+    if closure:
+        attrs["method"] = f"moments, {closure.replace('_', '-')} closure"
+    return summarise(network, equations, values, checked, grid, order, closure, attrs)
+
+
+def _solve(
+    network: Network,
+    average: Average,
+    times: Floats | None,
+    order: int,
+    closure: str | None,
+    rtol: float,
+) -> tuple[MomentEquations, dict[str, Any]]:
+    """The equations, and the value of each name in them at the times or at steady state."""
+    sums = conserved_totals(network)
+    totals = {key: average(conserved) for key, conserved in sums.items()}
+    sure = [
+        k for k, mean in totals.items() if average((sums[k] - mean) ** 2) <= _SURE * (1 + abs(mean))
+    ]
+    # In time, a species with a random total simply keeps its own moments.
+    random = tuple(key for key in sums if key not in sure and times is None)
+    if random and closure == "lognormal":
+        raise UnsupportedError(
+            "at steady state, the lognormal closure does not take random conserved totals",
+            "Give the times to solve for, or use another closure.",
+            network.quantities[random[0]].span,
+        )
+    equations = moment_equations(
+        network, order, closure, (*sure, *random), random, _exponents(network)
+    )
+    hierarchy = equations.hierarchy
+    values = {key: value for key, value in network.values().items() if key not in network.derived}
+    values |= {total_name(key): totals[key] for key in sure}
+    meant = {total_name(key): sums[key] for key in random}
+    counts = [meant.get(key, name(key)) for key in hierarchy.species]
+    means = list(map(average, counts))
+    offsets = [count - mean for count, mean in zip(counts, means, strict=True)]
+    for monomial in hierarchy.monomials:
+        product = prod((offsets[i] for i in monomial), start=ONE)
+        value = means[monomial[0]] if len(monomial) == 1 else average(product)
+        values[hierarchy.unknown(monomial).value] = value
+    started = equations.network.with_values(values)
+    try:
+        solved = solve_with_margins(
+            started, _margins(network, equations, values, times), times, rtol
+        )
+    except SimulationError as error:
+        cause = f"{error.problems[0].cause} (E[x] is a mean, and M[x^2] a central moment)"
+        raise breakdown(cause, closure) from None
+    found: dict[str, Any] = {**started.values(), "t": 0.0 if times is None else times, **solved}
+    for key, formula in network.derived.items():
+        found[key] = evaluate(formula, found)
+    return equations, found
+
+
+def _margins(
+    network: Network, equations: MomentEquations, values: Mapping[str, float], times: Floats | None
+) -> dict[str, float]:
+    """A share of the size of the terms in each moment that may cancel: all but means and variances.
+
+    The terms are products of standard deviations, taken as Poisson's at the ODE's largest counts.
+    """
+    hierarchy = equations.hierarchy
+    path: dict[str, Any] = {}
+    with suppress(RxnError):
+        path = settle(network) if times is None else integrate(network, times, rtol=1e-4)
+    variances = [
+        max(
+            1.0,
+            np.max(path.get(key, 0.0)),
+            *(values[hierarchy.unknown(m).value] for m in ((i,), (i, i))),
+        )
+        for i, key in enumerate(hierarchy.species)
+    ]
+    return {
+        hierarchy.unknown(monomial).value: 1e-3 * prod(variances[i] ** 0.5 for i in monomial)
+        for monomial in hierarchy.monomials
+        if len(monomial) > 2 or len(set(monomial)) > 1
+    }
+
+
+def _require_enough_molecules(network: Network) -> None:
+    """A count that falls at a constant rate may go below zero long before its mean does."""
+    values = network.values()
+    for reaction in network.reactions:
+        rate = network.inline(reaction.rate, derived=True)
+        is_fixed = is_constant(network, rate) and not names_in(rate) & network.assigned
+        for key, step in reaction.change.items() if is_fixed and evaluate(rate, values) > 0 else ():
+            if step.op == "number" and step.value < 0:
+                raise negative_count(network, reaction, key, {key: 0})
+
+
+def _start_average(network: Network, start: Start) -> Average:
+    if start is not None:
+        states, chances = start_distribution(network, start)
+        columns = dict(zip(network.species_index, states.T.astype(np.float64), strict=True))
+        return lambda expr: float(np.sum(evaluate(expr, columns) * chances))
+    values = network.values()
+    drawn = {name(key): value for key, value in start_outcomes(network).items() if draws_in(value)}
+    if not drawn:
+        return lambda expr: float(evaluate(expr, values))
+    span = network.quantities[next(iter(drawn)).value].span
+    at_zero: Mapping[str, float] = {**values, "t": 0.0}
+    return lambda expr: float(evaluate(expectation(substitute(expr, drawn), span), at_zero))
+
+
+def _stationary_average(frozen: Network, order: int, closure: str | None, rtol: float) -> Average:
+    equations, values = _solve(frozen, _start_average(frozen, None), None, order, closure, rtol)
+    summarise(frozen, equations, values, None, None, 2, closure, {})
+    hierarchy = equations.hierarchy
+
+    def average(expr: Expr) -> float:
+        terms = hierarchy.polynomial(expr, "the start", None, hierarchy.order)
+        return float(evaluate(hierarchy.mean(terms), values))
+
+    return average
+
+
+def _exponents(network: Network) -> Fixed:
+    """`x^n` is a polynomial if the parameter n is whole and stays so."""
+    values = network.values()
+    pairs = ((expr, float(evaluate(expr, values))) for expr in _constant_exponents(network))
+    return tuple((expr, value) for expr, value in pairs if value.is_integer())
+
+
+@per_structure
+def _constant_exponents(network: Network) -> list[Expr]:
+    rates = (network.inline(reaction.rate) for reaction in network.reactions)
+    powers = (node for node in walk([*rates, *network.observables.values()]) if node.op == "pow")
+    return [
+        exponent
+        for exponent in dict.fromkeys(power.args[1] for power in powers)
+        if exponent.op != "number"
+        and is_constant(network, exponent)
+        and not names_in(network.inline(exponent, derived=True)) & network.assigned
+    ]

@@ -1,0 +1,104 @@
+"""`simulate`: each run's state at the output times."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from rxnlang.language import expr_to_text
+from rxnlang.network.names import free_name
+from rxnlang.network.network import Network
+from rxnlang.results.provenance import provenance
+from rxnlang.results.runs import POINT, Variables, runs_dataset
+from rxnlang.solvers.ssa.chunks import Block, each_block, fill
+from rxnlang.solvers.ssa.driver.layout import Job
+from rxnlang.solvers.ssa.ensemble import Ensemble, count_threads
+from rxnlang.solvers.ssa.request import Request, make_request
+from rxnlang.support.arguments import Times, as_times
+from rxnlang.support.errors import SimulationError
+from rxnlang.support.memory import fits_in_memory
+from rxnlang.support.progress import progress
+
+
+def simulate(
+    network: Network,
+    times: Times,
+    runs: float = 1,
+    *,
+    threads: int | None = None,
+    device: str = "cpu",
+    executor: Any = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Sample runs. `options` are those of `make_request`.
+
+    `threads` is for this machine's processor. With an `executor`, its workers do the runs, each on
+    its own `device`, and the numbers are the same.
+    """
+    request = make_request(network, as_times(times), runs, device, **options)
+    threads = count_threads(threads)
+    size = 8.0 * request.total_runs * request.values_per_run
+    if not fits_in_memory(size):
+        raise SimulationError(
+            f"this result would take {size / 1e9:,.1f} GB, which is more memory than is free",
+            "Keep fewer variables with record=[...] or fewer times, stream to a file with "
+            "path=, or use statistics(), whose memory does not grow with the runs.",
+        )
+    job = request.job(0, request.total_runs)
+    if executor is None and device == "cpu":
+        with progress("Simulating") as report:
+            fill(Ensemble(request, report), request, job, threads)
+    else:
+        with closing(each_block(request, threads, executor)) as blocks:
+            for block in blocks:
+                rows = block.rows
+                job.counts[:, rows], job.reals[:, rows] = block.counts, block.reals
+                job.drawn[:, rows], job.stop_times[rows] = block.drawn, block.stop_times
+    variables = labelled(request, job)
+    return runs_dataset(variables, request.runs, request.times, settings(request))
+
+
+def settings(request: Request) -> dict[str, Any]:
+    """The `attrs` that repeat a result."""
+    halt = request.variant.halt
+    return provenance(
+        request.network,
+        request.method,
+        seed=request.seed,
+        runs=request.runs,
+        dt=request.dt,
+        epsilon=request.epsilon,
+        stop=halt and expr_to_text(halt),
+        start=request.start_label,
+        device=None if request.device == "cpu" else request.device,
+    )
+
+
+def per_run_values(request: Request, job: Job | Block) -> dict[str, Any]:
+    """What each run drew, and when it stopped."""
+    recorded = request.variant.recorded
+    values = {
+        f"{key}_start" if key in recorded else key: row
+        for key, row in zip(request.drawn_names, job.drawn, strict=True)
+    }
+    if request.variant.halt:
+        values[free_name("stop_time", recorded)] = job.stop_times
+        values[free_name("stopped", recorded)] = ~np.isnan(job.stop_times)
+    return values
+
+
+def labelled(request: Request, job: Job | Block) -> Variables:
+    """Each variable of the result, with its dimensions."""
+    dims, shape = ("run",), (job.counts.shape[1],)  # type: tuple[str, ...], tuple[int, ...]
+    if request.swept:
+        dims, shape = (POINT, "run"), (request.points, request.runs)
+    series = dict(zip(request.count_names, job.counts, strict=True))
+    series.update(zip(request.real_names, job.reals, strict=True))
+    variables = {
+        key: ((*dims, "time"), series[key].reshape(*shape, request.times.size))
+        for key in request.variant.recorded
+    }
+    for key, values in per_run_values(request, job).items():
+        variables[key] = dims, values.reshape(shape)
+    return variables

@@ -1,0 +1,1 @@
+"""What happens to a run apart from plain firings, whichever method fires those."""

@@ -1,0 +1,141 @@
+"""The tables that describe a model and a job to the samplers, and the registers of one run.
+
+An engine fires *channels*, whose rates stay constant between firings. A plain reaction is one
+channel. A reaction whose rate moves with time is two: one at the least rate that it has in the
+current window of time, and one for the doubt up to its greatest, whose candidates are thinned.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.kernels.compiling import inlined
+from rxnlang.kernels.interpreter import Code, execute
+from rxnlang.support.arrays import Floats
+
+Records = NDArray[Any]
+
+# The first registers of every run. The counts follow at once. No user's name starts with "#".
+REGISTERS = (
+    *("#stream0", "#stream1", "#stream2", "#stream3"),
+    *("#wait", "#pick", "#burst", "#clock", "#next", "#choice", "#fired", "#stop"),
+    *("#run", "#output", "#pause", "#event", "#from", "#to", "#width", "#misses"),
+    *("#step_from", "#step_to", "#step_width", "t"),
+)
+WAIT = 4  # this step's standard exponential draw
+PICK = 5  # this step's uniform draw
+BURST = 6  # an exponential draw that becomes the size of a geometric burst
+CLOCK = 7  # the time since which the counts have held
+NEXT = 8  # the time of the pending firing; NaN asks the driver to look at the state
+CHOICE = 9  # the pending channel
+FIRED = 10  # the channel or event that last changed the state
+STOP = 11  # the engine returns before it fires at or after this time
+RUN = 12
+OUTPUT = 13  # the index of the next output time
+PAUSE = 14  # the next timed event or the end of the window, whichever is first
+EVENT = 15  # the time of the next timed event
+FROM, TO, WIDTH = 16, 17, 18  # the window, and the width to try for the next
+MISSES = 19  # the candidates thinned in this window
+STEP_FROM, STEP_TO, STEP_WIDTH = 20, 21, 22  # the same for the integration of `var`s
+TIME = 23  # the time that expressions see
+FIRST_COUNT = len(REGISTERS)
+
+# Values of CHOICE that fire nothing: the state is as it was; the driver has fired the channel in
+# FIRED and done no more; it may have changed anything; or the run is new.
+NOTHING, SERVED, CHANGED, NEW_RUN = -1.0, -2.0, -3.0, -4.0
+
+# What a kernel returns.
+RUNNING, FINISHED, HALTED, LOG_FULL = range(4)
+BAD_RATE, BAD_COUNT, BAD_START, BAD_EVENT, BAD_SCHEDULE = range(4, 9)
+ENDLESS_EVENTS, BAD_VARIABLE, UNBOUNDED, TOO_COARSE = range(9, 13)
+
+# The blocks that every plan has; those of channels and events follow. Block 0 is empty.
+EMPTY, RATES, AMOUNTS, WATCH, START, DERIVED, CONSTANTS, WINDOW = range(8)
+EXCESS, VALID, TRIGGERS, SLOPES, SLOPE_RANGES, OBSERVE = range(8, 14)
+FIXED_BLOCKS = 14
+
+# The entries of a job's cursor.
+NEXT_RUN, END_RUN, BUSY_LANES, LANE_AT_FAULT = range(4)
+
+AT, EVERY, WHEN, ONCE, HALT = range(5)
+
+# Adding a plain 1 would make an index signed, and numba would then test it for being negative.
+NEXT_ROW = np.uint32(1)
+
+
+def _record(*fields: str) -> np.dtype[Any]:
+    return np.dtype([(field, np.uint32) for field in fields])
+
+
+BLOCK = _record("start", "stop", "output")
+# The rate is r[coefficient] times its factors. `rate`, `amounts` and `chance` are blocks.
+CHANNEL = _record(
+    *("coefficient", "first_factor", "last_factor", "first_change", "last_change"),
+    *("rate", "amounts", "chance", "reaction", "moves_slopes"),
+)
+FACTOR = np.dtype([("slot", np.uint32), ("offset", np.float64)], align=True)
+CHANGE = _record("slot", "amount")
+# Three registers from `memory` hold: the firings so far, the condition's last value, and "due".
+EVENT_ROW = _record("kind", "trigger", "first", "memory", "action")
+# Seven registers from `memory` hold the cubic that the variable follows, and the work to find it.
+VARIABLE = _record("slot", "low", "high", "slope", "slope_range", "memory")
+
+
+class Plan(NamedTuple):
+    """A model for the kernels. Engines fire the first `plain` channels; the driver, the rest."""
+
+    code: Code
+    blocks: Records
+    channels: Records
+    factors: Records
+    changes: Records
+    events: Records
+    variables: Records
+    counts: int
+    plain: int
+    has_windows: bool
+    has_bursts: bool
+
+
+class Job(NamedTuple):
+    """What to run and where to write it. Row 0 of each result belongs to run `first_run`."""
+
+    template: Floats
+    seed: int
+    first_run: int
+    times: Floats
+    # Run i takes row i // runs_per_point of `swept` into the `swept_slots`.
+    swept_slots: Code
+    swept: Floats
+    runs_per_point: int
+    # With a start distribution, its states and their cumulative probabilities.
+    start_states: Floats
+    start_cumulative: Floats
+    # Results by (variable, run, time), and by (variable, run) for what each run draws.
+    count_slots: Code
+    counts: NDArray[np.int64]
+    real_slots: Code
+    reals: Floats
+    drawn_slots: Code
+    drawn: Floats
+    stop_times: Floats
+    # For trajectories: row 0 starts with the rows in use; then run, time, cause and the slots.
+    log: Floats
+    # The engine's place in its range of runs.
+    cursor: NDArray[np.int64]
+    # The address of the kernel that does the driver's rarer work.
+    attendant: int = 0
+
+
+@inlined
+def run_block(plan: Plan, index: int, r: Floats) -> float:
+    """Run a block that holds no draws, and give its last result."""
+    block = plan.blocks[index]
+    execute(plan.code, block["start"], block["stop"], r)
+    return r[block["output"]]
+
+
+@inlined
+def has_block(plan: Plan, index: int) -> bool:
+    return plan.blocks[index]["stop"] > plan.blocks[index]["start"]

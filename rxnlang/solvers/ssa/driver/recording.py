@@ -1,0 +1,67 @@
+"""Writing a run's state into the results."""
+
+import numpy as np
+
+from rxnlang.kernels.compiling import helper, inlined
+from rxnlang.network.statements import INSTANT
+from rxnlang.solvers.ssa.driver.layout import (
+    EVENT,
+    OBSERVE,
+    OUTPUT,
+    RUN,
+    TIME,
+    Job,
+    Plan,
+    run_block,
+)
+from rxnlang.solvers.ssa.driver.variables import move_to
+from rxnlang.support.arrays import Floats
+
+LOG_HEADER = 3
+
+
+@inlined
+def _observe(plan: Plan, r: Floats, time: float) -> None:
+    r[TIME] = time
+    if plan.variables.size:
+        move_to(plan, r, time)
+    run_block(plan, OBSERVE, r)
+
+
+@inlined
+def record_until(plan: Plan, job: Job, r: Floats, reached: float, halted: bool) -> bool:
+    """Record the outputs up to a time, or all that a halted run has left. True after the last.
+
+    An output at the instant of a timed event waits for it, to show the state after it.
+    """
+    row, output = np.uint64(int(r[RUN]) - job.first_run), np.uint64(int(r[OUTPUT]))
+    while output < np.uint64(job.times.size):
+        time = job.times[output]
+        if not halted and (time > reached or time * (1.0 + INSTANT) >= r[EVENT]):
+            r[OUTPUT] = np.int64(output)
+            return False
+        variable = np.uint64(0)
+        while variable < np.uint64(job.count_slots.size):
+            job.counts[variable, row, output] = np.int64(r[job.count_slots[variable]])
+            variable += np.uint64(1)
+        if job.real_slots.size:
+            _observe(plan, r, reached if halted else time)
+            for column in range(job.real_slots.size):
+                job.reals[column, row, output] = r[job.real_slots[column]]
+        output += np.uint64(1)
+    r[OUTPUT] = np.int64(output)
+    return True
+
+
+@helper
+def log_change(plan: Plan, job: Job, r: Floats, time: float, cause: float) -> None:
+    """Add a row to a trajectory. The cause is a reaction's index, or -1 less an event's."""
+    row = int(job.log[0, 0]) + 1
+    job.log[0, 0] = row
+    job.log[row, 0], job.log[row, 1], job.log[row, 2] = r[RUN], time, cause
+    for variable in range(job.count_slots.size):
+        job.log[row, LOG_HEADER + variable] = r[job.count_slots[variable]]
+    if job.real_slots.size:
+        _observe(plan, r, time)
+        for variable in range(job.real_slots.size):
+            job.log[row, LOG_HEADER + job.count_slots.size + variable] = r[job.real_slots[variable]]

@@ -1,0 +1,143 @@
+"""The driver's rarer work: starting a run, events, windows, thinning, drawn steps and faults."""
+
+import math
+
+from rxnlang.kernels.compiling import inlined, kernel
+from rxnlang.kernels.random import uniform
+from rxnlang.solvers.ssa.driver.channels import apply_changes, counts_are_valid, run_random_block
+from rxnlang.solvers.ssa.driver.events import check_schedule, fire_events
+from rxnlang.solvers.ssa.driver.layout import (
+    BAD_COUNT,
+    BAD_RATE,
+    BAD_START,
+    BAD_VARIABLE,
+    CHANGED,
+    CHOICE,
+    CLOCK,
+    EVENT,
+    FINISHED,
+    FIRED,
+    FROM,
+    HALTED,
+    MISSES,
+    NEW_RUN,
+    NEXT,
+    OUTPUT,
+    PAUSE,
+    RUN,
+    RUNNING,
+    SERVED,
+    START,
+    STEP_FROM,
+    STEP_TO,
+    TO,
+    UNBOUNDED,
+    VALID,
+    WATCH,
+    Job,
+    Plan,
+    has_block,
+    run_block,
+)
+from rxnlang.solvers.ssa.driver.recording import log_change, record_until
+from rxnlang.solvers.ssa.driver.serve import load_inputs, load_start, make_ready
+from rxnlang.solvers.ssa.driver.variables import drop_cubics, fit_cubics, least_width, move_to
+from rxnlang.solvers.ssa.driver.windows import MAX_MISSES, open_window
+from rxnlang.support.arrays import Floats
+
+_MAX_SKIPPED_INSTANTS = 1000
+
+
+@kernel(no_cpython_wrapper=True)
+def attend_fully(plan: Plan, job: Job, r: Floats, new_run: int) -> int:
+    """Start `new_run`, or if that is -1 see to whatever the run under way is waiting for."""
+    time, must_resume = 0.0, True
+    if new_run >= 0:
+        load_inputs(job, r, new_run)
+        if not run_random_block(plan, START, r):
+            return BAD_START
+        load_start(plan, job, r)
+        status = check_schedule(plan, r)
+    elif r[OUTPUT] == job.times.size:
+        # A rate may have gone negative in the last window without any candidate showing it.
+        move_to(plan, r, max(r[CLOCK], job.times[job.times.size - 1] * (1.0 - 1e-9)))
+        return FINISHED if run_block(plan, VALID, r) else BAD_RATE
+    else:
+        time = r[CLOCK] if r[NEXT] != r[NEXT] else min(r[NEXT], r[PAUSE])
+        move_to(plan, r, time)
+        if r[NEXT] != r[NEXT]:
+            status = _check_state(plan, r)
+        elif time == r[PAUSE]:
+            status = RUNNING
+        else:
+            status = _fire_special(plan, job, r, time)
+            must_resume = r[MISSES] > MAX_MISSES
+    r[CLOCK] = time
+    if status == RUNNING and must_resume:
+        status = _resume(plan, job, r, time)
+    if status == HALTED:
+        job.stop_times[int(r[RUN]) - job.first_run] = r[CLOCK]
+        record_until(plan, job, r, r[CLOCK], True)
+        return FINISHED
+    if status == RUNNING:
+        make_ready(job, r, NEW_RUN if new_run >= 0 else CHANGED if must_resume else SERVED)
+    return status
+
+
+@inlined
+def _check_state(plan: Plan, r: Floats) -> int:
+    """Find why the engine asked: a bad count or rate, or else a condition or a spoilt window."""
+    if not counts_are_valid(plan, r):
+        return BAD_COUNT
+    if has_block(plan, WATCH) and run_block(plan, WATCH, r):
+        return RUNNING
+    # A window that this very state has passed cannot be to blame.
+    spoilt_window = plan.has_windows and r[CLOCK] > r[FROM]
+    return RUNNING if spoilt_window and run_block(plan, VALID, r) else BAD_RATE
+
+
+@inlined
+def _fire_special(plan: Plan, job: Job, r: Floats, time: float) -> int:
+    """Fire a channel that is thinned, draws its amounts, or changes the slope of a variable."""
+    channel = plan.channels[int(r[CHOICE])]
+    r[FIRED] = r[CHOICE]
+    if channel["chance"]:
+        chance = run_block(plan, channel["chance"], r)
+        if chance != chance:
+            return BAD_RATE
+        r[MISSES] += 1.0
+        if uniform(r) >= chance:
+            return RUNNING
+    run_random_block(plan, channel["amounts"], r)
+    if not apply_changes(plan, channel, r):
+        return BAD_COUNT
+    if job.log.size:
+        log_change(plan, job, r, time, channel["reaction"])
+    if channel["moves_slopes"]:
+        drop_cubics(r)
+        r[MISSES] = math.inf
+    return RUNNING
+
+
+@inlined
+def _resume(plan: Plan, job: Job, r: Floats, time: float) -> int:
+    """Fire the events that are due, and find the next pause. CLOCK may gain an instant."""
+    for _ in range(_MAX_SKIPPED_INSTANTS):
+        r[CLOCK] = time
+        status = fire_events(plan, job, r, time) if plan.events.size else RUNNING
+        r[PAUSE] = r[EVENT]
+        if status != RUNNING or not plan.has_windows:
+            return status
+        cubics_are_spent = time >= r[STEP_TO] or r[STEP_TO] == r[STEP_FROM]
+        if plan.variables.size and cubics_are_spent and not fit_cubics(plan, r, time):
+            return BAD_VARIABLE
+        if open_window(plan, r, time):
+            r[PAUSE] = r[TO]
+            return RUNNING
+        if not run_block(plan, VALID, r):
+            return BAD_RATE
+        if record_until(plan, job, r, time, False):
+            return FINISHED
+        time += least_width(time)
+        move_to(plan, r, time)
+    return UNBOUNDED

@@ -1,0 +1,1 @@
+"""The direct method on an NVIDIA GPU."""

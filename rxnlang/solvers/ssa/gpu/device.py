@@ -1,0 +1,105 @@
+"""The runtime's own functions, compiled for a GPU. Importing this needs numba-cuda.
+
+A function is ported by giving its code other globals: the ports of the functions that it calls,
+and stand-ins for the few things that a GPU lacks. So there is one copy of the logic.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from rxnlang.kernels.draws import execute_with_draws
+from rxnlang.kernels.interpreter import Code, execute
+from rxnlang.solvers.ssa.driver.serve import attend
+from rxnlang.support.arrays import Floats
+
+# numba's simulator runs kernels as plain Python, one thread of Python for each of the GPU's.
+IS_SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
+BLOCK_THREADS = 2 if IS_SIMULATED else 128
+
+
+def _module(name: str, base: ModuleType, **replaced: Any) -> ModuleType:
+    module = ModuleType(name)
+    vars(module).update({**vars(base), **replaced, "__name__": name})
+    return module
+
+
+def _mod(a: float, b: float) -> float:
+    """On a GPU, `%` goes through a rounded quotient, and can be out by a whole period."""
+    rest = cuda.libdevice.fmod(a, b)
+    if rest == 0.0:
+        return 0.0
+    return rest + b if (rest < 0.0) != (b < 0.0) else rest
+
+
+if IS_SIMULATED:
+    # As on a GPU, and unlike in `math`, an argument out of range gives NaN.
+    _ALIKE = {key: getattr(np, key) for key in vars(math) if key[0] != "_" and hasattr(np, key)}
+    _STAND_INS = {math: _module("device_math", math, **_ALIKE)}
+    multiply = np.multiply
+else:
+    _ROUNDING = {key: getattr(cuda.libdevice, key) for key in ("floor", "ceil", "rint")}
+    _STAND_INS = {np: _module("device_numpy", np, mod=cuda.jit(_mod, device=True), **_ROUNDING)}
+    # This product is never fused with a sum. Fused, 1 - 0.1*10 would be a negative rate.
+    multiply = cuda.libdevice.dmul_rn
+
+
+def gpu_kernel(function: Callable[..., None], attendant: Any = None) -> Any:
+    """Port a kernel and all that it calls. `driver.attend` becomes a call of the `attendant`."""
+    # Left alone, the driver's rare work would claim all 255. This fits three blocks on a
+    # multiprocessor, and still holds the hot loop of a model with 16 reactions.
+    options = {} if IS_SIMULATED else {"max_registers": 168, "lto": False}
+    return cuda.jit(**options)(_with_ported_globals(function, attendant))
+
+
+@cache
+def _port(function: Any, attendant: Any) -> Any:
+    ported = _with_ported_globals(function, attendant)
+    if IS_SIMULATED:
+        return lambda *arguments: _as_on_gpu(ported(*arguments))
+    compiled = cuda.jit(device=True)(ported)
+    is_interpreter = function in (execute, execute_with_draws.py_func)
+    return _out_of_line(compiled) if is_interpreter else compiled
+
+
+def _as_on_gpu(value: Any) -> Any:
+    """Dividing by Python's own 0.0 would raise."""
+    return np.float64(value) if type(value) is float else value
+
+
+def _out_of_line(interpreter: Any) -> Any:
+    """Merged into each of its many callers, the interpreter would take far longer to compile."""
+    from numba.cuda.extending import intrinsic
+
+    @intrinsic
+    def never_inline(typing_context: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            builder.function.attributes.add("noinline")
+            return context.get_dummy_value()
+
+        return cuda.types.none(), generate
+
+    @cuda.jit(device=True)
+    def interpret(code: Code, start: int, stop: int, registers: Floats) -> None:
+        never_inline()
+        interpreter(code, start, stop, registers)
+
+    return interpret
+
+
+def _with_ported_globals(function: Any, attendant: Any) -> FunctionType:
+    scope = dict(function.__globals__)
+    for name in scope.keys() & function.__code__.co_names:
+        value = attendant if scope[name] is attend else scope[name]
+        value = getattr(value, "py_func", value)
+        if isinstance(value, ModuleType):
+            scope[name] = _STAND_INS.get(value, value)
+        elif isinstance(value, FunctionType) and value.__module__.startswith("rxnlang"):
+            # Only a caller of `attend` differs between attendants.
+            scope[name] = _port(value, attendant if "attend" in value.__code__.co_names else None)
+    return FunctionType(function.__code__, scope, function.__name__, function.__defaults__)

@@ -1,0 +1,84 @@
+"""`trajectory`: every event of each run."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from rxnlang.language import reaction_to_text
+from rxnlang.network.names import free_name
+from rxnlang.network.network import Network
+from rxnlang.solvers.ssa.api import per_run_values, settings
+from rxnlang.solvers.ssa.driver.events import MAX_CASCADE
+from rxnlang.solvers.ssa.driver.recording import LOG_HEADER
+from rxnlang.solvers.ssa.ensemble import Ensemble
+from rxnlang.solvers.ssa.request import Request, make_request
+from rxnlang.support.arguments import as_count, as_positive
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import SimulationError
+from rxnlang.support.memory import fits_in_memory
+from rxnlang.support.progress import progress
+
+_LOG_VALUES = 2**18
+_MOST_RUNS = 10**7
+
+
+def trajectory(
+    network: Network, until: float, runs: int = 1, *, method: str = "direct", **options: Any
+) -> xr.Dataset:
+    """One row for each firing and each event. The paths are those that `simulate` samples."""
+    if method not in ("direct", "first_reaction", "fixed_step"):
+        raise ValueError(f"trajectory takes direct, first_reaction or fixed_step, not {method!r}")
+    times = np.array([0.0, as_positive("until", until)])
+    runs = as_count("runs", runs, _MOST_RUNS)
+    request = make_request(network, times, runs, method=method, **options)
+    width = LOG_HEADER + len(request.variant.recorded)
+    job = request.job(
+        0, runs, log_rows=2 * MAX_CASCADE + len(network.events) + _LOG_VALUES // width
+    )
+    pages: list[Floats] = []
+
+    def turn_page() -> None:
+        pages.append(job.log[1 : int(job.log[0, 0]) + 1].T.copy())
+        job.log[0, 0] = 0
+        # Joining the pages will take as much again.
+        if len(pages) % 32 == 0 and not fits_in_memory(2 * sum(page.nbytes for page in pages)):
+            raise SimulationError(
+                f"the {sum(page.shape[1] for page in pages):,} events so far fill the memory",
+                "Ask for less time or fewer runs, keep fewer variables with record=[...], "
+                "or use simulate() or statistics().",
+            )
+
+    with progress("Simulating") as report:
+        Ensemble(request, report).carry_out(job, turn_page)
+    turn_page()
+
+    def column(index: int, dtype: type) -> Any:
+        return np.concatenate([page[index] for page in pages], dtype=dtype, casting="unsafe")
+
+    names = [*request.count_names, *request.real_names]
+    starts = [*job.counts[:, :, 0], *job.reals[:, :, 0]]
+    dim = free_name("event", names)
+    run = column(0, np.int64)
+    data = {}
+    for index, (key, start) in enumerate(zip(names, starts, strict=True)):
+        attrs = {"start": start[0] if (start == start[0]).all() else start}
+        data[key] = dim, column(LOG_HEADER + index, start.dtype.type), attrs
+    drawn = {key: (dim, values[run]) for key, values in per_run_values(request, job).items()}
+    coords = {
+        "run": (dim, run),
+        "time": (dim, column(1, np.float64)),
+        "reaction": xr.Variable(dim, _causes(request, column(2, np.int32)), fastpath=True),
+    }
+    ordered = {key: data[key] for key in request.variant.recorded}
+    return xr.Dataset({**ordered, **drawn}, coords, {**settings(request), "until": times[1]})
+
+
+def _causes(request: Request, codes: Any) -> Any:
+    """Each reaction's label or else its text, and "event 1" and so on for the model's events."""
+    network = request.network
+    reactions = [reaction.label or reaction_to_text(reaction) for reaction in network.reactions]
+    events = [f"event {position}" for position in range(1, len(network.events) + 1)]
+    # Events count back from the end, after a place for the stopping condition.
+    halt = [""] if request.variant.halt else []
+    return np.array([*reactions, *events[::-1], *halt], object)[codes]

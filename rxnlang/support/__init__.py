@@ -1,0 +1,1 @@
+"""What every layer may use: errors, checks of arguments, files, memory, progress and workers."""

@@ -1,0 +1,9 @@
+"""Names for the types of array that the layers pass to each other."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int32]
+# A row for each state, and a column for each count.
+States = NDArray[np.int64]

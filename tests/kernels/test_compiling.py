@@ -1,0 +1,90 @@
+"""The disk cache never changes a result, whatever state it is in."""
+
+import _thread
+import contextlib
+import sys
+import threading
+import time
+from types import ModuleType
+
+import pytest
+from numba.core.caching import NullCache
+
+from rxnlang.kernels.compiling import kernel
+
+SOURCE = """
+from rxnlang.kernels.compiling import helper, kernel
+
+SCALE = {scale}
+
+@helper
+def inner(x):
+    return SCALE * x + {shift}
+
+@kernel
+def outer(x):
+    return inner(x)
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Define the kernel afresh, as a new process would. Gives its result, and if it was cached."""
+    monkeypatch.setenv("RXNLANG_CACHE_DIR", str(tmp_path / "cache"))
+
+    def define_and_call(scale=2, shift=1):
+        module = ModuleType("rxnlang.cached_example")
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+        exec(SOURCE.format(scale=scale, shift=shift), vars(module))
+        return module.outer(10), bool(module.outer.stats.cache_hits)
+
+    return define_and_call
+
+
+def test_a_change_in_a_helper_or_a_constant_is_not_hidden(run):
+    assert run() == (21, False)
+    assert run() == (21, True)
+    assert run(shift=2) == (22, False)
+    assert run(scale=3) == (31, False)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[:200], lambda data: data[:-99] + data[-98:] + b"x"],
+)
+def test_a_damaged_entry_is_replaced(run, tmp_path, damage):
+    run()
+    (entry,) = (tmp_path / "cache").iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert run() == (21, False)
+    assert run() == (21, True)
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(run, tmp_path):
+    (tmp_path / "cache").write_text("a file is in the way")
+    assert run() == run() == (21, False)
+
+
+def test_a_watcher_is_told_once_of_compiling_and_never_of_loading(run, monkeypatch, capsys):
+    monkeypatch.setattr("rxnlang.support.notices._announced", threading.Lock())
+    run()
+    monkeypatch.setenv("RXNLANG_PROGRESS", "1")
+    run()
+    assert not capsys.readouterr().err
+    run(shift=2)
+    run(shift=3)
+    assert capsys.readouterr().err.count("Compiling") == 1
+
+
+def test_ctrl_c_is_not_lost_in_the_compiler():
+    class Interrupted(NullCache):
+        def load_overload(self, signature, context):
+            # As a finaliser would, this drops whatever is raised in it.
+            with contextlib.suppress(KeyboardInterrupt):
+                _thread.interrupt_main()
+                time.sleep(0.2)
+
+    double = kernel(lambda x: 2 * x)
+    double._cache = Interrupted()
+    with pytest.raises(KeyboardInterrupt):
+        double(1)

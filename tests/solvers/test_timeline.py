@@ -1,0 +1,65 @@
+from itertools import islice, pairwise
+
+import numpy as np
+import pytest
+
+import rxnlang
+from rxnlang.language import parse
+from rxnlang.solvers.discontinuities import Signals
+from rxnlang.solvers.timeline import instants, outputs_before
+
+
+def pieces_of(rate, end=100.0):
+    network = parse(f"x -> x+1 @ {rate}")
+    signals = Signals(network, [network.inline(network.reactions[0].rate)])
+    return list(signals.pieces(network.values(), 0.0, end))
+
+
+def test_events_within_rounding_share_an_instant_in_file_order():
+    network = parse(
+        "species x; every 0.1: x = 1; at 0.3: x = 2; every 1 from 0: x = 3; at 9: x = 4"
+    )
+    found = list(instants(network, 0.3))
+    assert [instant.events for instant in found] == [(2,), (0,), (0,), (0, 1)]
+    assert found[-1].time == 0.3
+
+
+def test_instants_come_lazily_and_do_not_drift():
+    stream = instants(parse("species x; every 0.1: x = 1"), 9e5)
+    assert next(islice(stream, 9999, None)).time == pytest.approx(1000, rel=1e-15)
+
+
+def test_an_output_at_an_instant_is_not_before_it():
+    assert outputs_before(np.array([0.2, 0.3, 0.4]), 0.1 * 3) == 1
+
+
+@pytest.mark.parametrize(
+    ("period", "message"), [(0, "period of 0"), (1e-9, "more than"), (-1, "is -1")]
+)
+def test_impossible_periods_are_refused(period, message):
+    network = parse("species x; param T = 1; every T: x = 1").with_values({"T": period})
+    with pytest.raises(rxnlang.ModelError, match=message):
+        list(instants(network, 10))
+
+
+def test_jumps_are_found_to_the_last_bit():
+    pieces = pieces_of("if(t >= 50 and t < 50.01, 1, 0)")
+    assert [piece.end for piece in pieces] == [50, 50.01, 100]
+    assert pieces[0].inside(50) == np.nextafter(50, 0)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        "exp(-((t - 50)/0.001)^2)",
+        "exp(-mod(t, 25))",
+        "if(t*t - 2*t + 1 >= 0, 1, 0)",
+        "exp(sin(t) - sin(t))",
+        "if(t > 5, sqrt(t - 5), 0)",
+    ],
+)
+def test_a_few_pieces_cover_the_time(rate):
+    pieces = pieces_of(rate)
+    assert (pieces[0].start, pieces[-1].end) == (0, 100)
+    assert all(first.end == second.start for first, second in pairwise(pieces))
+    assert len(pieces) < 30
