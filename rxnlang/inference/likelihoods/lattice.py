@@ -18,9 +18,9 @@ from rxnlang.inference.likelihoods.transitions import MAX_TRANSITIONS, Transitio
 from rxnlang.network.network import Network
 from rxnlang.numerics.ctmc.arrays import extents_of, sorted_order
 from rxnlang.solvers.cme.space.bounds import Bounds
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import reachable
 from rxnlang.solvers.cme.space.lookup import distinct, rows_of, table_for
-from rxnlang.solvers.cme.space.moves import Chain
 from rxnlang.support.arrays import Floats, States
 
 MAX_STATES = 1_000_000
@@ -108,7 +108,7 @@ class Lattice:
     def _enumerate(self, seeds: States) -> None:
         """Follow the plain reactions in a kernel, and draws and events in rounds between."""
         dynamics, network = self.dynamics, self.dynamics.network
-        chain = Chain(dynamics.plain, None, Bounds(np.zeros_like(self.high), self.high))
+        chain = MarkovChain(dynamics.plain, None, Bounds(np.zeros_like(self.high), self.high))
         has_draws = len(chain.network.reactions) < len(network.reactions)
         # An `at` event happens once: repeated without end, a replication would fill the box.
         onces = sum(event.kind == "at" for event in network.events)

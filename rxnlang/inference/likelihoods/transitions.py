@@ -1,6 +1,6 @@
 """The transitions that some channels make from some states, with rates that can be differentiated.
 
-The master equation's own `Space` drops the far tail of a draw and fixes its chances. Here an
+The master equation's own `StateSpace` drops the far tail of a draw and fixes its chances. Here an
 outlying cell may lie in that tail, and the chances follow the free parameters.
 """
 
@@ -18,8 +18,8 @@ from rxnlang.inference.likelihoods.sums import Positions, tally
 from rxnlang.kernels.compiling import kernel
 from rxnlang.network.counts import bad_propensity, negative_count
 from rxnlang.network.network import Network
-from rxnlang.solvers.cme.space.laws import Counts
 from rxnlang.solvers.cme.space.lookup import distinct
+from rxnlang.solvers.cme.space.pmfs import CountDistributions
 from rxnlang.support.arrays import Floats, States
 from rxnlang.support.errors import SimulationError, Span, UnsupportedError
 
@@ -114,7 +114,7 @@ class Transitions:
         arguments = [table[column, draw.rows, None] for column in draw.columns]
         chances = chances_of(draw.law, arguments, draw.size)
         if not np.isfinite(chances).all():
-            Counts(draw.law, [argument.ravel() for argument in arguments], draw.span)
+            CountDistributions(draw.law, [argument.ravel() for argument in arguments], draw.span)
         return arguments, chances
 
     def _given(self, rows: Positions | slice) -> dict[str, Any]:
@@ -161,7 +161,7 @@ class Transitions:
         counts = np.full(sources.size, size)
         if law == "binomial":
             trials = np.broadcast_to(evaluate(node.args[0], self._given(rows)), rows.shape)
-            Counts(law, (trials, np.zeros(rows.size)), span)
+            CountDistributions(law, (trials, np.zeros(rows.size)), span)
             counts = np.rint(trials).astype(np.intp)[kinds] + 1
             size = int(counts.max()) + 1
         if before + counts.sum() > MAX_TRANSITIONS:

@@ -11,12 +11,12 @@ from rxnlang.numerics.ctmc.arrays import sorted_order
 from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
-from rxnlang.solvers.cme.initial import LEAST_TOL, beginning
+from rxnlang.solvers.cme.initial import LEAST_TOL, initial_distribution
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
 from rxnlang.solvers.cme.space.bounds import GivenBounds, as_bounds
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import flood
-from rxnlang.solvers.cme.space.moves import Chain
-from rxnlang.solvers.cme.space.states import TALLIES, WALLED, Space
+from rxnlang.solvers.cme.space.states import TALLIES, WALLED, StateSpace
 from rxnlang.solvers.cme.stationary.modes import Points
 from rxnlang.solvers.cme.stationary.solve import stationary
 from rxnlang.solvers.cme.transient.fsp import follow
@@ -58,7 +58,7 @@ def cme(
     if grid is None and boundary == "absorb":
         raise ValueError("absorbing bounds leave no steady state: use boundary='reflect', or times")
     walls = as_bounds(network, bounds, boundary, "reflect" if grid is None else "absorb")
-    chain = Chain(network, None, walls, Limits.given(max_memory, max_work), passing=True)
+    chain = MarkovChain(network, None, walls, Limits.given(max_memory, max_work), passing=True)
     snapshots, is_bound = solve(chain, grid, tol, start)
     settings = {"bounds": str(dict(bounds)), "boundary": walls.kind} if bounds else {}
     return Distribution(
@@ -72,7 +72,7 @@ def cme(
 
 
 def solve(
-    chain: Chain,
+    chain: MarkovChain,
     grid: Floats | None,
     tol: float,
     start: Start,
@@ -84,7 +84,7 @@ def solve(
     A chain made from a simpler model can bring its fixed `points`, and its rates as `sources`.
     """
     with progress("Master equation") as report:
-        first = beginning(chain, start, tol)
+        first = initial_distribution(chain, start, tol)
         recorder = _Recorder(chain.limits, 1 if grid is None else grid.size)
         is_bound = first.is_bound and grid is not None
         if grid is None:
@@ -118,8 +118,8 @@ def generator(
     require(network, "generator")
     require_whole_counts(network)
     walls = as_bounds(network, bounds, boundary, "reflect")
-    chain = Chain(network, None, walls, Limits.given(max_memory, None))
-    space = Space(chain, flood(chain, beginning(chain, None, 1e-12).states))
+    chain = MarkovChain(network, None, walls, Limits.given(max_memory, None))
+    space = StateSpace(chain, flood(chain, initial_distribution(chain, None, 1e-12).states))
     order = sorted_order(space.states, np.arange(len(network.species)))
     rank, inner = np.argsort(order), space.inner
     ends = rank[space.targets[inner]], rank[space.sources[inner]]
@@ -134,10 +134,10 @@ class _Recorder:
     def __init__(self, limits: Limits, count: int) -> None:
         self.snapshots: list[Snapshot] = []
         self._limits, self._count = limits, count
-        self._space: Space | None = None
+        self._space: StateSpace | None = None
         self._states: Any = None
 
-    def add(self, space: Space, probabilities: Floats, time: float, error: float) -> None:
+    def add(self, space: StateSpace, probabilities: Floats, time: float, error: float) -> None:
         if space is not self._space:
             counts = space.states[space.real, : len(space.chain.network.species)]
             self._space = space

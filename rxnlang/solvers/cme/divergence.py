@@ -6,8 +6,8 @@ from rxnlang.expr.distributions import with_mean_draws
 from rxnlang.expr.nodes import ZERO, total
 from rxnlang.expr.operations import evaluate
 from rxnlang.solvers.cme.space.bounds import UNBOUNDED
-from rxnlang.solvers.cme.space.moves import Chain
-from rxnlang.solvers.cme.space.states import Space
+from rxnlang.solvers.cme.space.chain import MarkovChain
+from rxnlang.solvers.cme.space.states import StateSpace
 from rxnlang.support.arrays import Floats, States
 from rxnlang.support.errors import DivergenceError, RxnError
 
@@ -15,7 +15,7 @@ _LEAST_STATES, _LEAST_COUNT = 20_000, 100
 _SCALES = 4.0 ** np.arange(16)
 
 
-def runaway(space: Space, pressures: Floats) -> str | None:
+def runaway(space: StateSpace, pressures: Floats) -> str | None:
     """A species that presses on the edge, and meets no restoring drift however large it gets."""
     chain = space.chain
     if space.size < _LEAST_STATES or pressures.sum() < 1e-3:
@@ -33,7 +33,7 @@ def runaway(space: Space, pressures: Floats) -> str | None:
     return None
 
 
-def diverges(chain: Chain, counts: Floats, duration: float | None) -> bool:
+def diverges(chain: MarkovChain, counts: Floats, duration: float | None) -> bool:
     """Whether the rate equations grow without bound from here: in a duration, or at all."""
     from rxnlang.solvers.ode import ode
 
@@ -44,7 +44,9 @@ def diverges(chain: Chain, counts: Floats, duration: float | None) -> bool:
     return False
 
 
-def _goes_on(chain: Chain, counts: States, weights: Floats, keys: list[str], scale: float) -> bool:
+def _goes_on(
+    chain: MarkovChain, counts: States, weights: Floats, keys: list[str], scale: float
+) -> bool:
     """Whether these species' sum, with their counts scaled up, still moves and does not fall."""
     given = chain.given(chain.as_rows(counts))
     given |= {key: given[key] * scale for key in keys}
@@ -59,6 +61,6 @@ def _goes_on(chain: Chain, counts: States, weights: Floats, keys: list[str], sca
     return activity > 0 and drift >= -1e-13 * activity
 
 
-def _is_alone(chain: Chain, keys: list[str]) -> bool:
+def _is_alone(chain: MarkovChain, keys: list[str]) -> bool:
     """Whether nothing else changes, so that no resource can run out."""
     return all(steps.keys() <= set(keys) for steps in chain.steps)

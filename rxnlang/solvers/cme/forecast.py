@@ -14,8 +14,8 @@ from rxnlang.expr.nodes import apply, names_in, total
 from rxnlang.expr.operations import evaluate
 from rxnlang.network.features import CHANGING, features_of
 from rxnlang.network.network import Network
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import bytes_per_state
-from rxnlang.solvers.cme.space.moves import Chain
 from rxnlang.solvers.cme.widths import ellipsoid_states, normal_states, poisson_states
 from rxnlang.support.arrays import Floats, States
 from rxnlang.support.errors import RxnError
@@ -49,7 +49,7 @@ class Spreads(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, chain: Chain, start: tuple[States, Floats], tol: float) -> None:
+    def __init__(self, chain: MarkovChain, start: tuple[States, Floats], tol: float) -> None:
         self._chain, self._tol = chain, tol
         self._values = chain.values_with(np.average(start[0], axis=0, weights=start[1]))
         self._looks: list[Look] = []

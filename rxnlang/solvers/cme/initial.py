@@ -6,7 +6,7 @@ import numpy as np
 
 from rxnlang.network.features import Feature, features_of
 from rxnlang.solvers.cme.space.assignments import assign
-from rxnlang.solvers.cme.space.moves import Chain
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.stationary.solve import stationary
 from rxnlang.solvers.start import Start, is_stationary, start_distribution
 from rxnlang.support.arrays import Floats, States
@@ -15,24 +15,24 @@ LEAST_TOL = 1e-13
 _SHARE = 0.05
 
 
-class Beginning(NamedTuple):
+class InitialDistribution(NamedTuple):
     states: States
     probabilities: Floats
     error: float = 0.0
     is_bound: bool = True
 
 
-def beginning(chain: Chain, start: Start, tol: float) -> Beginning:
+def initial_distribution(chain: MarkovChain, start: Start, tol: float) -> InitialDistribution:
     """What `start` stands for, to a small share of `tol`. A Distribution counts as exact."""
     network, allowed = chain.network, _SHARE * tol
     if is_stationary(start):
         bounds = chain.bounds._replace(reflect=True)
-        frozen = Chain(network.frozen(), None, bounds, chain.limits, passing=True)
-        first = beginning(frozen, None, tol / 10)
+        frozen = MarkovChain(network.frozen(), None, bounds, chain.limits, passing=True)
+        first = initial_distribution(frozen, None, tol / 10)
         space, probabilities, error = stationary(frozen, first[:2], 0.9 * allowed)
         held = probabilities > 0
         counts = space.states[held, : len(network.species)]
-        return Beginning(counts, probabilities[held], 2 * first.error + error, False)
+        return InitialDistribution(counts, probabilities[held], 2 * first.error + error, False)
     states, weights = (
         _own(chain, allowed / 2) if start is None else start_distribution(network, start)
     )
@@ -44,10 +44,12 @@ def beginning(chain: Chain, start: Start, tol: float) -> Beginning:
             f"'{chain.columns[column]}' starts at {state[column]}, outside its bounds of "
             f"{chain.bounds.low[column]}..{chain.bounds.high[column]}: widen them, or use set()"
         )
-    return Beginning(states[inside], weights[inside], max(0.0, 1 - float(weights[inside].sum())))
+    return InitialDistribution(
+        states[inside], weights[inside], max(0.0, 1 - float(weights[inside].sum()))
+    )
 
 
-def _own(chain: Chain, allowed: float) -> tuple[States, Floats]:
+def _own(chain: MarkovChain, allowed: float) -> tuple[States, Floats]:
     network = chain.network
     counts = np.rint([[chain.values[key] for key in network.species_index]]).astype(np.int64)
     if Feature.RANDOM_STARTS not in features_of(network):

@@ -8,7 +8,7 @@ from rxnlang.expr.nodes import ZERO, Expr, names_in
 from rxnlang.language import parse_condition
 from rxnlang.network.features import CHANGING, features_of
 from rxnlang.network.network import Network
-from rxnlang.solvers.cme.space.moves import Stops
+from rxnlang.solvers.cme.space.chain import StopConditions
 from rxnlang.solvers.first_passage.exact import by_master_equation
 from rxnlang.solvers.first_passage.sampled import by_simulation
 from rxnlang.support.arguments import Times, as_times
@@ -37,7 +37,7 @@ def first_passage(
     """
     grid = None if times is None else as_times(times)
     hit = _parsed(network, "condition", condition)
-    stops = Stops(hit, ZERO if before is None else _parsed(network, "before", before))
+    stops = StopConditions(hit, ZERO if before is None else _parsed(network, "before", before))
     if grid is None:
         _require_unchanging(network, stops)
     if runs is None:
@@ -60,7 +60,7 @@ def _parsed(network: Network, what: str, text: object) -> Expr:
     return network.inline(parse_condition(text, network))
 
 
-def _require_unchanging(network: Network, stops: Stops) -> None:
+def _require_unchanging(network: Network, stops: StopConditions) -> None:
     remedy = "Give the times to solve for."
     for feature, span in features_of(network).items():
         if feature in CHANGING:

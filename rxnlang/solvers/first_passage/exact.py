@@ -13,12 +13,12 @@ from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.cme.divergence import runaway
 from rxnlang.solvers.cme.forecast import Forecast
-from rxnlang.solvers.cme.initial import LEAST_TOL, Beginning, beginning
+from rxnlang.solvers.cme.initial import LEAST_TOL, InitialDistribution, initial_distribution
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
+from rxnlang.solvers.cme.space.chain import MarkovChain, StopConditions
 from rxnlang.solvers.cme.space.enumeration import reachable
 from rxnlang.solvers.cme.space.expansion import first_space, widened
-from rxnlang.solvers.cme.space.moves import Chain, Stops
-from rxnlang.solvers.cme.space.states import ESCAPED, HIT, TALLIES, WALLED, Space, fates_of
+from rxnlang.solvers.cme.space.states import ESCAPED, HIT, TALLIES, WALLED, StateSpace, fates_of
 from rxnlang.solvers.cme.stationary.classes import Classes
 from rxnlang.solvers.cme.stationary.solve import SMALL
 from rxnlang.solvers.cme.transient.fsp import follow
@@ -49,7 +49,7 @@ class Passage(NamedTuple):
 
 def by_master_equation(
     network: Network,
-    stops: Stops,
+    stops: StopConditions,
     times: Floats | None,
     *,
     tol: float = 1e-6,
@@ -60,10 +60,10 @@ def by_master_equation(
     require(network, "first_passage")
     require_whole_counts(network)
     tol, limits = as_tolerance(tol, LEAST_TOL), Limits.given(max_memory, max_work)
-    chain = Chain(network, limits=limits, stops=stops, passing=True)
+    chain = MarkovChain(network, limits=limits, stops=stops, passing=True)
     attrs = provenance(network, "first_passage", tol=tol, start=start_label(start))
     with progress("First passage") as report:
-        first = beginning(chain, start, tol)
+        first = initial_distribution(chain, start, tol)
         if times is None:
             with Forecast(chain, first[:2], tol).watching(lambda: 0.0, math.inf):
                 found = _ever(chain, first, tol, report)
@@ -76,14 +76,16 @@ def by_master_equation(
     return np.minimum(np.maximum.accumulate(reached), 1.0), {"error": errors}, attrs
 
 
-def _ever(chain: Chain, first: Beginning, tol: float, report: Callable[[float], None]) -> Passage:
+def _ever(
+    chain: MarkovChain, first: InitialDistribution, tol: float, report: Callable[[float], None]
+) -> Passage:
     """Widen the space until its edge is seldom tried, relative to the answer."""
     states = chain.as_rows(first.states)
     fates = fates_of(chain, states)
     at_once = sums(fates, first.probabilities, TALLIES)
     states, weights = states[fates == ESCAPED], first.probabilities[fates == ESCAPED]
     whole = reachable(chain, states, SMALL + len(states))
-    space = first_space(chain, states) if whole is None else Space(chain, whole)
+    space = first_space(chain, states) if whole is None else StateSpace(chain, whole)
     escapes, earlier = False, None
     while True:
         found = _solve(space, space.vector(states, weights), at_once, tol, escapes)
@@ -105,7 +107,9 @@ def _ever(chain: Chain, first: Beginning, tol: float, report: Callable[[float], 
         space = widened(space, pressures, max(allowed, 1e-12 * pressures.sum()), found.centre)
 
 
-def _solve(space: Space, supply: Floats, at_once: Floats, tol: float, escapes: bool) -> Passage:
+def _solve(
+    space: StateSpace, supply: Floats, at_once: Floats, tol: float, escapes: bool
+) -> Passage:
     """With `escapes`, a path that leaves the window never returns; otherwise it is held back."""
     ending = (HIT, WALLED, ESCAPED) if escapes else (HIT, WALLED)
     classes = Classes(space, tol / 2, True, ending)

@@ -15,7 +15,7 @@ from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.network.statements import INSTANT, Definition
 from rxnlang.results.provenance import provenance
-from rxnlang.solvers.cme.space.moves import Stops
+from rxnlang.solvers.cme.space.chain import StopConditions
 from rxnlang.solvers.first_passage.exact import Answer
 from rxnlang.solvers.ssa import simulate
 from rxnlang.solvers.start import start_label
@@ -38,7 +38,7 @@ class Ends(NamedTuple):
 
 def by_simulation(
     network: Network,
-    stops: Stops,
+    stops: StopConditions,
     times: Floats | None,
     runs: float,
     *,
@@ -62,7 +62,7 @@ def by_simulation(
     return probability, more, settings | provenance(network, settings["method"], start=start)
 
 
-def _to_the_end(network: Network, stops: Stops, options: dict[str, Any]) -> Ends:
+def _to_the_end(network: Network, stops: StopConditions, options: dict[str, Any]) -> Ends:
     """Run the same seed for ever longer, until every path has stopped or can do nothing more."""
     ends = _sample(network, stops, 0.0, options)
     horizon, growth = 1 / (ends.paces.max() or 1.0), 4.0
@@ -80,7 +80,7 @@ def _to_the_end(network: Network, stops: Stops, options: dict[str, Any]) -> Ends
     return ends
 
 
-def _sample(network: Network, stops: Stops, until: float, options: dict[str, Any]) -> Ends:
+def _sample(network: Network, stops: StopConditions, until: float, options: dict[str, Any]) -> Ends:
     taken = {*network.quantities, *(item.name for item in network.definitions)}
     taken.update(reaction.label for reaction in network.reactions if reaction.label)
     needed = set() if stops.before is ZERO else names_in(stops.hit) - {"t"}

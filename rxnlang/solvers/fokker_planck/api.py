@@ -13,7 +13,7 @@ from rxnlang.solvers.cme import cme
 from rxnlang.solvers.cme.api import solve as solve_chain
 from rxnlang.solvers.cme.initial import LEAST_TOL
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits, TooLong
-from rxnlang.solvers.cme.space.moves import Chain
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.fokker_planck.density import Density
 from rxnlang.solvers.fokker_planck.domain import Domain
 from rxnlang.solvers.fokker_planck.lattice import (
@@ -114,7 +114,7 @@ def _solve_chain(
     tol = max(_TRUNCATION_SHARE * tol, LEAST_TOL)
     try:
         snapshots, _ = solve_chain(
-            Chain(lattice, limits=limits), times, tol, origin, points, sources
+            MarkovChain(lattice, limits=limits), times, tol, origin, points, sources
         )
     except TooLong:
         raise grid_refusal(spacings, TOO_LONG) from None

@@ -17,8 +17,8 @@ from rxnlang.network.kinetics import propensity
 from rxnlang.network.network import Network
 from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.solvers.cme import cme
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.lookup import distinct
-from rxnlang.solvers.cme.space.moves import Chain
 from rxnlang.solvers.cme.stationary.modes import Points, fixed_points, leads_away
 from rxnlang.solvers.fokker_planck.grids import corners
 from rxnlang.solvers.ode import integrate, settle
@@ -125,7 +125,7 @@ class Domain:
         values = dict(zip(self.counts, start.tolist(), strict=True))
         network = self._network.frozen().with_values(values)
         counts, stable, _ = fixed_points(network)
-        away, chain = ~stable, Chain(network, passing=True)
+        away, chain = ~stable, MarkovChain(network, passing=True)
         away[~stable] = [leads_away(chain, point) for point in counts[~stable]]
         return Points(counts, stable, away)
 

@@ -4,8 +4,8 @@ from scipy import stats
 
 from rxnlang.language import parse
 from rxnlang.numerics.ctmc.gth import Envelope
-from rxnlang.solvers.cme.space.laws import Counts
-from rxnlang.solvers.cme.space.moves import Chain
+from rxnlang.solvers.cme.space.chain import MarkovChain
+from rxnlang.solvers.cme.space.pmfs import CountDistributions
 from rxnlang.solvers.cme.stationary.feedback import has_one_fixed_point_at_most
 
 
@@ -43,7 +43,7 @@ def test_elimination_matches_dense_algebra(size):
     ],
 )
 def test_a_draw_lists_all_but_a_negligible_tail(name, arguments, law):
-    values, chances = Counts(name, np.array(arguments, float)[:, None], None).table()
+    values, chances = CountDistributions(name, np.array(arguments, float)[:, None], None).table()
     np.testing.assert_allclose(chances, law.pmf(values), rtol=1e-9)
     assert law.cdf(values.min() - 1) + law.sf(values.max()) < 1e-16
 
@@ -59,4 +59,4 @@ def test_a_draw_lists_all_but_a_negligible_tail(name, arguments, law):
 )
 def test_only_negative_feedback_rules_out_a_second_mode(births, proved):
     network = parse(f"{births}; x -> 0 @ x; y -> 0 @ y")
-    assert has_one_fixed_point_at_most(Chain(network)) is proved
+    assert has_one_fixed_point_at_most(MarkovChain(network)) is proved

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from rxnlang.kernels.compiling import helper, kernel
 from rxnlang.kernels.interpreter import Code, execute
 from rxnlang.solvers.cme.space.bounds import UNBOUNDED, Bounds
+from rxnlang.solvers.cme.space.chain import MarkovChain, Moves
 from rxnlang.solvers.cme.space.lookup import slot_of, table_for
-from rxnlang.solvers.cme.space.moves import Chain, Moves
 from rxnlang.support.arrays import Floats, Indices, States
 
 _MOVES_PER_CALL = 2_000_000
 
 
-class Search(NamedTuple):
+class Frontier(NamedTuple):
     """The first `counts[1]` states are known; those from `counts[0]` on are yet to be followed."""
 
     states: States
@@ -25,7 +25,7 @@ class Search(NamedTuple):
     counts: NDArray[np.int64]
 
 
-class Rules(NamedTuple):
+class SearchRules(NamedTuple):
     """The rates' program, and the moves with their nonzero steps listed from `first`."""
 
     code: Code
@@ -43,19 +43,19 @@ class Rules(NamedTuple):
     centre: Floats
 
 
-def bytes_per_state(chain: Chain) -> float:
+def bytes_per_state(chain: MarkovChain) -> float:
     moves = len(chain.moves.shares) + len(chain.varying)
     return 150 + 32 * len(chain.columns) + 8 * len(chain.rates) + 56 * min(moves, 24)
 
 
-def reachable(chain: Chain, starts: States, most: float) -> States | None:
+def reachable(chain: MarkovChain, starts: States, most: float) -> States | None:
     """All states that the starts lead to inside the bounds, or None if there are over `most`."""
     found = flood(chain, starts, most=most)
     return found if len(found) <= most else None
 
 
 def flood(
-    chain: Chain, starts: States, *, within: Bounds | None = None, most: float = math.inf
+    chain: MarkovChain, starts: States, *, within: Bounds | None = None, most: float = math.inf
 ) -> States:
     """`explore` with no budget."""
     budgets, slopes = np.full(len(starts), np.inf), np.zeros(len(chain.columns))
@@ -63,7 +63,7 @@ def flood(
 
 
 def explore(
-    chain: Chain,
+    chain: MarkovChain,
     known: States,
     seeds: States,
     budgets: Floats,
@@ -111,18 +111,18 @@ def explore(
     return found[~stopped] if stopped.any() else found
 
 
-def _resized(states: States, budgets: Floats, head: int, count: int, spare: int) -> Search:
+def _resized(states: States, budgets: Floats, head: int, count: int, spare: int) -> Frontier:
     capacity = count + max(count // 2, 2 * spare, 4096)
     wider, longer = np.empty((capacity, states.shape[1]), np.int64), np.empty(capacity)
     wider[:count], longer[:count] = states[:count], budgets[:count]
-    return Search(wider, longer, table_for(wider, count, capacity), np.array([head, count]))
+    return Frontier(wider, longer, table_for(wider, count, capacity), np.array([head, count]))
 
 
-def _rules(chain: Chain, slopes: Floats, centre: Floats, bounds: Bounds) -> Rules:
+def _rules(chain: MarkovChain, slopes: Floats, centre: Floats, bounds: Bounds) -> SearchRules:
     program, outputs = chain.program()
     reactions, steps, shares = chain.moves
     moves, columns = np.nonzero(steps)
-    return Rules(
+    return SearchRules(
         program.code,
         program.registers(chain.values),
         np.array(outputs, np.uint32),
@@ -146,7 +146,9 @@ def _rarity(moves: Moves) -> Floats:
     return np.log(likeliest[moves.reactions]) - np.log(moves.shares)
 
 
-def _varying_seeds(chain: Chain, search: Search, first: int, rules: Rules) -> tuple[States, Floats]:
+def _varying_seeds(
+    chain: MarkovChain, search: Frontier, first: int, rules: SearchRules
+) -> tuple[States, Floats]:
     """Where the reactions whose steps depend on the state lead, from the states from `first` on."""
     rows = slice(first, search.counts[1])
     states, budgets = search.states[rows], search.budgets[rows]
@@ -165,7 +167,7 @@ def _varying_seeds(chain: Chain, search: Search, first: int, rules: Rules) -> tu
 
 
 @helper
-def _visit(search: Search, state: NDArray[np.int64], budget: float) -> None:
+def _visit(search: Frontier, state: NDArray[np.int64], budget: float) -> None:
     slot = slot_of(state, search.states, search.table)
     row = search.table[slot]
     if row < 0:
@@ -180,7 +182,7 @@ def _visit(search: Search, state: NDArray[np.int64], budget: float) -> None:
 
 
 @helper
-def _price_axes(rules: Rules, costs: Floats) -> None:
+def _price_axes(rules: SearchRules, costs: Floats) -> None:
     """The cost of one count up (row 0) and down (row 1) each axis, from the rates each way.
 
     Row 2 is for the spread of the steps: long ones make a tail flatter.
@@ -206,8 +208,8 @@ def _price_axes(rules: Rules, costs: Floats) -> None:
 
 @kernel
 def _search(
-    search: Search,
-    rules: Rules,
+    search: Frontier,
+    rules: SearchRules,
     seeds: States,
     budgets: Floats,
     chunk: int,

@@ -3,9 +3,9 @@
 import numpy as np
 
 from rxnlang.numerics.ctmc.arrays import extents_of
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import explore
-from rxnlang.solvers.cme.space.moves import Chain
-from rxnlang.solvers.cme.space.states import ESCAPED, Space
+from rxnlang.solvers.cme.space.states import ESCAPED, StateSpace
 from rxnlang.support.arrays import Floats, States
 
 # A state this far above the threshold, in log, doubles the space along each axis.
@@ -14,30 +14,34 @@ _FIRST_STATES = 1000
 
 
 def around(
-    chain: Chain, known: States, seeds: States, budgets: Floats, centre: Floats | None = None
-) -> Space:
+    chain: MarkovChain, known: States, seeds: States, budgets: Floats, centre: Floats | None = None
+) -> StateSpace:
     """The space of the known states, the seeds, and what these lead to within their budgets."""
     species = len(chain.network.species)
     slopes = np.zeros(len(chain.columns))
     extents = extents_of(known if len(known) else seeds)[:species]
     slopes[:species] = _DOUBLING / (extents + _FIRST_STATES ** (1 / max(species, 1.5)))
     budgets = np.minimum(budgets, _DOUBLING)
-    return Space(chain, explore(chain, known, seeds, budgets, slopes, centre=centre))
+    return StateSpace(chain, explore(chain, known, seeds, budgets, slopes, centre=centre))
 
 
-def first_space(chain: Chain, states: States) -> Space:
+def first_space(chain: MarkovChain, states: States) -> StateSpace:
     """A space to begin with: these states and their surroundings."""
     return around(chain, states[:0], states, np.full(len(states), _DOUBLING / 2))
 
 
-def spread_space(chain: Chain, centre: States, reach: Floats) -> Space:
+def spread_space(chain: MarkovChain, centre: States, reach: Floats) -> StateSpace:
     """A space around one state, out to at most `reach` counts along each axis."""
     slopes = np.append(_DOUBLING / (reach + 3), [0.0] * chain.has_phase)
     budgets = np.full(1, _DOUBLING)
-    return Space(chain, explore(chain, centre[:0], centre, budgets, slopes, centre=centre[0] * 1.0))
+    return StateSpace(
+        chain, explore(chain, centre[:0], centre, budgets, slopes, centre=centre[0] * 1.0)
+    )
 
 
-def widened(space: Space, pressures: Floats, allowed: float, centre: Floats | None = None) -> Space:
+def widened(
+    space: StateSpace, pressures: Floats, allowed: float, centre: Floats | None = None
+) -> StateSpace:
     """A wider space, given how much presses on each exit and how much may in all."""
     escaping = np.flatnonzero(space.fates == ESCAPED)
     threshold = _level(pressures[escaping], min(allowed, pressures[escaping].sum()) / 3)

@@ -10,7 +10,7 @@ from rxnlang.expr.distributions import draws_in, law_of
 from rxnlang.expr.nodes import Expr, name, substitute
 from rxnlang.expr.operations import evaluate
 from rxnlang.solvers.cme.limits import Limits
-from rxnlang.solvers.cme.space.laws import Counts
+from rxnlang.solvers.cme.space.pmfs import CountDistributions
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import Span, UnsupportedError
 
@@ -53,7 +53,9 @@ class Outcomes:
         pairs = np.empty(self.weights.size, complex)
         pairs.real, pairs.imag = first, last
         distinct, kind = np.unique(pairs, return_inverse=True)
-        laws = Counts(node.value[0], (distinct.real, distinct.imag)[: len(node.args)], span)
+        laws = CountDistributions(
+            node.value[0], (distinct.real, distinct.imag)[: len(node.args)], span
+        )
         sizes = laws.sizes[kind]
         cases = float(sizes.sum(dtype=np.float64))
         columns = sum(map(np.ndim, self.values.values()))

@@ -11,9 +11,9 @@ from rxnlang.expr.operations import evaluate
 from rxnlang.kernels.compiling import kernel
 from rxnlang.network.counts import bad_propensity, negative_count
 from rxnlang.numerics.ctmc.arrays import extents_of, sorted_order, sums
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import bytes_per_state
 from rxnlang.solvers.cme.space.lookup import is_row, rows_of, slot_of, table_for
-from rxnlang.solvers.cme.space.moves import Chain
 from rxnlang.support.arrays import Floats, Indices, States
 
 # A transition that ends in no state has the target `size + fate`. It leaves the solver's window,
@@ -24,7 +24,7 @@ _BYTES_PER_TRANSITION = 56
 _BATCH = 50_000
 
 
-class Space:
+class StateSpace:
     """Transition e goes from `states[sources[e]]` to `states[targets[e]]`, or is among the `exits`.
 
     Its rate is `shares[e]` of `propensities[reactions[e], sources[e]]`; `weigh` applies that to
@@ -39,7 +39,7 @@ class Space:
     # The state that each of the `exits` leads to.
     ends: States
 
-    def __init__(self, chain: Chain, states: States) -> None:
+    def __init__(self, chain: MarkovChain, states: States) -> None:
         self.chain, self.size = chain, len(states)
         self.extents = extents_of(states)
         self.states = states.take(sorted_order(states, np.argsort(self.extents, kind="stable")), 0)
@@ -175,7 +175,7 @@ class Space:
             )
 
 
-def fates_of(chain: Chain, states: States) -> NDArray[np.intp]:
+def fates_of(chain: MarkovChain, states: States) -> NDArray[np.intp]:
     """What becomes of a path that enters each of these states, if it is not in the space."""
     fates = np.full(len(states), ESCAPED)
     fates[~chain.bounds.hold(states) | chain.holds(chain.stops.before, states)] = WALLED

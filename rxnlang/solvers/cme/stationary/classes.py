@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.numerics.ctmc.arrays import sums
-from rxnlang.solvers.cme.space.states import Space
+from rxnlang.solvers.cme.space.states import StateSpace
 from rxnlang.solvers.cme.stationary.balance import Balance
 from rxnlang.support.arrays import Floats
 
@@ -25,7 +25,7 @@ class Classes:
     """
 
     def __init__(
-        self, space: Space, accuracy: float, tails: bool, ending: tuple[int, ...] = ()
+        self, space: StateSpace, accuracy: float, tails: bool, ending: tuple[int, ...] = ()
     ) -> None:
         from scipy.sparse import csr_array
         from scipy.sparse.csgraph import connected_components

@@ -14,14 +14,14 @@ from rxnlang.expr.distributions import with_mean_draws
 from rxnlang.expr.intervals import enclose
 from rxnlang.expr.nodes import ZERO, Expr, number, total
 from rxnlang.expr.operations import evaluate
-from rxnlang.solvers.cme.space.moves import Chain
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.discontinuities import switches_in
 
 _MOST_SPECIES = 6
 _COUNTS = number(1e-9), number(1e12)
 
 
-def has_one_fixed_point_at_most(chain: Chain) -> bool:
+def has_one_fixed_point_at_most(chain: MarkovChain) -> bool:
     species = list(chain.network.species_index)
     if len(species) > _MOST_SPECIES or switches_in(chain.propensities) or chain.varying:
         return False
@@ -39,7 +39,7 @@ def has_one_fixed_point_at_most(chain: Chain) -> bool:
     return bool(damped) and all((links == 0).any() or links.prod() < 0 for links in loops)
 
 
-def _sign(chain: Chain, slope: Expr) -> float:
+def _sign(chain: MarkovChain, slope: Expr) -> float:
     """The sign at all counts, or NaN if there is no one sign."""
     ranges = dict.fromkeys(chain.network.species_index, _COUNTS)
     low, high = (evaluate(bound, chain.values) for bound in enclose(slope, ranges))

@@ -15,10 +15,10 @@ from rxnlang.network.network import Network
 from rxnlang.solvers.cme.divergence import diverges
 from rxnlang.solvers.cme.forecast import EARLY_DOUBT, Forecast, spreads
 from rxnlang.solvers.cme.space.bounds import Bounds
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import bytes_per_state, flood
 from rxnlang.solvers.cme.space.expansion import first_space, spread_space
-from rxnlang.solvers.cme.space.moves import Chain
-from rxnlang.solvers.cme.space.states import Space
+from rxnlang.solvers.cme.space.states import StateSpace
 from rxnlang.solvers.cme.stationary.feedback import has_one_fixed_point_at_most
 from rxnlang.solvers.discontinuities import switches_in
 from rxnlang.support.arrays import Floats, States
@@ -39,7 +39,7 @@ class Landscape:
     """It seeks the fixed points, unless they are `known`."""
 
     def __init__(
-        self, chain: Chain, states: States, forecast: Forecast, known: Points | None
+        self, chain: MarkovChain, states: States, forecast: Forecast, known: Points | None
     ) -> None:
         self._chain, self._starts = chain, states
         self._species = list(chain.network.species_index)
@@ -65,7 +65,7 @@ class Landscape:
             for point in points:
                 self._forecast.check_cycle(point)
 
-    def first_space(self) -> tuple[Space, States]:
+    def first_space(self) -> tuple[StateSpace, States]:
         """A space to grow from, and the start states, or one from which the limit is the same."""
         chain, starts = self._chain, self._starts
         if not self.has_valleys:
@@ -87,9 +87,9 @@ class Landscape:
             np.maximum(low - 2 * np.sqrt(low), chain.bounds.low).astype(np.int64),
             np.minimum(high + 2 * np.sqrt(high) + 3, chain.bounds.high).astype(np.int64),
         )
-        return Space(chain, flood(chain, starts, within=box)), starts
+        return StateSpace(chain, flood(chain, starts, within=box)), starts
 
-    def valley(self, space: Space, probabilities: Floats) -> float:
+    def valley(self, space: StateSpace, probabilities: Floats) -> float:
         """The least probability around an unstable point between modes: paths there weigh them."""
         lowest = 1.0
         for point in self._points[~self._stable] if self._stable.sum() > 1 else ():
@@ -98,7 +98,7 @@ class Landscape:
             lowest = min(lowest, around) if around > 1e-100 else lowest
         return lowest
 
-    def way_out(self, space: Space) -> str | None:
+    def way_out(self, space: StateSpace) -> str | None:
         """A species that grows for ever past an unstable point, which noise must one day cross."""
         chain, known = self._chain, self._leads_away
         for row in () if chain.bounds.are_given else np.flatnonzero(~self._stable):
@@ -136,12 +136,12 @@ class Landscape:
         return near if (chain.bounds.hold(near) & chain.is_real(near)).all() else None
 
 
-def _distances(space: Space, point: Floats) -> Floats:
+def _distances(space: StateSpace, point: Floats) -> Floats:
     """Of each state from a point, in Poisson standard deviations."""
     return np.linalg.norm((space.states[:, : point.size] - point) / np.sqrt(point + 1), axis=1)
 
 
-def leads_away(chain: Chain, point: Floats) -> bool:
+def leads_away(chain: MarkovChain, point: Floats) -> bool:
     # The propensities, as x*(x - 1) for x^2, balance a little beyond the rate equations.
     return diverges(chain, 1.001 * point + 3 * (point > 1), None)
 

@@ -10,10 +10,10 @@ from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.solvers.cme.divergence import runaway
 from rxnlang.solvers.cme.forecast import Forecast
 from rxnlang.solvers.cme.space.bounds import UNBOUNDED
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import reachable
 from rxnlang.solvers.cme.space.expansion import widened
-from rxnlang.solvers.cme.space.moves import Chain
-from rxnlang.solvers.cme.space.states import ESCAPED, WALLED, Space
+from rxnlang.solvers.cme.space.states import ESCAPED, WALLED, StateSpace
 from rxnlang.solvers.cme.stationary.classes import Classes
 from rxnlang.solvers.cme.stationary.modes import Landscape, Points
 from rxnlang.support.arrays import Floats, States
@@ -28,13 +28,13 @@ _TRAPPED, _ROUNDING = 1e-6, 1e-14
 
 
 class Steady(NamedTuple):
-    space: Space
+    space: StateSpace
     probabilities: Floats
     error: float
 
 
 def stationary(
-    chain: Chain,
+    chain: MarkovChain,
     start: tuple[States, Floats],
     tol: float,
     report: Callable[[float], None] = lambda fraction: None,
@@ -46,7 +46,7 @@ def stationary(
     most = math.inf if boxed else SMALL + len(states)
     whole = reachable(chain, states, most)
     if whole is not None:
-        space = Space(chain, whole)
+        space = StateSpace(chain, whole)
         steady, _ = _settle(
             space, space.vector(states, weights), np.ones(space.size), tol / 4, True
         )
@@ -58,7 +58,11 @@ def stationary(
 
 
 def _grow(
-    chain: Chain, landscape: Landscape, weights: Floats, tol: float, report: Callable[[float], None]
+    chain: MarkovChain,
+    landscape: Landscape,
+    weights: Floats,
+    tol: float,
+    report: Callable[[float], None],
 ) -> Steady:
     space, states = landscape.first_space()
     guess, accuracy = np.ones(space.size), 0.1
@@ -85,7 +89,7 @@ def _grow(
 
 
 def _settle(
-    space: Space, supply: Floats, guess: Floats, accuracy: float, tails: bool
+    space: StateSpace, supply: Floats, guess: Floats, accuracy: float, tails: bool
 ) -> tuple[Steady, Floats]:
     """The limit with the edge reflecting, and the error that each exit may be causing."""
     classes = Classes(space, accuracy, tails)
@@ -110,7 +114,7 @@ def _settle(
     return steady, pressures * (space.fates == ESCAPED)
 
 
-def _tail_mass(space: Space, limit: Floats) -> Floats:
+def _tail_mass(space: StateSpace, limit: Floats) -> Floats:
     """Twice the mass beyond each exit, for a tail that is exponential on the scale of the space.
 
     It goes by probability and not by flow, so that a slow move from a likely state is followed.
@@ -138,7 +142,7 @@ def _beyond_walls(steady: Steady) -> float:
     return 2 * beyond / (1 + beyond) if beyond < 1 else 2.0
 
 
-def _no_steady_state(chain: Chain, key: str) -> SimulationError:
+def _no_steady_state(chain: MarkovChain, key: str) -> SimulationError:
     return SimulationError(
         f"this model has no steady state: '{key}' can grow without bound",
         "Give the times to solve for (--until), or add what limits it, such as a decay.",

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from rxnlang.solvers.cme.space.states import TALLIES, WALLED, Space
+from rxnlang.solvers.cme.space.states import TALLIES, WALLED, StateSpace
 from rxnlang.solvers.cme.transient.projection import Window
 from rxnlang.solvers.cme.transient.resolvent import Resolvent
 from rxnlang.solvers.cme.transient.series import Crossing
@@ -28,7 +28,7 @@ class Extrapolation:
 
     def __init__(self, window: Window) -> None:
         self._window, self.step = window, np.inf
-        self._space: Space | None = None
+        self._space: StateSpace | None = None
 
     @property
     def _resolvent(self) -> Resolvent:

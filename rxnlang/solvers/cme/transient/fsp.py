@@ -9,7 +9,7 @@ import numpy as np
 from rxnlang.expr.nodes import Expr, fold, names_in, total
 from rxnlang.solvers.cme.forecast import Forecast
 from rxnlang.solvers.cme.space.assignments import assign
-from rxnlang.solvers.cme.space.moves import Chain
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.states import ESCAPED
 from rxnlang.solvers.cme.transient.constant_rates import March
 from rxnlang.solvers.cme.transient.explosion import Outlook
@@ -23,7 +23,7 @@ from rxnlang.support.errors import UnsupportedError
 
 
 def follow(
-    chain: Chain,
+    chain: MarkovChain,
     start: tuple[States, Floats],
     times: Floats,
     tol: float,
@@ -42,7 +42,7 @@ def follow(
 
 
 def _follow(
-    chain: Chain,
+    chain: MarkovChain,
     start: tuple[States, Floats],
     times: Floats,
     tol: float,
@@ -112,11 +112,11 @@ def _fire(window: Window, instant: Instant, values: dict[str, float], allowed: f
     window.place(chain.with_values(values), *after)
 
 
-def _steps(chain: Chain) -> list[Expr]:
+def _steps(chain: MarkovChain) -> list[Expr]:
     return [step for steps in chain.steps for step in steps.values()]
 
 
-def _signals(chain: Chain, sources: list[Expr]) -> tuple[Signals, bool]:
+def _signals(chain: MarkovChain, sources: list[Expr]) -> tuple[Signals, bool]:
     """What the chain does with t, and whether any rate changes between its jumps."""
     network = chain.network
     for reaction, rate, steps in zip(network.reactions, chain.rates, chain.steps, strict=False):

@@ -13,7 +13,7 @@ import numpy as np
 from rxnlang.solvers.cme.forecast import spreads
 from rxnlang.solvers.cme.limits import TooLarge
 from rxnlang.solvers.cme.space.expansion import widened
-from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, WALLED, Space
+from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, WALLED, StateSpace
 from rxnlang.solvers.cme.transient.explosion import Outlook
 from rxnlang.solvers.cme.transient.projection import Window
 from rxnlang.solvers.cme.transient.resolvent import Resolvent
@@ -33,7 +33,7 @@ _FARTHEST, _WIDEST = 12.0, 1.5
 
 
 class Leap(NamedTuple):
-    space: Space
+    space: StateSpace
     vectors: Floats
     error: float
 
@@ -107,7 +107,7 @@ def _is_too_far(window: Window, duration: float) -> bool:
 
 
 def _project(
-    space: Space, resolvent: Resolvent, vector: Floats, steps: Floats, allowed: float
+    space: StateSpace, resolvent: Resolvent, vector: Floats, steps: Floats, allowed: float
 ) -> Leap | None:
     """Arnoldi's process, until the results at these numbers of steps stop changing."""
     allowed, length = max(allowed, _BEST_ACCURACY), float(np.linalg.norm(vector))
@@ -170,7 +170,7 @@ def _weights(hessenberg: Floats, steps: Floats) -> Floats:
 
 
 def _checked(
-    space: Space, vectors: Floats, start: Floats, error: float, allowed: float
+    space: StateSpace, vectors: Floats, start: Floats, error: float, allowed: float
 ) -> Leap | None:
     """Negative entries and lost mass show an error too, and at every output."""
     totals = vectors.sum(axis=1)

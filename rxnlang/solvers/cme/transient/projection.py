@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from rxnlang.kernels.compiling import kernel
 from rxnlang.numerics.ctmc.arrays import sums
+from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.expansion import around, first_space, widened
-from rxnlang.solvers.cme.space.moves import Chain
-from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, Space, fates_of
+from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, StateSpace, fates_of
 from rxnlang.solvers.cme.transient.uniformization import Uniformization
 from rxnlang.support.arrays import Floats, Indices, States
 
@@ -22,7 +22,7 @@ class Window:
     `slack` is the error that has come from anything else, and `is_bound` says whether that is sure.
     """
 
-    def __init__(self, chain: Chain, counts: States, probabilities: Floats) -> None:
+    def __init__(self, chain: MarkovChain, counts: States, probabilities: Floats) -> None:
         self.slack, self.is_bound = 0.0, True
         self.vector = np.zeros(TALLIES)
         self._stepper: Uniformization | None = None
@@ -53,14 +53,14 @@ class Window:
         species = len(self.space.chain.network.species)
         return self.space.states[held, :species], self.probabilities[held]
 
-    def place(self, chain: Chain, counts: States, probabilities: Floats) -> None:
+    def place(self, chain: MarkovChain, counts: States, probabilities: Floats) -> None:
         """Start afresh from these distinct states, keeping the account."""
         states = chain.as_rows(counts)
         fates = fates_of(chain, states)
         inside = fates == ESCAPED
         self.tallies[:] += sums(fates[~inside], probabilities[~inside], TALLIES)
         states = states[inside]
-        space = first_space(chain, states) if len(states) < 100 else Space(chain, states)
+        space = first_space(chain, states) if len(states) < 100 else StateSpace(chain, states)
         self._move(space, states, probabilities[inside])
 
     def drop_remains(self, allowed: float) -> bool:
@@ -75,7 +75,7 @@ class Window:
         """Take in more states, after `flows` through the exits were more than `allowed`."""
         self.move_to(widened(self.space, flows, allowed))
 
-    def move_to(self, space: Space) -> None:
+    def move_to(self, space: StateSpace) -> None:
         """Change to a space that has all the states of this one."""
         self._move(space, self.space.states, self.probabilities)
 
@@ -104,7 +104,7 @@ class Window:
         self.tallies[ESCAPED] += probabilities[~(kept | beyond)].sum()
         self._move(fitted, space.states[kept | beyond], probabilities[kept | beyond])
 
-    def _move(self, space: Space, states: States, probabilities: Floats) -> None:
+    def _move(self, space: StateSpace, states: States, probabilities: Floats) -> None:
         self.vector = np.append(space.vector(states, probabilities), self.tallies)
         self.space = space
         self._stepper = None

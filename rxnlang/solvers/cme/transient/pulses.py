@@ -11,7 +11,7 @@ from rxnlang.expr.intervals import enclose
 from rxnlang.expr.nodes import Expr, names_in, walk
 from rxnlang.expr.operations import evaluate, expand_macros
 from rxnlang.network.network import Network
-from rxnlang.solvers.cme.space.states import Space
+from rxnlang.solvers.cme.space.states import StateSpace
 from rxnlang.solvers.discontinuities import ENDS, HIDDEN, is_curve
 from rxnlang.support.arrays import Floats
 
@@ -34,7 +34,7 @@ class Pulses:
         self._least, self._most = np.full((2, len(self._parts)), [[np.inf], [-np.inf]])
         self._unchecked = 0
 
-    def forbid(self, space: Space, times: Floats, instant: float) -> bool:
+    def forbid(self, space: StateSpace, times: Floats, instant: float) -> bool:
         """Whether a step that looks at these times must be shorter.
 
         One no longer than an `instant` passes, as it must to cross a pole in a part of a rate.
@@ -46,7 +46,7 @@ class Pulses:
         return times[-1] - times[0] > instant or self._unchecked > _MOST_UNCHECKED
 
     @np.errstate(all="ignore")
-    def _may_hide(self, space: Space, times: Floats) -> bool:
+    def _may_hide(self, space: StateSpace, times: Floats) -> bool:
         """Whether a part of a rate may stray far from its values at these times, in any state."""
         # The even rows are the times themselves, and the odd ones the gaps between them.
         twice, hidden = np.repeat(times, 2)[:, None], np.zeros(len(self._parts))

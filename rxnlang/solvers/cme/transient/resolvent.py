@@ -7,7 +7,7 @@ import numpy as np
 
 from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.numerics.ctmc.gth import Envelope
-from rxnlang.solvers.cme.space.states import TALLIES, WALLED, Space
+from rxnlang.solvers.cme.space.states import TALLIES, WALLED, StateSpace
 from rxnlang.support.arrays import Floats
 
 # SuperLU cannot be interrupted, so it gets only what it can do in a second or two.
@@ -17,7 +17,7 @@ _MOST_SPARSE_WORK = 3e9
 class Resolvent:
     """Estimates its `work`, `solve_work` and `bytes` at once, and factorises only when asked."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: StateSpace) -> None:
         self._space, size = space, space.size
         self._ends = space.sources.take(space.inner), space.targets.take(space.inner)
         self._envelope = band = Envelope(size, *self._ends, space.states)

@@ -12,7 +12,7 @@ from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
 from rxnlang.kernels.compiling import helper, kernel
 from rxnlang.numerics.ctmc.blocks import WIDTH, add_product, add_rows, padded
-from rxnlang.solvers.cme.space.states import Space
+from rxnlang.solvers.cme.space.states import StateSpace
 from rxnlang.solvers.cme.transient.projection import Window
 from rxnlang.solvers.cme.transient.step_control import Pacing
 from rxnlang.solvers.cme.transient.uniformization import (
@@ -146,7 +146,7 @@ class Series:
         )
 
 
-def _rates(space: Space, timed: Floats) -> Floats:
+def _rates(space: StateSpace, timed: Floats) -> Floats:
     return space.weigh(space.table_with(timed, alone=True))
 
 

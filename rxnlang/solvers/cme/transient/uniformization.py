@@ -13,8 +13,8 @@ from rxnlang.kernels.compiling import helper, kernel
 from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.numerics.ctmc.blocks import WIDTH, add_product, add_rows, aligned_zeros, padded
 from rxnlang.numerics.ctmc.gth_kernels import Offsets
-from rxnlang.solvers.cme.space.laws import from_ratios
-from rxnlang.solvers.cme.space.states import NEGATIVE, TALLIES, WALLED, Space
+from rxnlang.solvers.cme.space.pmfs import from_ratios
+from rxnlang.solvers.cme.space.states import NEGATIVE, TALLIES, WALLED, StateSpace
 from rxnlang.support.arrays import Floats, Indices
 
 _BATCH_NUMBERS = 50_000
@@ -42,7 +42,7 @@ class Steps(NamedTuple):
 class Uniformization:
     """Advances vectors on a space: a probability for each state, then a tally of each fate."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: StateSpace) -> None:
         self._space = space
         size, blocked, passing = space.size, space.inner, space.inner[:0]
         if space.chain.has_phase:

@@ -39,7 +39,7 @@ _PHASE = name("<phase")
 _BYTES_PER_STEP = 16
 
 
-class Stops(NamedTuple):
+class StopConditions(NamedTuple):
     """Inlined conditions that end a path: `hit` counts first, where both hold."""
 
     hit: Expr = ZERO
@@ -61,7 +61,7 @@ class Burst(NamedTuple):
     rest: dict[str, Expr]
 
 
-class Chain:
+class MarkovChain:
     """The moves that are the same in every state, and the reactions whose steps are `varying`.
 
     `rates` has an expression for each reaction, then two for each draw that has `passing` states.
@@ -75,7 +75,7 @@ class Chain:
         bounds: Bounds | None = None,
         limits: Limits | None = None,
         *,
-        stops: Stops = Stops(),  # noqa: B008
+        stops: StopConditions = StopConditions(),  # noqa: B008
         passing: bool = False,
     ) -> None:
         self.network, self.stops, self._passing = network, stops, passing
@@ -105,9 +105,9 @@ class Chain:
         none = Moves(np.empty(0, np.int32), np.empty((0, len(self.columns)), np.int64), np.empty(0))
         self.moves = Moves(*map(np.concatenate, zip(none, *fixed, strict=True)))
 
-    def with_values(self, values: Mapping[str, float]) -> "Chain":
+    def with_values(self, values: Mapping[str, float]) -> "MarkovChain":
         options: dict[str, Any] = {"stops": self.stops, "passing": self._passing}
-        return Chain(self.network, values, self.bounds, self.limits, **options)
+        return MarkovChain(self.network, values, self.bounds, self.limits, **options)
 
     def values_with(self, counts: Floats) -> dict[str, float]:
         """The parameters as they stand, and these counts, for `Network.with_values`."""

@@ -14,7 +14,7 @@ _LOG_TAIL = 40.0
 _BISECTIONS = 24
 
 
-class Counts:
+class CountDistributions:
     """Several laws of one kind, each with its own arguments. All but the tails is low..high."""
 
     def __init__(self, law: str, arguments: Sequence[Floats], span: Span | None) -> None:
