@@ -170,7 +170,7 @@ def test_a_closed_pipe_ends_a_command_quietly():
 
 INTERRUPTED = """
 import signal, sys, threading, rxnlang.cli
-from rxnlang.formats.files import whole_file
+from rxnlang.support.files import whole_file
 
 class Finalised:
     def __del__(self):
