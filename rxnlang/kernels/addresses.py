@@ -5,43 +5,53 @@ that, and lets one compiled caller serve many callees.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from numba import types
-from numba.extending import intrinsic
+
+from rxnlang.kernels import numba_compat
+from rxnlang.kernels.compiling import intrinsic
+from rxnlang.kernels.numba_compat import JIT_IS_DISABLED, Dispatcher, Signature
+from rxnlang.support.arrays import Floats
+
+# Where nothing is compiled, a function's identity stands for its address.
+_uncompiled: dict[int, Callable[..., Any]] = {}
 
 
-def address_of(dispatcher: Any, argument_types: tuple[Any, ...], result: Any = types.int64) -> int:
+def address_of(
+    function: Callable[..., object], signature: Signature, result: types.Type = types.int64
+) -> int:
     """Compile a kernel, or load it from the cache."""
-    dispatcher.compile(argument_types)
-    compiled = dispatcher.overloads[argument_types]
-    assert compiled.signature.return_type == result
-    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    if JIT_IS_DISABLED:
+        _uncompiled[id(function)] = function
+        return id(function)
+    dispatcher = cast(Dispatcher, function)
+    dispatcher.compile(signature)
+    assert dispatcher.overloads[signature].signature.return_type == result
+    return numba_compat.machine_address(dispatcher, signature)
 
 
-def _caller(result: Any) -> Any:
-    def call(typing_context: Any, address: Any, arguments: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            convention, argument_types = context.call_conv, tuple(arguments)
-            function_type = convention.get_function_type(result, argument_types)
-            function = builder.inttoptr(values[0], function_type.as_pointer())
-            unpacked = [builder.extract_value(values[1], i) for i in range(len(argument_types))]
-            return convention.call_function(builder, function, result, argument_types, unpacked)[1]
+def _calling(result: types.Type) -> Callable[..., object]:
+    def call(typing_context: object, address: types.Type, arguments: types.Type) -> object:
+        return result(types.int64, arguments), numba_compat.call_address
 
-        return result(types.int64, arguments), generate
-
-    return intrinsic(call)
+    return call
 
 
-# These call the kernel at an address with a tuple of arguments, of the types it was compiled for.
-call_at: Callable[[int, tuple[Any, ...]], int] = _caller(types.int64)
-call_for_real: Callable[[int, tuple[Any, ...]], float] = _caller(types.float64)
+@intrinsic(_calling(types.int64))
+def call_at(address: int, arguments: tuple[object, ...]) -> int:
+    """Call a kernel with a tuple of arguments, of the types that it was compiled for."""
+    return _uncompiled[address](*arguments)
 
 
-def _align_stack(typing_context: Any) -> Any:
-    """Left to chance, half of a kernel's spilled vectors may straddle two cache lines."""
+@intrinsic(_calling(types.float64))
+def call_for_real(address: int, arguments: tuple[object, ...]) -> float:
+    """`call_at` for a kernel that returns a float."""
+    return _uncompiled[address](*arguments)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+
+def _align_stack(typing_context: object) -> object:
+    def generate(context: Any, builder: Any, signature: object, values: object) -> object:
         # llvmlite prints an alignment only along with some other attribute.
         builder.function.attributes.add("nounwind")
         builder.function.attributes.alignstack = 64
@@ -50,14 +60,17 @@ def _align_stack(typing_context: Any) -> Any:
     return types.none(), generate
 
 
-align_stack: Callable[[], None] = intrinsic(_align_stack)  # type: ignore[assignment]
+@intrinsic(_align_stack)
+def align_stack() -> None:
+    """Left to chance, half of a kernel's spilled vectors may straddle two cache lines."""
 
 
-def _strided(typing_context: Any, pointer: Any, start: Any, stride: Any) -> Any:
-    """The endless array of pointer[start], pointer[start + stride], and so on."""
+def _strided(
+    typing_context: object, pointer: types.CPointer, start: object, stride: object
+) -> object:
     array_type = types.Array(pointer.dtype, 1, "A")
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: object, values: list[object]) -> object:
         array = context.make_array(array_type)(context, builder)
         size, endless = (context.get_constant(types.intp, n) for n in (8, 2**40))
         data = builder.gep(values[0], [values[1]])
@@ -65,9 +78,12 @@ def _strided(typing_context: Any, pointer: Any, start: Any, stride: Any) -> Any:
         context.populate_array(
             array, data=data, shape=[endless], strides=[step], itemsize=size, meminfo=None
         )
-        return array._getvalue()
+        return numba_compat.array_value(array)
 
     return array_type(pointer, types.intp, types.intp), generate
 
 
-strided: Callable[[Any, int, int], Any] = intrinsic(_strided)  # type: ignore[assignment]
+@intrinsic(_strided)
+def strided(pointer: Floats, start: int, stride: int) -> Floats:
+    """The endless array of pointer[start], pointer[start + stride], and so on."""
+    return pointer[start::stride]

@@ -1,10 +1,12 @@
 """Small pieces for generated kernels, written so that loops over runs stay vectorised."""
 
+from typing import Any
+
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba import types
 
 from rxnlang.kernels.arithmetic import library
-from rxnlang.kernels.compiling import helper, inlined
+from rxnlang.kernels.compiling import helper, inlined, intrinsic
 from rxnlang.kernels.random import BITS_OF_TWO_TO_52, GOLDEN, Word, bits_of, from_bits
 from rxnlang.support.arrays import Floats
 
@@ -15,6 +17,19 @@ _MEMO_BITS = 11
 # After the entries comes each lane's last call: a row for each argument, and one for the result.
 _LAST_CALLS = 4 << _MEMO_BITS
 MEMO_SIZE = _LAST_CALLS + 3 * LANES
+
+
+def _trailing_zeros(typing_context: object, bits: types.Integer) -> object:
+    def generate(context: Any, builder: Any, signature: object, values: list[object]) -> object:
+        return builder.cttz(values[0], context.get_constant(types.boolean, False))
+
+    return bits(bits), generate
+
+
+@intrinsic(_trailing_zeros)
+def trailing_zeros(bits: int) -> int:
+    """The position of the lowest bit that is set."""
+    return (int(bits) & -int(bits)).bit_length() - 1
 
 
 @inlined
@@ -57,7 +72,7 @@ def call_in_lanes(
         second = bits_of(state[b + lane]) ^ bits_of(memo[last_b + lane])
         changed |= int((first | second) != 0) << lane
     while changed:
-        lane = trailing_zeros(changed)  # type: ignore[call-arg]
+        lane = trailing_zeros(changed)
         changed &= changed - 1
         x, y = memo[last_a + lane], memo[last_b + lane] = state[a + lane], state[b + lane]
         memo[result + lane] = remembered(memo, site, op, x, y)

@@ -2,16 +2,22 @@
 
 import _thread
 import contextlib
+import re
 import sys
 import threading
 import time
+import tomllib
+from pathlib import Path
 from types import ModuleType
 
+import numba
 import pytest
 from numba.core.caching import NullCache
 
+from rxnlang.kernels import numba_compat
 from rxnlang.kernels.compiling import kernel
 
+ROOT = Path(__file__).parents[2]
 SOURCE = """
 from rxnlang.kernels.compiling import helper, kernel
 
@@ -63,6 +69,29 @@ def test_a_damaged_entry_is_replaced(run, tmp_path, damage):
 def test_a_cache_that_cannot_be_written_is_done_without(run, tmp_path):
     (tmp_path / "cache").write_text("a file is in the way")
     assert run() == run() == (21, False)
+
+
+@pytest.mark.parametrize("lost", ["_reduce", "_rebuild", "the modules"])
+def test_a_numba_without_the_private_names_compiles_without_the_cache(run, monkeypatch, lost):
+    if lost == "the modules":
+        monkeypatch.setattr(numba_compat, "CAN_CACHE", False)
+    else:
+        monkeypatch.delattr(numba_compat.CompileResult, lost)
+    assert run() == run() == (21, False)
+
+
+def test_the_installed_numba_has_the_private_names_and_is_within_the_bound():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    (bound,) = re.findall(r"numba>=[\d.]+,<(\d+)\.(\d+)", " ".join(project["dependencies"]))
+    assert numba.version_info.short < tuple(map(int, bound))
+    assert numba_compat.CAN_CACHE
+
+
+def test_private_names_of_numba_are_in_one_module():
+    private = r"numba\.(core|cpython|np)\b|\b(_nrt|_defn|_getvalue|fndesc|call_conv)\b|\._cache\b"
+    files = (ROOT / "rxnlang").rglob("*.py")
+    users = [file.name for file in files if re.search(private, file.read_text(encoding="utf-8"))]
+    assert users == ["numba_compat.py"]
 
 
 def test_a_watcher_is_told_once_of_compiling_and_never_of_loading(run, monkeypatch, capsys):

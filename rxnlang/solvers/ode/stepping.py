@@ -9,6 +9,7 @@ from numba import float64, from_dtype, int64, types, uint32
 from numpy.typing import NDArray
 
 from rxnlang.kernels.addresses import address_of
+from rxnlang.kernels.compiling import compiled_for
 from rxnlang.solvers.discontinuities import Piece
 from rxnlang.solvers.ode import bdf
 from rxnlang.solvers.ode.elimination import FACTORS, Layout, factorise, substitute
@@ -134,7 +135,7 @@ def _compiled() -> tuple[Any, int, int, int]:
     """The kernel is called directly, since numba's look at so many types would take long."""
     model = TABLES, TABLES, COUPLING, FACTORS, VECTOR, WATCHED
     return (
-        bdf.take_steps.compile((STEP_CONTROLS, ENTRIES, VECTOR, VECTOR, HISTORY, *model)),
+        compiled_for(bdf.take_steps, (STEP_CONTROLS, ENTRIES, VECTOR, VECTOR, HISTORY, *model)),
         address_of(add_up, ADD_UP),
         address_of(factorise, (FACTORS, VECTOR, float64)),
         address_of(substitute, (FACTORS, VECTOR)),

@@ -8,7 +8,7 @@ import numpy as np
 from numba import boolean, float64, int64, types, uint32
 from numpy.typing import NDArray
 
-from rxnlang.kernels.compiling import kernel
+from rxnlang.kernels.compiling import compiled_for, kernel
 from rxnlang.kernels.interpreter import Code, execute
 from rxnlang.kernels.program import Block
 from rxnlang.support.arrays import Floats
@@ -87,7 +87,7 @@ class Evaluator:
 @cache
 def _entry_point() -> Callable[..., Any]:
     """Called directly, since numba's look at the arguments' types would double the cost."""
-    return add_up.compile(ADD_UP)
+    return compiled_for(add_up, ADD_UP)
 
 
 @kernel

@@ -9,7 +9,6 @@ from rxnlang.solvers.ssa.driver import layout
 IMPORTS = """\
 from math import inf, nan
 
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from rxnlang.kernels import arithmetic as op
 from rxnlang.kernels.addresses import align_stack, call_for_real, strided
@@ -19,6 +18,7 @@ from rxnlang.kernels.compiling import kernel
 from rxnlang.kernels.draws import draw_small
 from rxnlang.kernels.random import exponential, from_bits, uniform
 from rxnlang.solvers.ssa.driver.variables import move_variable
+from rxnlang.kernels.simd import trailing_zeros
 from rxnlang.kernels.simd import call_in_lanes, lesser, only_if, remembered, small_to_float
 """
 _HEADER = '''\

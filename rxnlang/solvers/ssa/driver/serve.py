@@ -7,10 +7,8 @@ pending firing at a pause is exact, because waiting times have no memory.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from numba.extending import overload
 
 from rxnlang.kernels.addresses import call_at
 from rxnlang.kernels.compiling import inlined, kernel
@@ -82,17 +80,10 @@ def serve(plan: Plan, job: Job, r: Floats) -> int:
             return status
 
 
+@inlined
 def attend(plan: Plan, job: Job, r: Floats, new_run: int) -> int:
-    """In a kernel, call the job's attendant: `attend_simply` or `attending.attend_fully`."""
-    raise NotImplementedError("only kernels attend to runs")
-
-
-@overload(attend, jit_options={"forceinline": True, "_nrt": False})  # type: ignore[typeddict-unknown-key]
-def _attend_by_address(plan: Any, job: Any, r: Any, new_run: Any) -> Any:
-    def call(plan: Any, job: Any, r: Any, new_run: Any) -> int:
-        return call_at(job.attendant, (plan, job, r, new_run))
-
-    return call
+    """Call the job's attendant: `attend_simply` or `slow_path.attend_fully`."""
+    return call_at(job.attendant, (plan, job, r, new_run))
 
 
 @kernel(no_cpython_wrapper=True)

@@ -15,6 +15,8 @@ from numba import cuda
 
 from rxnlang.kernels.draws import execute_with_draws
 from rxnlang.kernels.interpreter import Code, execute
+from rxnlang.kernels.numba_compat import definition
+from rxnlang.kernels.uncompiled import ieee_math
 from rxnlang.solvers.ssa.driver.serve import attend
 from rxnlang.support.arrays import Floats
 
@@ -39,8 +41,7 @@ def _mod(a: float, b: float) -> float:
 
 if IS_SIMULATED:
     # As on a GPU, and unlike in `math`, an argument out of range gives NaN.
-    _ALIKE = {key: getattr(np, key) for key in vars(math) if key[0] != "_" and hasattr(np, key)}
-    _STAND_INS = {math: _module("device_math", math, **_ALIKE)}
+    _STAND_INS = {math: ieee_math()}
     multiply = np.multiply
 else:
     _ROUNDING = {key: getattr(cuda.libdevice, key) for key in ("floor", "ceil", "rint")}
@@ -63,7 +64,7 @@ def _port(function: Any, attendant: Any) -> Any:
     if IS_SIMULATED:
         return lambda *arguments: _as_on_gpu(ported(*arguments))
     compiled = cuda.jit(device=True)(ported)
-    is_interpreter = function in (execute, execute_with_draws.py_func)
+    is_interpreter = function in (execute, definition(execute_with_draws))
     return _out_of_line(compiled) if is_interpreter else compiled
 
 
@@ -96,7 +97,7 @@ def _with_ported_globals(function: Any, attendant: Any) -> FunctionType:
     scope = dict(function.__globals__)
     for name in scope.keys() & function.__code__.co_names:
         value = attendant if scope[name] is attend else scope[name]
-        value = getattr(value, "py_func", value)
+        value = definition(value)
         if isinstance(value, ModuleType):
             scope[name] = _STAND_INS.get(value, value)
         elif isinstance(value, FunctionType) and value.__module__.startswith("rxnlang"):

@@ -5,12 +5,11 @@ are the same for every model, so they are compiled only once.
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from rxnlang.kernels.addresses import call_at
 from rxnlang.kernels.compiling import inlined, kernel
 from rxnlang.kernels.random import finish_minus_log, split_for_log, uniform
-from rxnlang.kernels.simd import LANES
+from rxnlang.kernels.simd import LANES, trailing_zeros
 from rxnlang.solvers.ssa.driver.layout import (
     BURST,
     BUSY_LANES,
@@ -51,7 +50,7 @@ def run_lanes(
         waiting &= ~(-2 << (lanes - 1))
         emptied = 0
         while waiting:
-            lane: int = trailing_zeros(waiting)  # type: ignore[call-arg]
+            lane = trailing_zeros(waiting)
             waiting &= waiting - 1
             status = serve(plan, job, state[:, np.uint64(lane)])
             if status == FINISHED:
