@@ -13,7 +13,7 @@ from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Reaction
 from rxnlang.network.stoichiometry import net_changes, reaction_arrays
-from rxnlang.support.errors import ModelError, Problem, SimulationError, Span
+from rxnlang.support.errors import InvalidStateError, ModelError, Problem, Span
 
 NOT_FINITE = "Look for a division by zero, an overflow, or a log or root of a negative number."
 _SHOWN_SPECIES = 8
@@ -146,13 +146,13 @@ def bad_propensity(
     value: float,
     state: Mapping[str, float],
     time: float | None = None,
-) -> SimulationError:
+) -> InvalidStateError:
     """The error for a propensity that is negative, NaN or infinite in a state that is reached."""
     if -float("inf") < value < 0:
         remedy = "A propensity is never negative. If it should stop at zero, write max(0, ...)."
     else:
         remedy = NOT_FINITE
-    return SimulationError(
+    return InvalidStateError(
         f"the propensity of {describe_reaction(network, reaction)} is {value:.6g} "
         + _where(network, reaction, state, time),
         remedy,
@@ -166,9 +166,9 @@ def negative_count(
     species: str,
     state: Mapping[str, float],
     time: float | None = None,
-) -> SimulationError:
+) -> InvalidStateError:
     """The error for a reaction that would fire, in `state`, without enough of `species`."""
-    return SimulationError(
+    return InvalidStateError(
         f"{describe_reaction(network, reaction)} would make '{species}' negative "
         + _where(network, reaction, state, time),
         f"Its propensity must be 0 when there is too little '{species}', "

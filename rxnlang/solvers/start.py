@@ -1,14 +1,20 @@
-"""The meaning of `start=` for every solver."""
+"""The meaning of `start=`. Each solver finds a stationary start by its own equations."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rxnlang.network.network import Network
 from rxnlang.results.distribution import Distribution
+from rxnlang.support.arrays import Floats, States
+from rxnlang.support.errors import InvalidStateError, ModelError, RxnError
 
 Start = Distribution | Literal["stationary"] | None
+
+SETTLE_INSTEAD = "Leave out start=. To let the model settle first, ask for later times."
 
 
 def is_stationary(start: object) -> bool:
@@ -20,22 +26,30 @@ def start_label(start: Start) -> str | None:
     return start if start is None or isinstance(start, str) else "distribution"
 
 
-def start_distribution(
-    network: Network, start: Start
-) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """The states (a row each, species in the network's order) and probabilities, which sum to 1."""
-    given = _resolved(network, start)
-    species, states, probabilities = given.support()
-    columns = [species.index(item.name) for item in network.species]
-    return np.ascontiguousarray(states[:, columns]), probabilities / probabilities.sum()
+@contextmanager
+def finding_stationary_start() -> Iterator[None]:
+    """Have an error say that it arose in the start, which the user may not think of as a solve.
+
+    Its own remedy, such as "give times" or "use simulate", is for a call that the user did not
+    make. Only that of a mistake in the model still holds.
+    """
+    try:
+        yield
+    except RxnError as error:
+        is_mistake = isinstance(error, ModelError | InvalidStateError)
+        problems = (
+            replace(
+                problem,
+                cause=f'start="stationary" could not be found: {problem.cause}',
+                remedy=problem.remedy if is_mistake else SETTLE_INSTEAD,
+            )
+            for problem in error.problems
+        )
+        raise type(error)(problems) from None
 
 
-def _resolved(network: Network, start: Start) -> Distribution:
-    """The Distribution that `start` stands for, checked against the network."""
-    if is_stationary(start):
-        from rxnlang.solvers.cme import cme
-
-        return cme(network.frozen())
+def start_distribution(network: Network, start: object) -> tuple[States, Floats]:
+    """A Distribution's states (species in the network's order) and probabilities that sum to 1."""
     if isinstance(start, str):
         raise ValueError(f"start must be a Distribution or 'stationary', not {start!r}")
     if not isinstance(start, Distribution):
@@ -44,12 +58,14 @@ def _resolved(network: Network, start: Start) -> Distribution:
             "to change start values, use set()"
         )
     if start.continuous:
-        raise ValueError("start must be a distribution of counts, not a density on a grid")
+        raise ValueError("start must be a distribution of counts, as cme gives, not a density")
     if set(start.species) != set(network.species_index):
         raise ValueError(
             f"start has the species {', '.join(start.species)}, "
             f"but the model has {', '.join(network.species_index)}"
         )
-    if not start.support()[2].size:
+    species, states, probabilities = start.support()
+    if not probabilities.size:
         raise ValueError("start has no probability left: all of it was absorbed at its bounds")
-    return start
+    columns = [species.index(item.name) for item in network.species]
+    return np.ascontiguousarray(states[:, columns]), probabilities / probabilities.sum()

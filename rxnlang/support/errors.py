@@ -86,6 +86,10 @@ class SimulationError(RxnError):
     """Something went wrong while the model ran."""
 
 
+class InvalidStateError(SimulationError):
+    """The model reached a state in which a propensity or a count is impossible."""
+
+
 class DivergenceError(SimulationError):
     """The rate equations grow without bound."""
 

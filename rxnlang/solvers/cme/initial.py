@@ -8,7 +8,7 @@ from rxnlang.network.features import Feature, features_of
 from rxnlang.solvers.cme.space.assignments import assign
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.stationary.solve import stationary
-from rxnlang.solvers.start import Start, is_stationary, start_distribution
+from rxnlang.solvers.start import Start, finding_stationary_start, is_stationary, start_distribution
 from rxnlang.support.arrays import Floats, States
 
 LEAST_TOL = 1e-13
@@ -28,8 +28,9 @@ def initial_distribution(chain: MarkovChain, start: Start, tol: float) -> Initia
     if is_stationary(start):
         bounds = chain.bounds._replace(reflect=True)
         frozen = MarkovChain(network.frozen(), None, bounds, chain.limits, passing=True)
-        first = initial_distribution(frozen, None, tol / 10)
-        space, probabilities, error = stationary(frozen, first[:2], 0.9 * allowed)
+        with finding_stationary_start():
+            first = initial_distribution(frozen, None, tol / 10)
+            space, probabilities, error = stationary(frozen, first[:2], 0.9 * allowed)
         held = probabilities > 0
         counts = space.states[held, : len(network.species)]
         return InitialDistribution(counts, probabilities[held], 2 * first.error + error, False)

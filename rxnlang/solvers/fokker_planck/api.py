@@ -23,7 +23,7 @@ from rxnlang.solvers.fokker_planck.lattice import (
 )
 from rxnlang.solvers.fokker_planck.potential import potential_on
 from rxnlang.solvers.fokker_planck.refinement import TOO_LONG, grid_refusal, refine
-from rxnlang.solvers.start import Start, is_stationary, start_label
+from rxnlang.solvers.start import Start, finding_stationary_start, is_stationary, start_label
 from rxnlang.support.arguments import Times, as_positive, as_times
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import UnsupportedError
@@ -70,7 +70,8 @@ def fokker_planck(
         nodes_to_come = float((2 * spacings / coarsest).clip(1).prod())
         limits.work = min(allowed, max(allowed / nodes_to_come, _CHECKING_WORK))
         if stationary and grid is not None:
-            steady = _solve_chain(network.frozen(), domain, spacings, None, origin, tol, limits)
+            with finding_stationary_start():
+                steady = _solve_chain(network.frozen(), domain, spacings, None, origin, tol, limits)
             origin = Distribution(domain.free, None, steady, {})
         due = None if grid is None else grid[:count]
         snapshots = _solve_chain(network, domain, spacings, due, origin, tol, limits)

@@ -28,7 +28,13 @@ from rxnlang.solvers.ode.integration import (
     with_checkpoints,
 )
 from rxnlang.solvers.ode.stepping import Tolerance
-from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
+from rxnlang.solvers.start import (
+    Start,
+    finding_stationary_start,
+    is_stationary,
+    start_distribution,
+    start_label,
+)
 from rxnlang.support.arguments import Times, as_times
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import UnsupportedError
@@ -70,7 +76,8 @@ def _first_moments(network: Network, start: Start) -> Gaussian:
         return written_start(network)
     species = network.species_index
     if is_stationary(start):
-        noise = stationary_noise(network.frozen(), written_start(network))
+        with finding_stationary_start():
+            noise = stationary_noise(network.frozen(), written_start(network))
         means = [noise.means[key] for key in species]
         covariance = noise.covariance()[: len(species), : len(species)]
     else:

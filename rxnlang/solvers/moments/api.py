@@ -30,7 +30,13 @@ from rxnlang.solvers.moments.margins import solve_with_margins
 from rxnlang.solvers.moments.statistics import breakdown, summarise
 from rxnlang.solvers.ode import integrate, settle
 from rxnlang.solvers.ode.integration import with_checkpoints
-from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
+from rxnlang.solvers.start import (
+    Start,
+    finding_stationary_start,
+    is_stationary,
+    start_distribution,
+    start_label,
+)
 from rxnlang.support.arguments import Times, as_positive, as_times
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import RxnError, SimulationError, UnsupportedError
@@ -67,7 +73,8 @@ def moments(
     _require_enough_molecules(network)
     checked = None if grid is None else with_checkpoints(grid)
     if is_stationary(start):
-        average = _stationary_average(network.frozen(), order, closure, rtol)
+        with finding_stationary_start():
+            average = _stationary_average(network.frozen(), order, closure, rtol)
     else:
         average = _start_average(network, start)
     equations, values = _solve(network, average, checked, order, closure, rtol)

@@ -8,7 +8,13 @@ from rxnlang.results.runs import runs_dataset
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.ode.integration import DEFAULT_RTOL, integrate
 from rxnlang.solvers.ode.steady.relax import settle
-from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
+from rxnlang.solvers.start import (
+    Start,
+    finding_stationary_start,
+    is_stationary,
+    start_distribution,
+    start_label,
+)
 from rxnlang.support.arguments import Times, as_positive, as_times
 
 
@@ -54,7 +60,8 @@ def mean_start(network: Network, start: Start, allow_negative: bool) -> dict[str
     if start is None:
         return {}
     if is_stationary(start):
-        settled = settle(network.frozen(), allow_negative=allow_negative)
+        with finding_stationary_start():
+            settled = settle(network.frozen(), allow_negative=allow_negative)
         return {key: settled[key] for key in network.species_index}
     states, probabilities = start_distribution(network, start)
     return dict(zip(network.species_index, (probabilities @ states).tolist(), strict=True))

@@ -16,7 +16,7 @@ from rxnlang.network.network import Network, per_structure
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.ssa.codegen.plan import Compiled, Variant, compile_plan
 from rxnlang.solvers.ssa.driver.layout import FIRST_COUNT, Job
-from rxnlang.solvers.start import start_distribution, start_label
+from rxnlang.solvers.start import is_stationary, start_distribution, start_label
 from rxnlang.support.arguments import as_count, as_positive, as_seed
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import UnknownNameError, UnsupportedError, suggest
@@ -155,9 +155,13 @@ def make_request(
     )
     runs = as_count("runs", runs, MAX_RUNS)
     dt, epsilon = _step_settings(method, dt, epsilon)
+    seed, label = as_seed(seed), start_label(start)
+    if is_stationary(start):
+        # Only this start needs the master equation and the ODE, which are slow to import.
+        from rxnlang.solvers.ssa.stationary_start import stationary_start
+
+        network, start = stationary_start(network)
     begin = None if start is None else _start_table(network, start)
-    seed = as_seed(seed)
-    label = start_label(start)
     return Request(
         network, variant, method, times, runs, seed, dt, epsilon, swept, begin, device, label
     )
