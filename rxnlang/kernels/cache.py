@@ -76,7 +76,8 @@ class DiskStore:
 def _describe_type(argument: numba.types.Type) -> object:
     if isinstance(argument, numba.types.NamedTuple | numba.types.NamedUniTuple):
         members = zip(argument.fields, map(_describe_type, argument.types), strict=True)
-        return argument.instance_class.__module__, list(members)
+        record = argument.instance_class
+        return record.__module__, record.__qualname__, list(members)
     return str(argument)
 
 
@@ -88,7 +89,7 @@ def _ingredients(value: object, seen: set[int]) -> Iterator[object]:
     elif isinstance(value, bool | int | float | str | tuple | np.generic):
         yield value
     elif isinstance(value, type):
-        yield getattr(value, "_fields", value.__name__)
+        yield value.__module__, value.__qualname__, getattr(value, "_fields", ())
     elif isinstance(value, FunctionType) and id(value) not in seen:
         seen.add(id(value))
         yield value.__module__, value.__qualname__, value.__defaults__

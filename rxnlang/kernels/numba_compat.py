@@ -28,7 +28,7 @@ NO_REFERENCE_COUNTS = {"_nrt": False}
 Signature = tuple[numba.types.Type, ...]
 # What numba makes of a function: it has no annotations.
 Dispatcher = Any
-_CHANGED_INTERFACE = (AttributeError, TypeError)
+_CHANGED_INTERFACE = (AttributeError, ImportError, TypeError)
 
 
 class Store(Protocol):
