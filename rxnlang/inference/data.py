@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rxnlang.expr.operations import is_count
 from rxnlang.inference.cells import MISSING, Cells
+from rxnlang.inference.independence import Rows, require_independent
 from rxnlang.inference.sheets import Data, Sheet
 from rxnlang.network.network import Network
 from rxnlang.solvers.capabilities import require
@@ -20,7 +21,7 @@ from rxnlang.support.errors import UnknownNameError, suggest
 Columns = Mapping[str, Hashable] | Sequence[str] | None
 Time = str | float | None
 
-_TIME = re.compile(r"t|(?i:time(points?)?([\W_].*)?|minutes|hours|days)")
+_TIME = re.compile(r"t|(?i:time(points?)?([\W_].*)?|seconds|minutes|hours|days|frame)")
 _TALLY = re.compile(
     r"(?i)n|counts?|freq\w*|weights?|prob\w*|fraction|density|((n|no|num\w*|#)[\W_]*(of[\W_]*)?)?cells"
     r"|cell[\W_]*counts?"
@@ -49,7 +50,18 @@ class Measurements:
         self._refuse_histogram([*found.values(), *map(sheet.require, named)])
         self._times = None if time is None else self._read_times(time)
         if time is None:
-            self._require_steady(network)
+            remedy = "Name the column of times with time= (--time)."
+            require(network, "fit", steady=True, remedy=remedy)
+        clock = sheet.require(time) if isinstance(time, str) else self._unused_times()
+        if clock is not None:
+            self._refuse_paths([*found.values(), clock], time, by)
+        if clock is not None and not isinstance(time, str) and sheet.header[clock] != by:
+            when = "at steady state" if time is None else f"at t = {time:g}"
+            warnings.warn(
+                f"all cells are taken to be {when}, though their times differ: "
+                f"pass time='{sheet.header[clock]}' (--time), or drop that column",
+                stacklevel=4,
+            )
 
     def cells(self, rows: NDArray[np.intp] | None = None) -> Cells:
         rows = np.flatnonzero(self._is_used) if rows is None else rows[self._is_used[rows]]
@@ -83,10 +95,7 @@ class Measurements:
 
     def _read_counts(self, column: int) -> NDArray[np.int64]:
         values = self._sheet.numbers(column)
-        missing, valid = (
-            np.isnan(values),
-            is_count(values),
-        )
+        missing, valid = np.isnan(values), is_count(values)
         reason = "which is not a count; give raw whole numbers, and leave a missing value empty"
         self._refuse(~missing & ~valid, column, reason)
         return np.where(missing, MISSING, np.rint(values)).astype(np.int64)
@@ -118,16 +127,23 @@ class Measurements:
         self._refuse(self._is_used & ~((times >= 0) & (times < np.inf)), column, reason)
         return times
 
-    def _require_steady(self, network: Network) -> None:
-        require(network, "fit", steady=True, remedy="Name the column of times with time= (--time).")
+    def _unused_times(self) -> int | None:
+        """A column that is named as times and has several."""
         for column, title in enumerate(self._sheet.header):
             is_time = _TIME.fullmatch(str(title)) and title not in self.columns.values()
             if is_time and len(self._sheet.labels(column)[1]) > 1:
-                warnings.warn(
-                    "all cells are taken to be at steady state, though their times differ: "
-                    f"pass time='{title}' (--time), or drop that column",
-                    stacklevel=5,
-                )
+                return column
+        return None
+
+    def _refuse_paths(self, taken: list[int], time: Time, by: str | None) -> None:
+        """The last of the columns `taken` has the times."""
+        sheet, used = self._sheet, np.flatnonzero(self._is_used)
+        grouping = None if by is None else sheet.require(by)
+        # Times that are not used need not be numbers, so they count in order of appearance.
+        times = sheet.numbers(taken[-1]) if isinstance(time, str) else sheet.labels(taken[-1])[0]
+        moments = np.unique(times[used], return_inverse=True)[1]
+        groups = 0 * used if grouping is None else sheet.labels(grouping)[0][used]
+        require_independent(sheet, Rows(used, self._counts[used], moments, groups), taken, grouping)
 
     def _refuse(self, wrong: NDArray[np.bool_], column: int, reason: str) -> None:
         if wrong.any():

@@ -1,0 +1,109 @@
+"""Tells cells that were followed through time from snapshots of different cells.
+
+A label that recurs does not settle it, since snapshots often number their cells from 1 at each
+time. What makes a fit wrong is that the rows with one label are correlated, so that is tested.
+"""
+
+import math
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rxnlang.inference.cells import MISSING
+from rxnlang.inference.sheets import Sheet
+from rxnlang.support.arrays import Floats, States
+
+Codes = NDArray[np.intp]
+
+_NUMBERED = r"[\W_]*(id|no|nr|num|number|index|label|name)?[\W_]*"
+_TRACK = re.compile(rf"(?i)(cell[\W_]*)?(track|trace|traj|trajectory|lineage){_NUMBERED}")
+_CELL = re.compile(rf"(?i)(run|cell|id|path|object|particle|nucleus|individual){_NUMBERED}")
+# Standard errors of a correlation. Snapshots pass the first once in 1,000 tables, which is for a
+# column that is named as a cell's label, and the second once in a billion.
+_EVIDENCE_IF_NAMED, _EVIDENCE = 3.1, 6.0
+# Under such a name, a few rows must rule out this correlation, by so many standard errors.
+_STRONG, _MARGIN = 0.6, 2.0
+# Labels come before the measurements, of which there may be a column for every gene.
+_LEADING_COLUMNS = 20
+
+
+class Rows(NamedTuple):
+    """The rows of a sheet that have counts, with the order of their times, and their groups."""
+
+    positions: Codes
+    counts: States
+    moments: Codes
+    groups: Codes
+
+
+def require_independent(sheet: Sheet, rows: Rows, taken: Collection[int], by: int | None) -> None:
+    """Refuse a table in which a column other than those `taken` follows cells through time."""
+    if not np.ptp(rows.moments):
+        return
+    for column, title in enumerate(sheet.header):
+        name = str(title).strip()
+        is_named = bool(_CELL.fullmatch(name) or _TRACK.fullmatch(name))
+        if column in taken or not (is_named or (column < _LEADING_COLUMNS and column != by)):
+            continue
+        own = rows._replace(groups=0 * rows.groups) if column == by else rows
+        labels = sheet.labels(column)[0][rows.positions]
+        earlier, later = _successive(own, labels, is_named)
+        if not earlier.size:
+            continue
+        if _TRACK.fullmatch(name) or (is_named and _is_one_path(own)):
+            finding = ""
+        elif not (finding := _correlation(own, earlier, later, is_named)):
+            continue
+        keys = title if by in (None, column) else [sheet.header[by], title]
+        raise ValueError(
+            f"{sheet.name} has the same '{title}' at several times{finding}. Each row must be a "
+            "different cell, or the intervals come out too narrow. Keep one time of each, as in "
+            f"table.groupby({keys!r}).sample(1). If different cells only share their labels, "
+            f"remove '{title}' from the table."
+        )
+
+
+def _successive(rows: Rows, labels: Codes, is_named: bool) -> tuple[Codes, Codes]:
+    """Pairs of rows that would be one cell at one time and the next."""
+    table = pd.DataFrame({"group": rows.groups, "label": labels, "moment": rows.moments})
+    table = table[labels >= 0]
+    # Cells may be numbered within each of a few dishes. A label of very many rows is a dish's.
+    table.insert(2, "dish", table.groupby(list(table)).cumcount())
+    if table.empty or table["dish"].max() >= (labels.max() + 1 if is_named else 1):
+        return np.empty(0, np.intp), np.empty(0, np.intp)
+    table = table.sort_values(list(table))
+    is_same = ~np.diff(table.to_numpy()[:, :3], axis=0).any(axis=1)
+    order = table.index.to_numpy()
+    return order[:-1][is_same], order[1:][is_same]
+
+
+def _is_one_path(rows: Rows) -> bool:
+    return not pd.DataFrame({"group": rows.groups, "moment": rows.moments}).duplicated().any()
+
+
+def _correlation(rows: Rows, earlier: Codes, later: Codes, is_named: bool) -> str:
+    """What the counts of the pairs show, in words; nothing if they pass for independent."""
+    for ranks in _centred_ranks(rows).T:
+        first, second = ranks[earlier], ranks[later]
+        products = first * second
+        if not (pairs := np.count_nonzero(products)):
+            continue
+        correlation = products.sum() / math.sqrt((first @ first) * (second @ second))
+        evidence = products.sum() / math.sqrt(products @ products)
+        if evidence > (_EVIDENCE_IF_NAMED if is_named else _EVIDENCE):
+            return f", and its counts at one time and the next are correlated ({correlation:.2f})"
+        if is_named and correlation + _MARGIN / math.sqrt(pairs) > _STRONG:
+            return ", and too few rows to show that their counts are independent"
+    return ""
+
+
+def _centred_ranks(rows: Rows) -> Floats:
+    """Each count's rank among those of its time and group, less their mean; 0 if it is missing."""
+    counts = pd.DataFrame(rows.counts).where(rows.counts != MISSING)
+    together = counts.groupby([rows.groups, rows.moments])
+    ranks = together.rank() / (together.transform("count") + 1) - 0.5
+    return ranks.fillna(0.0).to_numpy()
