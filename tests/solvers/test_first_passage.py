@@ -83,10 +83,10 @@ def test_an_event_may_come_after_every_path_has_ended():
 
 
 @pytest.mark.parametrize("times", [None, [10]])
-def test_too_many_states_before_the_condition_are_foreseen(times):
+def test_too_many_states_before_the_condition_are_refused(times):
     genes = rxnlang.parse("species x[1..6]; 0 <-> x[i] @ 40, x[i] for i in 1..6")
-    with pytest.raises(rxnlang.UnsupportedError, match=r"estimated .* states"):
-        genes.first_passage("x[1] >= 70", times, max_work=1e10)
+    with pytest.raises(rxnlang.UnsupportedError, match="max_memory"):
+        genes.first_passage("x[1] >= 70", times, max_memory=3e7)
 
 
 def test_states_beyond_the_condition_do_not_count():

@@ -1,9 +1,7 @@
 """The limits on memory and work, and the refusals that they lead to."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from rxnlang.support.arguments import as_positive
 from rxnlang.support.errors import UnsupportedError
@@ -30,7 +28,6 @@ class Limits:
     work: float = math.inf
     held: float = 0.0
     spent: float = 0.0
-    _forecasts: dict[Callable[[], None], tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
     def given(cls, max_memory: float, max_work: float | None) -> "Limits":
@@ -41,24 +38,6 @@ class Limits:
     @property
     def free(self) -> float:
         return self.memory - self.held
-
-    @contextmanager
-    def forecasting(
-        self, refuse: Callable[[], None], *, size: float = math.inf, work: float = math.inf
-    ) -> Iterator[None]:
-        """Have `refuse` look ahead once, when the states come to `size` bytes or after `work`."""
-        self._forecasts[refuse] = size, self.spent + work
-        try:
-            yield
-        finally:
-            self._forecasts.pop(refuse, None)
-
-    def review(self, size: float) -> None:
-        """Note that the states have come to this many bytes."""
-        for refuse, (most, work) in list(self._forecasts.items()):
-            if size > most or self.spent > work:
-                del self._forecasts[refuse]
-                refuse()
 
     def need(self, size: float, what: str) -> None:
         """Refuse unless `size` more bytes, for `what`, fit."""
@@ -74,20 +53,12 @@ class Limits:
             f"{INSTEAD}; or raise max_memory or tol, or give bounds or fewer times.",
         )
 
-    def foreseen(self, size: float, what: str) -> UnsupportedError:
-        """Not a `TooLarge`, which only sends a method back to a leaner one."""
-        return UnsupportedError(self.too_large(size, what).problems)
-
-    def spend(self, work: float, ahead: float = 0.0) -> None:
-        """Count work that is about to be done, and refuse if it and that `ahead` are too much."""
+    def spend(self, work: float) -> None:
+        """Count work that is about to be done, and refuse if that passes the limit."""
         self.spent += work
-        self.foresee(self.spent + ahead)
-        self.review(0.0)
-
-    def foresee(self, work: float) -> None:
-        if work > self.work:
+        if self.spent > self.work:
             raise TooLong(
-                f"the master equation needs about {work:.2g} updates of a state or "
-                f"more, against a limit of {self.work:.2g}",
+                f"the master equation needs more than the limit of {self.work:.2g} updates of a "
+                "state",
                 f"{INSTEAD}; or raise max_work.",
             )

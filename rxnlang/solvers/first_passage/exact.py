@@ -12,7 +12,6 @@ from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.cme.divergence import runaway
-from rxnlang.solvers.cme.forecast import Forecast
 from rxnlang.solvers.cme.initial import LEAST_TOL, InitialDistribution, initial_distribution
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
 from rxnlang.solvers.cme.space.chain import MarkovChain, StopConditions
@@ -65,8 +64,7 @@ def by_master_equation(
     with progress("First passage") as report:
         first = initial_distribution(chain, start, tol)
         if times is None:
-            with Forecast(chain, first[:2], tol).watching(lambda: 0.0, math.inf):
-                found = _ever(chain, first, tol, report)
+            found = _ever(chain, first, tol, report)
             more = {"mean_time": found.mean_time, "error": found.error + first.error}
             return found.probability, more, attrs
         reached, errors = np.empty((2, times.size))

@@ -2,11 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rxnlang.language import parse
 from rxnlang.numerics.ctmc.gth import Envelope
-from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.pmfs import CountDistributions
-from rxnlang.solvers.cme.stationary.feedback import has_one_fixed_point_at_most
 
 
 @pytest.mark.parametrize("size", [2, 7, 8, 9, 40, 203])
@@ -46,17 +43,3 @@ def test_a_draw_lists_all_but_a_negligible_tail(name, arguments, law):
     values, chances = CountDistributions(name, np.array(arguments, float)[:, None], None).table()
     np.testing.assert_allclose(chances, law.pmf(values), rtol=1e-9)
     assert law.cdf(values.min() - 1) + law.sf(values.max()) < 1e-16
-
-
-@pytest.mark.parametrize(
-    ("births", "proved"),
-    [
-        ("0 -> x @ 9*hillr(y, 3, 2); 0 -> y @ x", True),
-        ("0 -> x @ 9*hillr(y, 3, 2); 0 -> y @ 9*hillr(x, 3, 2)", False),
-        ("0 -> x @ 1 + 9*hill(x, 3, 2)", False),
-        ("0 -> x @ if(x > 5, 20, 1)", False),
-    ],
-)
-def test_only_negative_feedback_rules_out_a_second_mode(births, proved):
-    network = parse(f"{births}; x -> 0 @ x; y -> 0 @ y")
-    assert has_one_fixed_point_at_most(MarkovChain(network)) is proved

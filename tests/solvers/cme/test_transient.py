@@ -243,10 +243,7 @@ def test_only_reachable_states_can_be_wrong():
     assert_follows(result, "x", stats.binom(3, 0.5))
 
 
-def test_limits_refuse_early():
-    wide = rxnlang.parse("species x[1..4]; 0 -> x[i] @ 1000 for i in 1..4")
-    with pytest.raises(rxnlang.UnsupportedError, match=r"estimated .* states.*\n.*simulate"):
-        wide.cme(1)
+def test_each_limit_is_named():
     small = rxnlang.parse("x -> x+1 @ 100; y -> y+1 @ 100")
     with pytest.raises(rxnlang.UnsupportedError, match="max_memory"):
         small.cme(1, max_memory=1e6)
@@ -254,36 +251,13 @@ def test_limits_refuse_early():
         small.cme(100, max_work=1e8)
 
 
-@pytest.mark.parametrize(
-    ("text", "until"),
-    [
-        ("species x[1..10]; 0 <-> x[i] @ 20, x[i] for i in 1..10", 10),
-        ("species x[1..20]; 0 <-> x[i] @ 0.2, x[i] for i in 1..20", 10),
-        ("species x[1..120] = 50; x[i] -> x[i+1] @ x[i] for i in 1..119", 10),
-    ],
-)
-def test_too_many_states_are_foreseen_after_little_work(text, until):
-    with pytest.raises(rxnlang.UnsupportedError, match=r"estimated .* states"):
-        rxnlang.parse(text).cme(until, max_work=1e9)
-
-
-def test_exponential_growth_is_foreseen():
-    with pytest.raises(rxnlang.UnsupportedError, match=r"estimated .* states"):
-        rxnlang.parse("species x = 1; x -> x+1 @ 0.3*x").cme(52, max_work=1e11)
-
-
-def test_a_peak_that_would_travel_for_days_is_refused():
-    with pytest.raises(rxnlang.UnsupportedError, match=r"limit of 1e\+13"):
-        rxnlang.parse("0 <-> x @ 1e9, x").cme(10)
-
-
-def test_the_forecast_spares_few_molecules_in_many_places():
+def test_few_molecules_in_many_places():
     ring = rxnlang.parse("species x[0..12]; x[i] -> x[mod(i + 1, 13)] @ x[i] for i in 0..12")
     result = ring.set({"x[0]": 7}).cme([6])
     assert_follows(result, "x[6]", stats.binom(7, stats.poisson.pmf([6, 19, 32], 6).sum()))
 
 
-def test_the_forecast_spares_fates_that_exclude_each_other():
+def test_fates_that_exclude_each_other():
     fates = rxnlang.parse("""
         species s = 1, g[1..4], x[1..4], y[1..4]
         s -> g[i] @ s for i in 1..4
@@ -294,17 +268,17 @@ def test_the_forecast_spares_fates_that_exclude_each_other():
     assert fates.cme([5]).mean("x[1]").item() == pytest.approx(mean, rel=1e-5)
 
 
-def test_the_forecast_spares_growth_that_almost_never_begins():
+def test_growth_that_almost_never_begins():
     model = rxnlang.parse("0 -> m @ 1e-20; m -> 2 m @ m; 0 <-> x @ 30, x; 0 <-> y @ 30, y")
     assert_follows(model.cme([80]), "x", stats.poisson(30))
 
 
-def test_the_forecast_follows_a_derived_parameter():
+def test_an_event_reaches_a_derived_parameter():
     text = "param k = 10, r = 2*k; species x[1..3]; 0 -> x[i] @ r for i in 1..3; at 1: k = 0"
     assert_follows(rxnlang.parse(text).cme([1000]), "x[1]", stats.poisson(20))
 
 
-def test_the_forecast_spares_counts_that_move_in_long_steps():
+def test_counts_that_move_in_long_steps():
     text = "species x[1..2]; x[i] -> x[i] + 1000 @ 700 for i in 1..2"
     assert rxnlang.parse(text).cme([1]).var("x[1]").item() == pytest.approx(7e8, rel=1e-4)
 

@@ -100,7 +100,6 @@ def explore(
         head, count = search.counts.tolist()
         if count > most:
             return search.states[:count]
-        chain.limits.review(count * each)
         if count > room:
             raise chain.limits.too_large(count * each, f"more than {room:,} states")
         if chain.varying and head == count:

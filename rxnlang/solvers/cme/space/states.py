@@ -118,7 +118,6 @@ class StateSpace:
         chain, moves = self.chain, self.chain.moves
         count = int(np.count_nonzero(possible, axis=1)[moves.reactions].sum())
         needed = max(count * _BYTES_PER_TRANSITION, self.size * bytes_per_state(chain))
-        chain.limits.review(needed)
         chain.limits.need(needed, f"{self.size:,} states with {count:,} transitions")
         chain.limits.spend(1e6 + needed / 2 + 2 * self.size * len(chain.program()[0].code))
         self.bytes = needed

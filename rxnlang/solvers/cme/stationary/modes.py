@@ -13,18 +13,17 @@ from rxnlang.expr.operations import evaluate
 from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.solvers.cme.divergence import diverges
-from rxnlang.solvers.cme.forecast import EARLY_DOUBT, Forecast, spreads
 from rxnlang.solvers.cme.space.bounds import Bounds
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import bytes_per_state, flood
 from rxnlang.solvers.cme.space.expansion import first_space, spread_space
 from rxnlang.solvers.cme.space.states import StateSpace
-from rxnlang.solvers.cme.stationary.feedback import has_one_fixed_point_at_most
+from rxnlang.solvers.cme.stationary.width import standard_deviations
 from rxnlang.solvers.discontinuities import switches_in
+from rxnlang.solvers.ode.steady.multistart import steady_states
 from rxnlang.support.arrays import Floats, States
-from rxnlang.support.errors import RxnError
 
-_DEVIATIONS, _MANY_SPECIES = 7, 12
+_DEVIATIONS = 7
 
 
 class Points(NamedTuple):
@@ -39,31 +38,16 @@ class Landscape:
     """It seeks the fixed points, unless they are `known`."""
 
     def __init__(
-        self, chain: MarkovChain, states: States, forecast: Forecast, known: Points | None
+        self, chain: MarkovChain, states: States, weights: Floats, known: Points | None
     ) -> None:
         self._chain, self._starts = chain, states
         self._species = list(chain.network.species_index)
-        chain.limits.spend(0, 1e6 * len(self._species) ** 2)
-        self._forecast, self._network = forecast, forecast.network
-        # The search for fixed points often takes longer than all the rest.
-        if len(self._species) > _MANY_SPECIES and not chain.bounds.are_given:
-            forecast.check_steady(EARLY_DOUBT)
-        find = _resting_point if has_one_fixed_point_at_most(chain) else fixed_points
-        points, self._stable, self._leads_away = known or find(self._network)
+        chain.limits.spend(1e6 * len(self._species) ** 2)
+        centre = np.average(states, axis=0, weights=weights)
+        network = chain.network.with_values(chain.values_with(centre))
+        points, self._stable, self._leads_away = known or fixed_points(network)
         self._points = np.clip(points, chain.bounds.low, chain.bounds.high)
         self.has_valleys = len(self._points) > 1
-
-    def refuse_if_hopeless(self) -> None:
-        """Refuse if far more states are foreseen than fit."""
-        chain = self._chain
-        if chain.bounds.are_given:
-            return
-        if self._stable.any():
-            self._forecast.check_steady()
-        else:
-            points = self._points if len(self._points) else fixed_points(self._network).counts
-            for point in points:
-                self._forecast.check_cycle(point)
 
     def first_space(self) -> tuple[StateSpace, States]:
         """A space to grow from, and the start states, or one from which the limit is the same."""
@@ -72,8 +56,7 @@ class Landscape:
             near = self._shortcut()
             if near is None:
                 return first_space(chain, starts), starts
-            deviations = np.sqrt(spreads(chain.network, None).variances[0])
-            chain.limits.review(np.prod(1 + 4 * deviations) * bytes_per_state(chain))
+            deviations = standard_deviations(chain, self._points[0])
             # Linear noise has no limit as a point loses its stability.
             reach = _DEVIATIONS * np.minimum(deviations, 1 + self._points[0] / 3)
             return spread_space(chain, near, reach), near
@@ -148,20 +131,7 @@ def leads_away(chain: MarkovChain, point: Floats) -> bool:
 
 def fixed_points(network: Network) -> Points:
     """The fixed points with the start's conserved totals."""
-    from rxnlang.solvers.ode.steady.multistart import steady_states
-
     found = steady_states(network)
     points = np.array([found[key].values for key in network.species_index]).T
     stable = found[free_name("stable", [*network.species_index, *network.observables])]
     return Points(points, stable.values)
-
-
-def _resting_point(network: Network) -> Points:
-    """The same for a network with one at most, which is left out unless it is stable."""
-    from rxnlang.solvers.ode import ode
-
-    try:
-        rest = ode(network)
-    except RxnError:
-        return Points(np.empty((0, len(network.species))), np.empty(0, bool))
-    return Points(np.array([[float(rest[key]) for key in network.species_index]]), np.ones(1, bool))

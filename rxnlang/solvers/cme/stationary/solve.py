@@ -8,7 +8,6 @@ import numpy as np
 
 from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.solvers.cme.divergence import runaway
-from rxnlang.solvers.cme.forecast import Forecast
 from rxnlang.solvers.cme.space.bounds import UNBOUNDED
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import reachable
@@ -51,10 +50,7 @@ def stationary(
             space, space.vector(states, weights), np.ones(space.size), tol / 4, True
         )
         return steady._replace(error=steady.error + _beyond_walls(steady))
-    landscape = Landscape(chain, states, Forecast(chain, start, tol), points)
-    # A forecast can be far out, so it is heeded only once the states take a fair share.
-    with chain.limits.forecasting(landscape.refuse_if_hopeless, size=chain.limits.free / 10):
-        return _grow(chain, landscape, weights, tol, report)
+    return _grow(chain, Landscape(chain, states, weights, points), weights, tol, report)
 
 
 def _grow(

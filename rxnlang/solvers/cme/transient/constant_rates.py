@@ -82,8 +82,7 @@ class March:
             self._outlook.review(window.space)
             duration, allowed = self._plan(left, spare)
             stepper = window.stepper
-            ahead = min(stepper.pace * left * stepper.step_work, 2 * _LEAP_WORK * window.space.size)
-            self._limits.spend(1.3 * stepper.pace * duration * stepper.step_work, ahead)
+            self._limits.spend(1.3 * stepper.pace * duration * stepper.step_work)
             durations = np.append(due[due < duration], duration)
             self._limits.need(8 * window.space.size * len(durations), "room for its outputs")
             vectors = stepper.advance(window.vector, durations, allowed / 8)

@@ -1,13 +1,11 @@
 """Follows the master equation through time: its events, and the pieces between them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from itertools import chain as chained
 
 import numpy as np
 
 from rxnlang.expr.nodes import Expr, fold, names_in, total
-from rxnlang.solvers.cme.forecast import Forecast
 from rxnlang.solvers.cme.space.assignments import assign
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.states import ESCAPED
@@ -33,23 +31,8 @@ def follow(
     """At each time, the window as it then stands, and that time's vector on its space.
 
     If the rates are built on simpler `sources`, only those are searched for jumps and pulses.
-    There is then no forecast: linear noise of such rates can take longer than the solve.
     """
-    outlook = Outlook(chain)
-    watching = Forecast(chain, start, tol).watching(lambda: outlook.now, float(times[-1]))
-    with nullcontext() if sources else watching:
-        yield from _follow(chain, start, times, tol, report, outlook, sources or chain.rates)
-
-
-def _follow(
-    chain: MarkovChain,
-    start: tuple[States, Floats],
-    times: Floats,
-    tol: float,
-    report: Callable[[float], None],
-    outlook: Outlook,
-    sources: list[Expr],
-) -> Iterator[tuple[Window, Floats]]:
+    outlook, sources = Outlook(chain), sources or chain.rates
     network, until = chain.network, float(times[-1])
     signals, smooth = _signals(chain, sources)
     window = Window(chain, *start)

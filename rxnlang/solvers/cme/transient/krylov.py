@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.solvers.cme.forecast import spreads
 from rxnlang.solvers.cme.limits import TooLarge
 from rxnlang.solvers.cme.space.expansion import widened
 from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, WALLED, StateSpace
 from rxnlang.solvers.cme.transient.explosion import Outlook
 from rxnlang.solvers.cme.transient.projection import Window
 from rxnlang.solvers.cme.transient.resolvent import Resolvent
+from rxnlang.solvers.ode import ode
 from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import RxnError
 
 # The implicit steps in one leap. Taken as they are, they also show how wide the window must be.
 _STEPS = 16
@@ -93,14 +94,18 @@ def leap(window: Window, durations: Floats, allowed: float, outlook: Outlook) ->
 
 
 def _is_too_far(window: Window, duration: float) -> bool:
-    """Whether linear noise moves or multiplies the counts too much, at its final pace."""
+    """Whether the rate equations move or multiply the counts too much, at their final pace."""
     chain, (counts, chances) = window.space.chain, window.support()
     if chain.bounds.are_given:
         return False
     centre = np.average(counts, axis=0, weights=chances)
     spread = np.average((counts - centre) ** 2, axis=0, weights=chances)
-    means, variances, _ = spreads(chain.held_at(centre), duration * np.array([0.99, 1.0]))
-    widths = np.sqrt(1 + spread + variances[-1])
+    try:
+        path = ode(chain.held_at(centre), duration * np.array([0.99, 1.0]))
+    except RxnError:
+        return False
+    means = np.array([path[key].values for key in chain.network.species_index]).T
+    widths = np.sqrt(1 + spread + means[-1] * np.maximum(1, spread / (1 + centre)))
     rise = 100 * (means[-1] - means[0])
     moves, grows = np.abs(rise) > _FARTHEST * widths, rise > _WIDEST * (means[-1] + 10)
     return bool((moves | grows).any())
