@@ -28,7 +28,7 @@ def distance(density, law):
     ],
 )
 def test_steady_state_and_potential_in_one_dimension(text, birth, death):
-    result = parse(text).fokker_planck()
+    result = parse(text).fokker_planck(check=False)
     density = result.marginal("x")
     fine = np.linspace(density.x[0].item(), density.x[-1].item(), 200_001)
     f, g = birth(fine), death(fine)
@@ -53,7 +53,9 @@ def test_a_peak_that_a_coarse_grid_misses_is_resolved():
 
 
 def test_pure_diffusion_is_a_spreading_gaussian():
-    result = parse("species x = 1001; x -> x+1 @ 3; x -> x-1 @ 1").fokker_planck([0, 0.1, 20])
+    result = parse("species x = 1001; x -> x+1 @ 3; x -> x-1 @ 1").fokker_planck(
+        [0, 0.1, 20], check=False
+    )
     density = result.marginal("x")
     assert density.min() >= 0
     assert density.integrate("x").values == pytest.approx(1)
@@ -64,7 +66,7 @@ def test_pure_diffusion_is_a_spreading_gaussian():
 
 
 def test_extinction_follows_fellers_formula():
-    result = parse("species x = 3; x -> x+1 @ x; x -> x-1 @ x").fokker_planck([2])
+    result = parse("species x = 3; x -> x+1 @ x; x -> x-1 @ x").fokker_planck([2], check=False)
     _, states, masses = result.support()
     # The node at 0 also holds half a cell of the survivors, whose density is x0/t^2 times this.
     extinct = np.exp(-3 / 2)
@@ -169,7 +171,7 @@ def test_counts_that_run_away_past_a_barrier_have_no_steady_state():
 def test_grids_that_lose_a_small_start_do_not_count_as_agreeing():
     # Feller's diffusion, dx = a x dt + sqrt(b x) dW, dies out with chance exp(-2 a x / b).
     model = parse("species x = 1; x -> x+1 @ 2*x*(1 - x/40000); x -> x-1 @ x")
-    _, states, chances = model.fokker_planck([16], tol=0.1).support()
+    _, states, chances = model.fokker_planck([16], tol=0.1, check=False).support()
     assert chances[states[:, 0] < 1].sum() == pytest.approx(np.exp(-2 / 3), abs=0.05)
 
 
@@ -200,3 +202,42 @@ def test_an_undefined_propensity_is_an_error():
 def test_reflection_does_not_hide_a_faulty_model(reaction, cause):
     with pytest.raises(SimulationError, match=cause):
         parse(f"species x = 2; {reaction}").fokker_planck(3)
+
+
+@pytest.mark.parametrize(
+    ("text", "times", "named"),
+    [
+        ("species on = 1, off, p; on <-> off @ on, off/4; 0 <-> p @ 300*on, p", None, "'on'"),
+        ("x -> x+1 @ 2; x -> x-1 @ x", None, "'x' comes within"),
+        ("x -> x+1 @ 100; x -> x-1 @ x", [0.01], "'x' comes within"),
+        ("p -> p + geometric(50) @ 0.5; p -> p-1 @ p", None, "'p' comes within"),
+        ("species I = 1; I -> I+1 @ 10*I*(1 - I/200); I -> I-1 @ I", [2], "'I' comes within"),
+        ("species x = 900; x -> x + geometric(400) @ 0.5; 0 <-> x @ 900, x", [1], "x <= "),
+        ("x -> x+1 @ 100 + 4000*hill(x, 1500, 4); x -> x-1 @ x", None, "several stable states"),
+    ],
+)
+def test_a_diffusion_that_does_not_hold_is_refused(text, times, named):
+    model = parse(text)
+    with pytest.raises(UnsupportedError, match=f"does not hold.*{named}"):
+        model.fokker_planck(times)
+    assert model.fokker_planck(times, check=False).support()[2].sum() == pytest.approx(1)
+    assert model.cme(times).error.item() < 1e-5
+
+
+def test_a_doubt_that_cannot_be_settled_is_refused(monkeypatch):
+    def too_large(*_, **__):
+        raise UnsupportedError("too many states")
+
+    monkeypatch.setattr("rxnlang.solvers.fokker_planck.api.cme", too_large)
+    with pytest.raises(UnsupportedError, match="may not hold, as 'x' comes within"):
+        parse("x -> x+1 @ 2; x -> x-1 @ x").fokker_planck()
+    assert parse(BIRTH_DEATH).fokker_planck().mean("x") == pytest.approx(100, rel=1e-3)
+
+
+def test_the_counts_stand_in_while_a_product_rises_from_zero():
+    density = parse("x -> x+1 @ 50; x -> x-1 @ 0.5*x").fokker_planck(5)
+    poisson = 100 * (1 - np.exp(-density.times / 2))
+    assert density.mean("x").values == pytest.approx(poisson, rel=0.1)
+    assert density.var("x").values == pytest.approx(poisson, rel=0.1)
+    assert 0 < density.attrs["exact_until"] < 1
+    assert density.marginal("x").integrate("x").values == pytest.approx(1)

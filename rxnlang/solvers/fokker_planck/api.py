@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.features import CHANGING, features_of
@@ -23,6 +24,7 @@ from rxnlang.solvers.fokker_planck.lattice import (
 )
 from rxnlang.solvers.fokker_planck.potential import potential_on
 from rxnlang.solvers.fokker_planck.refinement import TOO_LONG, grid_refusal, refine
+from rxnlang.solvers.fokker_planck.validity import LEAST_MISS, held_to_counts
 from rxnlang.solvers.start import Start, finding_stationary_start, is_stationary, start_label
 from rxnlang.support.arguments import Times, as_positive, as_times
 from rxnlang.support.arrays import Floats
@@ -30,6 +32,7 @@ from rxnlang.support.errors import UnsupportedError
 
 # The error of a lattice's own window, as a share of `tol`.
 _TRUNCATION_SHARE = 1e-3
+# About a tenth of a second.
 _CHECKING_WORK = 1e8
 
 
@@ -40,6 +43,7 @@ def fokker_planck(
     tol: float | None = None,
     start: Start = None,
     max_work: float | None = 2e10,
+    check: bool = True,
 ) -> Distribution:
     """The density of the diffusion approximation, in time or at steady state.
 
@@ -49,6 +53,9 @@ def fokker_planck(
 
     Grids are refined until the estimated L1 error is within `tol`: by default 0.001 in one
     dimension, and in two 0.02, or 0.05 in time. `max_work` limits each grid's work, as in `cme`.
+
+    A density that misses the master equation's means or variances by 10% is refused, except that
+    the master equation stands in for early outputs. `check=False` gives it all the same.
     """
     grid = None if times is None else as_times(times)
     tol = None if tol is None else as_positive("tol", tol)
@@ -57,9 +64,10 @@ def fokker_planck(
     require_whole_counts(network)
     stationary = is_stationary(start)
     domain = Domain(network, None if stationary else start)
-    # The diffusion would hide a negative count or propensity, which the counts themselves show.
+    # Even unchecked, the counts must show a negative count or propensity that the diffusion hides.
+    exact, solve_exactly = None, partial(cme, network, grid, start=start)
     with suppress(UnsupportedError):
-        cme(network, None if grid is None else grid[-1:], start=start, max_work=_CHECKING_WORK)
+        exact = solve_exactly(max_work=_CHECKING_WORK)
     dimensions = len(domain.free)
     tol = tol or (1e-3 if dimensions == 1 else 0.02 if grid is None else 0.05)
 
@@ -77,26 +85,34 @@ def fokker_planck(
         snapshots = _solve_chain(network, domain, spacings, due, origin, tol, limits)
         return snapshots, limits.spent / allowed
 
-    domain.look_ahead(None if stationary else grid)
+    domain.look_ahead(grid, stationary)
     spacings, coarsest = domain.first_spacings(), domain.coarsest_spacings()
     groups = [[axis] for axis in range(dimensions)]
     if len(diffusion_by_direction(network, domain.free)) > dimensions:
         spacings[:], groups = spacings.min(), [[0, 1]]
     levels = refine(solve, 1 if grid is None else len(grid), spacings, coarsest, groups, tol)
     snapshots = [item for level in levels for item in domain.in_counts(*level)]
-    last = levels[-1].spacings
+    spacing = levels[-1].spacings.tolist()
+    attrs = provenance(network, "fokker_planck", tol=tol, spacing=spacing, start=start_label(start))
     has_potential = dimensions == 1 and not features_of(network).keys() & CHANGING
-    return Density(
+    as_density = partial(
+        Density,
         list(network.species_index),
         grid,
-        snapshots,
-        provenance(
-            network, "fokker_planck", tol=tol, spacing=last.tolist(), start=start_label(start)
-        ),
+        attrs=attrs,
         observables=network.observables,
         continuous=True,
         potential=potential_on(network, domain, snapshots) if has_potential else None,
     )
+    if check:
+        # A grid's own error is not the diffusion's.
+        miss = max(LEAST_MISS, *(snapshot.error for snapshot in snapshots))
+        in_full = partial(solve_exactly, max_work=max_work)
+        early = held_to_counts(network, domain, as_density(snapshots), exact, in_full, miss)
+        snapshots[: len(early)] = early
+        if early and grid is not None:
+            attrs["exact_until"] = float(grid[len(early) - 1])
+    return as_density(snapshots)
 
 
 def _solve_chain(

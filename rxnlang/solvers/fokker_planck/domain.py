@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -23,10 +22,13 @@ from rxnlang.solvers.cme.stationary.modes import Points, fixed_points, leads_awa
 from rxnlang.solvers.fokker_planck.grids import corners
 from rxnlang.solvers.ode import integrate, settle
 from rxnlang.solvers.start import Start, start_distribution
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, States
 from rxnlang.support.errors import RxnError, UnsupportedError
 
 _NEGLIGIBLE = 1e-9
+# A peak with less probability than this has no say in the result.
+_FEW_CELLS = 1e-6
+_TROUGH_SAMPLES = 1001
 
 
 class Domain:
@@ -45,12 +47,15 @@ class Domain:
         if start is None and Feature.RANDOM_STARTS in features_of(network):
             start = cme(network, [0.0], tol=_NEGLIGIBLE)
         if start is None:
-            states, self._chances = np.rint([[network.values()[key] for key in keys]]), np.ones(1)
+            states, self._probabilities = (
+                np.rint([[network.values()[key] for key in keys]]),
+                np.ones(1),
+            )
         else:
-            states, self._chances = start_distribution(network, start)
+            states, self._probabilities = start_distribution(network, start)
         self.free = [keys[i] for i in independent]
         self._points, self._largest = states[:, independent], states.max(0)
-        self._slopes = np.array(
+        self._basis = np.array(
             [
                 [
                     -float(laws[i].get(j, 0)) if i in laws else float(i == j)
@@ -59,24 +64,36 @@ class Domain:
                 for j in independent
             ]
         )
-        totals = states - self._points @ self._slopes
+        totals = states - self._points @ self._basis
         if np.ptp(totals, axis=0).max() > 1e-6:
             raise UnsupportedError(
                 "fokker_planck does not take start values that make a conserved total random",
                 "Use cme or moments.",
             )
         self._totals = totals[0]
+        self.least, self._from_rest = np.full(len(keys), np.inf), False
         self.counts = {
             key: total(
-                float(slope) * name(free) for slope, free in zip(slopes, self.free, strict=True)
+                float(weight) * name(free) for weight, free in zip(weights, self.free, strict=True)
             )
             + float(rest)
-            for key, slopes, rest in zip(keys, self._slopes.T, self._totals, strict=True)
+            for key, weights, rest in zip(keys, self._basis.T, self._totals, strict=True)
         }
 
-    def look_ahead(self, times: Floats | None) -> None:
-        """Learn from the ODE how large the counts get, and where to seek a steady state."""
-        network = self._network
+    def look_ahead(self, times: Floats | None, from_rest: bool) -> None:
+        """Learn from the ODE how large and small the counts get, and where to seek a steady state.
+
+        `least` is of the way from the start values, between the outputs too.
+        """
+        network, self._from_rest = self._network, from_rest or times is None
+        if times is not None and not from_rest:
+            start = self._states(self._probabilities @ self._points, 1.0)
+            self.least, values = start, dict(zip(self.counts, start.tolist(), strict=True))
+            with suppress(RxnError):
+                between = np.linspace(0, times[-1], _TROUGH_SAMPLES)
+                course = integrate(network, np.unique(between), values=network.values() | values)
+                self.least = np.array([np.min(course[key]) for key in self.counts])
+        times = None if from_rest else times
         with suppress(RxnError):
             path = settle(network) if times is None else integrate(network, times)
             reached = np.array([np.max(path[key]) for key in self.counts])
@@ -84,7 +101,7 @@ class Domain:
             # Unless a species can die out, the long way from the start has no say in the limit.
             if times is None and self._none_dies_out(dict(zip(self.counts, reached, strict=True))):
                 self._points = np.array([[path[key] for key in self.free]])
-                self._chances = np.ones(1)
+                self._probabilities = np.ones(1)
             elif times is None:
                 # On the way, any species may be as many as the most.
                 self._largest = np.full(reached.size, self._largest.max())
@@ -92,7 +109,7 @@ class Domain:
     def first_spacings(self) -> Floats:
         """Powers of 2 below the width of a Poisson peak at the largest counts."""
         with np.errstate(divide="ignore"):
-            widths = (np.sqrt(np.maximum(self._largest, 1)) / np.abs(self._slopes)).min(axis=1)
+            widths = (np.sqrt(np.maximum(self._largest, 1)) / np.abs(self._basis)).min(axis=1)
         return 2.0 ** np.floor(np.log2(widths / 2))
 
     def coarsest_spacings(self) -> Floats:
@@ -100,7 +117,7 @@ class Domain:
 
         On a coarser grid most of it starts at 0 and stays there, and two such grids agree.
         """
-        start = self._states(self._chances @ self._points, 1.0)
+        start = self._states(self._probabilities @ self._points, 1.0)
         values = {**self._network.values(), **dict(zip(self.counts, start, strict=True)), "t": 0.0}
         terms = drift_and_diffusion(self._network, list(self.counts))
         steps, widest = np.append(0.0, 2.0 ** np.arange(1, 30)), np.full(start.size, np.inf)
@@ -109,7 +126,19 @@ class Domain:
             beyond = steps[drifts - drifts[0] > evaluate(terms.get((i, i), ZERO), values)]
             widest[i] = beyond.min(initial=np.inf) / 2
         with np.errstate(divide="ignore"):
-            return (widest / np.abs(self._slopes)).min(axis=1)
+            return (widest / np.abs(self._basis)).min(axis=1)
+
+    def has_several_peaks(self, density: Distribution) -> bool:
+        """Whether the result rests on the passage between stable states.
+
+        A diffusion's barriers are too low, so in time a passage that it never makes is safe.
+        """
+        points = self._fixed_points
+        stable, last = points.counts[points.stable], density.snapshots[-1]
+        if len(stable) < 2 or self._from_rest:
+            return len(stable) > 1
+        nearest = np.linalg.norm(np.sqrt(last.states[:, None]) - np.sqrt(stable), axis=2).argmin(1)
+        return bool(np.bincount(nearest, last.probabilities).max() < 1 - _FEW_CELLS)
 
     def fixed_points(self, spacings: Floats) -> Points:
         """In nodes of a lattice. They are the model's own: its rates are far simpler."""
@@ -121,7 +150,7 @@ class Domain:
 
     @cached_property
     def _fixed_points(self) -> Points:
-        start = self._states(self._chances @ self._points, 1.0).clip(0)
+        start = self._states(self._probabilities @ self._points, 1.0).clip(0)
         values = dict(zip(self.counts, start.tolist(), strict=True))
         network = self._network.frozen().with_values(values)
         counts, stable, _ = fixed_points(network)
@@ -134,8 +163,10 @@ class Domain:
         nodes, sources, weights = corners(self._points / spacings)
         inside = (self._states(nodes, spacings) >= -_NEGLIGIBLE).all(axis=1)
         nodes, places = distinct(nodes[inside])
-        chances = np.bincount(places, (weights * self._chances[sources])[inside])
-        return Distribution(self.free, None, [Snapshot(nodes, chances / chances.sum(), {})], {})
+        probabilities = np.bincount(places, (weights * self._probabilities[sources])[inside])
+        return Distribution(
+            self.free, None, [Snapshot(nodes, probabilities / probabilities.sum(), {})], {}
+        )
 
     def in_counts(
         self, snapshots: Sequence[Snapshot], spacings: Floats, errors: Floats
@@ -156,7 +187,7 @@ class Domain:
         """Refuse a propensity that is NaN or infinite where the chain has come to a stop."""
         network = self._network
         states = self._states(last.states[last.probabilities > _NEGLIGIBLE], spacings)
-        given: dict[str, Any] = {**last.values, **dict(zip(self.counts, states.T, strict=True))}
+        given = {**last.values, **dict(zip(self.counts, states.T, strict=True))}
         for reaction in network.reactions:
             rates = np.broadcast_to(evaluate(propensity(network, reaction), given), len(states))
             for row in np.flatnonzero(~np.isfinite(rates)):
@@ -173,5 +204,5 @@ class Domain:
             if count.op != "number"
         )
 
-    def _states(self, nodes: Any, spacings: Floats | float) -> Floats:
-        return self._totals + (nodes * spacings) @ self._slopes
+    def _states(self, nodes: Floats | States, spacings: Floats | float) -> Floats:
+        return self._totals + (nodes * spacings) @ self._basis

@@ -33,9 +33,13 @@ from rxnlang.support.errors import UnsupportedError
 
 Direction = tuple[int, ...]
 
+# Each round of Selling's reduction lengthens a direction by at least one node.
 _LONGEST_DIRECTION = 10_000
+# A count this far below 0 is on the boundary, but for rounding.
 _ROUNDING = 1e-9
+# The boundary's ramp spans this small a part of a cell, so no node lies on it.
 _RAMP_SLOPE = 1000
+# The greatest rise of the potential across one cell; e^-100 is still far from underflow.
 _STEEPEST = 100
 
 
@@ -101,20 +105,20 @@ def lattice_network(
         return apply("max", 0, 1 + least * (_RAMP_SLOPE / min(1.0, *spacings)))
 
     terms = drift_and_diffusion(network, free)
-    drift = [placed(terms.get((i,), ZERO)) / spacing for i, spacing in enumerate(spacings)]
+    drifts = [placed(terms.get((i,), ZERO)) / spacing for i, spacing in enumerate(spacings)]
     # Between whole counts a propensity such as x*(x - 1) dips below zero.
-    spreads = {
+    diffusions = {
         e: apply("max", placed(weight), 0) / spacings[0 if e[0] else 1] ** 2
         for e, weight in diffusion_by_direction(network, free).items()
     }
     # Where a propensity is undefined the chain stops, and the solver reports it if it gets there.
-    activity = total(apply("abs", x) for x in [*drift, *spreads.values()])
+    activity = total(apply("abs", x) for x in [*drifts, *diffusions.values()])
     is_defined = apply("lt", substitute(activity, {TIME: ZERO}), math.inf)
     reactions = []
-    for direction, pull in _shared_drift(drift, spreads).items():
+    for direction, drift in _shared_drift(drifts, diffusions).items():
         for sign in (1, -1):
             step = tuple(sign * size for size in direction)
-            rate = (_fitted_rate if steady else _central_rate)(sign * pull, spreads[direction])
+            rate = (_fitted_rate if steady else _central_rate)(sign * drift, diffusions[direction])
             # A node on the boundary holds only half a cell.
             rate *= 2 - stays_inside(tuple(-size for size in step))
             updates = tuple(
@@ -137,42 +141,42 @@ def lattice_network(
     return lattice, [placed(term) for term in terms.values()]
 
 
-def _central_rate(pull: Expr, spread: Expr) -> Expr:
+def _central_rate(drift: Expr, diffusion: Expr) -> Expr:
     """Gives the exact drift, and the exact diffusion wherever that is the larger."""
-    if "t" in names_in(pull, spread):
+    if "t" in names_in(drift, diffusion):
         # A corner that each node meets at another time would force very short steps.
-        blend = (spread**8 + pull**8) ** 0.125
-        return apply("abs", blend + pull) / 2
-    return (apply("max", spread, apply("abs", pull)) + pull) / 2
+        blend = (diffusion**8 + drift**8) ** 0.125
+        return apply("abs", blend + drift) / 2
+    return (apply("max", diffusion, apply("abs", drift)) + drift) / 2
 
 
-def _fitted_rate(pull: Expr, spread: Expr) -> Expr:
+def _fitted_rate(drift: Expr, diffusion: Expr) -> Expr:
     """Scharfetter and Gummel's rate, which gets the height of a barrier right."""
-    size = apply("max", apply("abs", pull), 1e-6 * spread, 1e-300)
+    size = apply("max", apply("abs", drift), 1e-6 * diffusion, 1e-300)
     # Capped, so that a steep slope is still climbed now and then, as by the diffusion itself.
-    steepness = apply("min", 2 * size / spread, _STEEPEST)
-    uphill = apply("min", size / (apply("exp", steepness) - 1), spread)
-    return uphill + apply("max", pull, 0)
+    steepness = apply("min", 2 * size / diffusion, _STEEPEST)
+    uphill = apply("min", size / (apply("exp", steepness) - 1), diffusion)
+    return uphill + apply("max", drift, 0)
 
 
-def _shared_drift(drift: list[Expr], spreads: dict[Direction, Expr]) -> dict[Direction, Expr]:
-    """The pulls c with drift = sum of c e, each as small beside its spread as can be."""
-    if len(spreads) == len(drift):
-        return dict(zip(spreads, drift, strict=True))
-    # With a trace of spread on every direction, any drift has somewhere to go.
-    trace = 1e-9 * total(spreads.values()) + 1e-100
-    shares = {direction: spread + trace for direction, spread in spreads.items()}
+def _shared_drift(drifts: list[Expr], diffusions: dict[Direction, Expr]) -> dict[Direction, Expr]:
+    """The parts c with drift = sum of c e, each as small beside its diffusion as can be."""
+    if len(diffusions) == len(drifts):
+        return dict(zip(diffusions, drifts, strict=True))
+    # With a trace of diffusion on every direction, any drift has somewhere to go.
+    trace = 1e-9 * total(diffusions.values()) + 1e-100
+    shares = {direction: diffusion + trace for direction, diffusion in diffusions.items()}
     whole = total(_cross(e, f) ** 2 * shares[e] * shares[f] for e, f in combinations(shares, 2))
-    across = {f: drift[0] * f[1] - drift[1] * f[0] for f in shares}
-    pulls = {
+    across = {f: drifts[0] * f[1] - drifts[1] * f[0] for f in shares}
+    parts = {
         e: shares[e] * total(_cross(e, f) * shares[f] * across[f] for f in shares) / whole
         for e in shares
     }
     # That trace must not carry a count off a boundary that it cannot leave.
-    least = 1e-6 * total(apply("abs", part) for part in drift)
+    least = 1e-6 * total(apply("abs", part) for part in drifts)
     return {
-        e: pull - apply("min", least, apply("max", -least, pull)) * apply("not", spreads[e])
-        for e, pull in pulls.items()
+        e: drift - apply("min", least, apply("max", -least, drift)) * apply("not", diffusions[e])
+        for e, drift in parts.items()
     }
 
 

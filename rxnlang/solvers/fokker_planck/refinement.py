@@ -87,6 +87,6 @@ def grid_refusal(spacings: Floats, cause: str) -> UnsupportedError:
 
 def _is_narrow(snapshot: Snapshot, axes: list[int]) -> bool:
     """Whether the standard deviation is under two nodes on one of these axes."""
-    nodes, chances = snapshot.states[:, axes].astype(np.float64), snapshot.probabilities
-    offsets = nodes - np.average(nodes, axis=0, weights=chances)
-    return bool((chances @ offsets**2 < 4).any())
+    nodes, probabilities = snapshot.states[:, axes].astype(np.float64), snapshot.probabilities
+    offsets = nodes - np.average(nodes, axis=0, weights=probabilities)
+    return bool((probabilities @ offsets**2 < 4).any())
