@@ -1,11 +1,13 @@
 """The features of a model that not every solver can honour."""
 
 from enum import Enum
+from itertools import islice
 
 import numpy as np
 
 from rxnlang.expr.distributions import draws_in
 from rxnlang.expr.nodes import TIME, Expr, fold
+from rxnlang.network.equalities import tests_of_counts
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.stoichiometry import reaction_arrays
@@ -15,6 +17,7 @@ from rxnlang.support.errors import Span
 class Feature(Enum):
     BURSTS = "random steps"
     STATE_STEPS = "steps that depend on the state"
+    EQUALITIES = "tests for one exact count (==, !=)"
     TIME = "rates that depend on t"
     TIMED_EVENTS = "timed events (at, every)"
     CONDITIONAL_EVENTS = "conditional events (when, once)"
@@ -56,6 +59,8 @@ def features_of(network: Network) -> dict[Feature, Span | None]:
                 found.setdefault(Feature.TIME, reaction.span)
             if not fold(step, lambda node, args: all(args) and _is_fixed(network, node)):
                 found.setdefault(Feature.STATE_STEPS, reaction.span)
+    for span in islice(tests_of_counts(network), 1):
+        found[Feature.EQUALITIES] = span
     for event in network.events:
         kind = Feature.TIMED_EVENTS if event.is_timed else Feature.CONDITIONAL_EVENTS
         found.setdefault(kind, event.span)

@@ -5,28 +5,38 @@ from rxnlang.network.features import CHANGING, Feature, features_of
 from rxnlang.network.network import Network
 from rxnlang.support.errors import Problem, UnsupportedError
 
-_ALL = frozenset(Feature)
-_ONE_CELL_TYPE = _ALL - {Feature.RANDOM_PARAMETERS}
-_SCHEDULED = _ONE_CELL_TYPE - {Feature.CONDITIONAL_EVENTS, Feature.VARIABLES}
-_STEADY = _ONE_CELL_TYPE.difference(CHANGING)
+# Each set names what it takes, so a new feature is refused until a solver opts in.
+_AT_REST = frozenset({Feature.BURSTS, Feature.STATE_STEPS, Feature.RANDOM_STARTS})
+_IN_TIME = _AT_REST | {Feature.TIME, Feature.TIMED_EVENTS}
+_MASTER_EQUATION = _IN_TIME | {Feature.EQUALITIES}
+_ONE_RUN = _MASTER_EQUATION | {
+    Feature.CONDITIONAL_EVENTS,
+    Feature.VARIABLES,
+    Feature.RANDOM_PARAMETERS,
+}
 
 HONOURED: dict[str, frozenset[Feature]] = {
-    "direct": _ALL,
-    "first_reaction": _ALL,
-    "rejection": _ALL,
-    "fixed_step": _ALL,
-    "tau_leap": _ALL,
-    "langevin": _ALL,
-    "ode": _ONE_CELL_TYPE,
-    "steady_states": _STEADY,
-    "lna": _SCHEDULED,
-    "moments": _SCHEDULED,
-    "spectrum": _STEADY,
-    "cme": _SCHEDULED,
-    "generator": _STEADY,
-    "first_passage": _SCHEDULED,
-    "fit": _SCHEDULED,
-    "fokker_planck": _SCHEDULED,
+    "direct": _ONE_RUN,
+    "first_reaction": _ONE_RUN,
+    "rejection": _ONE_RUN,
+    "fixed_step": _ONE_RUN,
+    "tau_leap": _ONE_RUN,
+    "langevin": _ONE_RUN,
+    "ode": _IN_TIME | {Feature.CONDITIONAL_EVENTS, Feature.VARIABLES},
+    "steady_states": _AT_REST,
+    "lna": _IN_TIME,
+    "moments": _IN_TIME,
+    "spectrum": _AT_REST,
+    "cme": _MASTER_EQUATION,
+    "generator": _AT_REST | {Feature.EQUALITIES},
+    "first_passage": _MASTER_EQUATION,
+    "fit": _MASTER_EQUATION,
+    "fokker_planck": _IN_TIME,
+}
+_RESPELLINGS = {
+    Feature.EQUALITIES: "Here amounts are real numbers, which pass any one value in an instant. "
+    "For a count of 0 or 1, write `g` for `g == 1` and `1 - g` for `g == 0`; otherwise give each "
+    "state a species, or write a threshold such as `x < 0.5`. "
 }
 _GIVE_TIMES = "Give the times to solve for (--until)."
 _DETERMINISTIC = ("ode", "steady_states")
@@ -36,18 +46,24 @@ _SAMPLERS = ("direct", "first_reaction", "rejection", "fixed_step", "tau_leap", 
 
 
 def require(
-    network: Network, solver: str, *, steady: bool = False, remedy: str = _GIVE_TIMES
+    network: Network,
+    solver: str,
+    honoured: frozenset[Feature] | None = None,
+    *,
+    steady: bool = False,
+    remedy: str = _GIVE_TIMES,
 ) -> None:
     """Refuse, by name and place, whatever the solver cannot honour, or a missing steady state."""
     if network.not_stochastic and solver not in _DETERMINISTIC:
         raise UnsupportedError(network.not_stochastic)
-    problems = []
+    problems, honoured = [], HONOURED[solver] if honoured is None else honoured
     for feature, span in features_of(network).items():
-        if feature not in HONOURED[solver]:
+        if feature not in honoured:
             cause = f"{solver} does not take a model with {feature.value}"
-            problems.append(Problem(cause, f"Use {_takers(feature)}.", span))
+            advice = f"{_RESPELLINGS.get(feature, '')}Use {_takers(network)}."
+            problems.append(Problem(cause, advice, span))
         elif steady and feature in CHANGING:
-            cause = f"a model with {feature.value} has no steady state"
+            cause = f"{solver} seeks no steady state in a model with {feature.value}"
             problems.append(Problem(cause, remedy, span))
     if problems:
         raise UnsupportedError(problems)
@@ -55,7 +71,10 @@ def require(
         require_possible_draws(network)
 
 
-def _takers(feature: Feature) -> str:
-    solvers = [solver for solver, honoured in HONOURED.items() if feature in honoured]
+def _takers(network: Network) -> str:
+    """The solvers that take the whole model, so that the advice leads to no second refusal."""
+    solvers = [key for key, honoured in HONOURED.items() if honoured >= features_of(network).keys()]
+    if network.not_stochastic:
+        solvers = [solver for solver in solvers if solver in _DETERMINISTIC] or ["simulate"]
     named = dict.fromkeys("simulate" if solver in _SAMPLERS else solver for solver in solvers)
     return " or ".join(named)

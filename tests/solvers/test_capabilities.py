@@ -76,6 +76,9 @@ CASES = {
         linear_noise=0.2 * 50**2 * np.exp(0.4),
         steady=(12.5, (10 + 12.5 + 0.2 * 12.5**2) / 0.8**2),
     ),
+    Feature.EQUALITIES: Case(
+        "x -> x+1 @ if(x == 50, 10, 20)\nspecies x = 50", faster_after_the_first()
+    ),
     Feature.TIME: Case("x -> x+1 @ 60*t^2\nspecies x = 50", POISSON),
     Feature.TIMED_EVENTS: Case(
         "at 0.5: k = 30\nparam k = 10; species x = 50; x -> x+1 @ k", POISSON
@@ -171,6 +174,46 @@ def test_each_cell(feature, solver):
     takers = {other for other, honoured in HONOURED.items() if feature in honoured}
     named = set(re.findall(r"\w+", problem.remedy)) & {"simulate", *HONOURED}
     assert named == {"simulate", *takers.difference(EXACT, APPROXIMATE)}
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "m -> m+1 @ 100*(g == 1)",
+        "m -> m+1 @ if(g != 0, 100, 0)",
+        "m -> m + 2*(g == 1) @ 50",
+        "let on = 1 - (2*g == 0); m -> m+1 @ if(t > 3, 100*on, 0)",
+        "fn is_on(x) = x == 1; m -> m + poisson(is_on(g)) @ 100",
+        "m -> m+1 @ 100*g; observe odd = mod(m, 2) == 1",
+        "m -> m+1 @ 100*g; var v = 0; v' = (g == 1)",
+    ],
+)
+def test_a_test_for_one_count_is_refused_where_amounts_are_real(rest):
+    model = rxnlang.parse(f"g -> g+1 @ 1 - g; g -> g-1 @ g; m -> m-1 @ m\n{rest}")
+    with pytest.raises(rxnlang.UnsupportedError, match=r"(?s):2:.*one exact count.*1 - g"):
+        model.ode([20])
+
+
+@pytest.mark.parametrize(
+    ("rate", "area"),
+    [
+        ("if(x == 0, 0, 3*x/x)", 6),
+        ("if(x + y != 0, (x + y)/(x + y), 0)", 2),
+        ("x*(x != 0)", 2),
+        ("(floor(x) == 1)", 1),
+        ("(on == 1)", 1.5),
+    ],
+)
+def test_an_equality_that_real_amounts_honour_is_taken(rate, area):
+    model = rxnlang.parse(f"species x, y, on; x -> x+1 @ 1; y -> y+1 @ {rate}; at 0.5: on = 1")
+    assert model.ode([2])["y"].item() == pytest.approx(area, rel=1e-6)
+
+
+def test_a_refusal_offers_only_solvers_that_take_the_whole_model():
+    model = rxnlang.parse("param k ~ gamma(2, 1); var v = 1; v' = -v; x -> x+1 @ k*v")
+    with pytest.raises(rxnlang.UnsupportedError) as refusal:
+        model.cme([1])
+    assert {problem.remedy for problem in refusal.value.problems} == {"Use simulate."}
 
 
 def table():

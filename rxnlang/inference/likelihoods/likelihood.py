@@ -205,9 +205,9 @@ class Likelihood:
         dynamics = self.dynamics
         if not (self.cells.times is None or dynamics.is_stationary) or dynamics.is_linear:
             return resolution
-        from rxnlang.solvers.ode.steady.multistart import steady_states
+        from rxnlang.solvers.ode.steady.multistart import search_fixed_points
 
-        found = steady_states(dynamics.network.with_values(self.chosen(point)).frozen())
+        found = search_fixed_points(dynamics.network.with_values(self.chosen(point)).frozen())
         modes = [1.2 * found[key].values.max(initial=0) for key in dynamics.species]
         return resolution._replace(high=tuple(map(_box, np.maximum(resolution.high, modes))))
 

@@ -8,10 +8,11 @@ from scipy.linalg import expm, schur
 from scipy.linalg.blas import ztrmm
 from scipy.linalg.lapack import ztrtrs
 
+from rxnlang.network.features import Feature
 from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
-from rxnlang.solvers.capabilities import require
+from rxnlang.solvers.capabilities import HONOURED, require
 from rxnlang.solvers.lna.stationary import Stationary, stationary_noise, written_start
 from rxnlang.solvers.ode.steady.relax import RestlessError
 from rxnlang.support.arguments import DEFAULT_POINTS, Times, as_positive
@@ -34,7 +35,7 @@ def spectrum(
     omega, divided by 2 pi. Without `runs` it comes from linear noise about the stable steady state.
     With them it is measured: each run settles for `duration`, and is then watched for as long.
     """
-    require(network, "spectrum", steady=True)
+    _require(network, runs)
     grid = _as_grid("omega", omega)
     if runs is None:
         noise = _linear_noise(network, seed, duration)
@@ -57,7 +58,7 @@ def autocorrelation(
 
     It is 1 at a lag of 0, and NaN for what never varies. The arguments are those of `spectrum`.
     """
-    require(network, "spectrum", steady=True)
+    _require(network, runs)
     grid = _as_grid("lags", lags)
     distinct, places = np.unique(np.append(0.0, np.abs(grid)), return_inverse=True)
     settings: dict[str, Any] = {"method": "lna"}
@@ -70,6 +71,12 @@ def autocorrelation(
         covariances, settings = watcher.autocovariance(distinct), watcher.settings()
     variances = np.where(covariances[0] > 0, covariances[0], np.nan)
     return _dataset(network, "lag", grid, covariances[places[1:]] / variances, **settings)
+
+
+def _require(network: Network, runs: int | None) -> None:
+    # Runs have whole counts, which linear noise has not.
+    extra = () if runs is None else (Feature.EQUALITIES,)
+    require(network, "spectrum", HONOURED["spectrum"].union(extra), steady=True)
 
 
 def _as_grid(what: str, points: Times) -> Floats:

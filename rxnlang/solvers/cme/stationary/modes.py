@@ -20,7 +20,7 @@ from rxnlang.solvers.cme.space.expansion import first_space, spread_space
 from rxnlang.solvers.cme.space.states import StateSpace
 from rxnlang.solvers.cme.stationary.width import standard_deviations
 from rxnlang.solvers.discontinuities import switches_in
-from rxnlang.solvers.ode.steady.multistart import steady_states
+from rxnlang.solvers.ode.steady.multistart import search_fixed_points
 from rxnlang.support.arrays import Floats, States
 
 _DEVIATIONS = 7
@@ -131,7 +131,7 @@ def leads_away(chain: MarkovChain, point: Floats) -> bool:
 
 def fixed_points(network: Network) -> Points:
     """The fixed points with the start's conserved totals."""
-    found = steady_states(network)
+    found = search_fixed_points(network)
     points = np.array([found[key].values for key in network.species_index]).T
     stable = found[free_name("stable", [*network.species_index, *network.observables])]
     return Points(points, stable.values)

@@ -44,6 +44,11 @@ def steady_states(network: Network) -> xr.Dataset:
     as not `isolated`.
     """
     require(network, "steady_states", steady=True)
+    return search_fixed_points(network)
+
+
+def search_fixed_points(network: Network) -> xr.Dataset:
+    """`steady_states` of any model without `t` or events, for a solver that needs only a guide."""
     if len(network.species) > MAX_SPECIES:
         raise UnsupportedError(
             f"steady_states takes at most {MAX_SPECIES:,} species, not {len(network.species):,}",
