@@ -6,9 +6,10 @@ import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import xarray as xr
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from rxnlang.support.extras import require_extra
 from rxnlang.support.files import whole_file
@@ -28,6 +29,39 @@ def write_netcdf(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
             dataset.assign_attrs(flags).dump_to_store(store, writer=pending)
             for values, target in pending:
                 target[...] = values
+
+
+def open_lazily(path: str | os.PathLike[str], leave_out: str) -> xr.Dataset:
+    """A Dataset that reads the file that is at `path` now, and never another of that name.
+
+    xarray's own opening goes by the name: it shares one handle among all who give that name, and
+    opens the name again when it has closed the handle.
+    """
+    path = os.path.abspath(path)
+    manager = xr.backends.CachingFileManager(
+        _open_unchanged, path, _identity(path), mode="r", lock=NETCDF4_PYTHON_LOCK
+    )
+    return xr.open_dataset(
+        xr.backends.NetCDF4DataStore(manager, mode="r"), drop_variables=leave_out
+    )
+
+
+def _identity(path: str) -> tuple[int, int, int]:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _open_unchanged(path: str, identity: tuple[int, int, int], mode: Literal["r"]) -> Any:
+    import netCDF4
+
+    if _identity(path) != identity:
+        raise OSError(
+            errno.ESTALE,
+            "this result's file has been changed or replaced since. Give each result a path of its "
+            "own, or call load() on it first",
+            path,
+        )
+    return netCDF4.Dataset(path, mode)
 
 
 class _PendingWrites(list[tuple[Any, Any]]):

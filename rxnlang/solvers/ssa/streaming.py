@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from rxnlang.network.network import Network
-from rxnlang.results.netcdf import library_errors, whole_netcdf
+from rxnlang.results.netcdf import library_errors, open_lazily, whole_netcdf
 from rxnlang.results.runs import Variables
 from rxnlang.solvers.ssa.api import labelled, settings
 from rxnlang.solvers.ssa.chunks import each_block
@@ -48,7 +48,7 @@ def simulate_to_netcdf(
         with library_errors(path):
             file.setncatts(settings(request))
     # Read from the file, the runs' numbers would all be held in memory.
-    dataset = xr.open_dataset(path, engine="netcdf4", drop_variables="run")
+    dataset = open_lazily(path, leave_out="run")
     numbered = dataset.assign_coords(run=pd.RangeIndex(request.runs))
     numbered.set_close(dataset.close)
     return numbered

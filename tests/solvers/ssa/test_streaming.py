@@ -1,5 +1,6 @@
 """Ensembles streamed to netCDF, and other results saved as netCDF."""
 
+import pickle
 import signal
 import subprocess
 import sys
@@ -58,6 +59,20 @@ def test_a_file_can_be_replaced_while_it_is_open(tmp_path):
         xr.testing.assert_identical(first, DECAY.simulate([1], 5, seed=1))
 
 
+def test_a_result_never_reads_a_later_file_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = DECAY.simulate([1], 5, seed=1, path="runs.nc")
+    first.close()
+    with DECAY.simulate([1], 5, seed=2, path="runs.nc") as second:
+        with pytest.raises(OSError, match="replaced since"):
+            first.load()
+        monkeypatch.chdir(tmp_path.parent)
+        sent = pickle.loads(pickle.dumps(second))
+    with sent, xr.open_dataset(tmp_path / "runs.nc") as opened:
+        for dataset in (sent, opened):
+            xr.testing.assert_identical(dataset, DECAY.simulate([1], 5, seed=2))
+
+
 def test_memory_does_not_grow_with_the_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(ranges, "BLOCK_VALUES", 2**17)
     # This method never stops to compile, which would take memory of its own.
@@ -100,6 +115,7 @@ def test_without_the_extra_the_error_says_what_to_install(old_file, monkeypatch)
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
 def test_an_interrupted_job_leaves_no_result(old_file, name):
     code = """
+import pickle
 import signal, sys, rxnlang
 signal.signal(signal.SIGINT, signal.default_int_handler)
 rxnlang.parse("species m; m -> m+1 @ 1e9").simulate([99], 999, threads=1, path=sys.argv[1])
