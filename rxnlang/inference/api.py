@@ -19,9 +19,9 @@ from rxnlang.inference.task import Task, as_bounds
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
-from rxnlang.solvers.ssa.ensemble import count_threads
 from rxnlang.solvers.start import Start, start_label
 from rxnlang.support.arguments import as_count, as_seed, as_tolerance
+from rxnlang.support.processors import usable_processors
 
 _DEFAULT_TOL, _LEAST_TOL = 1e-6, 1e-10
 _MOST_STARTS = 10_000
@@ -83,7 +83,7 @@ def fit(
     require(network, "fit")
     bounds, tol, seed = as_bounds(network, free), as_tolerance(tol, _LEAST_TOL), as_seed(seed)
     starts = as_count("starts", starts, _MOST_STARTS)
-    workers = count_threads(None) if workers is None else as_count("workers", workers, 1024)
+    workers = usable_processors() if workers is None else as_count("workers", workers, 1024)
     if executor is not None and by is None:
         raise ValueError("an executor shares out groups: name their column with by=")
     measured = Measurements(network, data, columns, time, by)

@@ -1,6 +1,5 @@
 """Maps a task over items on a `dask.distributed.Client` or any `concurrent.futures` executor."""
 
-import os
 import pickle
 import secrets
 import sys
@@ -16,6 +15,7 @@ from typing import Any, TypeVar
 
 from rxnlang.support.errors import SimulationError
 from rxnlang.support.extras import require_extra
+from rxnlang.support.processors import usable_processors
 from rxnlang.version import __version__
 
 Item = TypeVar("Item")
@@ -83,7 +83,7 @@ def count_workers(executor: Any) -> int:
             "executor must be a dask.distributed.Client or a concurrent.futures executor, "
             f"such as Client(cluster) or ProcessPoolExecutor(), not {executor!r}"
         )
-    return getattr(executor, "_max_workers", None) or os.cpu_count() or 1
+    return getattr(executor, "_max_workers", None) or usable_processors()
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Carries out jobs in short slices, on threads, watching for Ctrl-C, faults and endless runs."""
 
-import os
 import threading
 import time
 from collections import deque
@@ -15,6 +14,7 @@ from rxnlang.solvers.ssa.engines import Engine
 from rxnlang.solvers.ssa.faults import StallWatch, explain
 from rxnlang.solvers.ssa.request import Request
 from rxnlang.support.arguments import as_count
+from rxnlang.support.processors import usable_processors
 
 T = TypeVar("T")
 Range = tuple[int, int]
@@ -115,11 +115,7 @@ def _runs_reached(job: Job, engine: Engine) -> float:
 
 def count_threads(threads: int | None) -> int:
     """The threads asked for, or else one for each processor that this process may use."""
-    if threads is not None:
-        return as_count("threads", threads, _MOST_THREADS)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return usable_processors() if threads is None else as_count("threads", threads, _MOST_THREADS)
 
 
 def split(first: int, last: int, size: int) -> Iterator[Range]:
