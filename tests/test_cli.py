@@ -57,6 +57,24 @@ def test_a_drawn_seed_is_told_and_repeats_the_runs(run):
     assert run(f"simulate a.rxn --until 3 --seed {messages.split()[-1]}")[1] == output
 
 
+@pytest.mark.parametrize("line", ["a.rxn a.rxn", "a.rxn -o ./a.rxn --set k=1", "a.rxn link.rxn"])
+def test_convert_spares_its_input(run, tmp_path, line):
+    (tmp_path / "a.rxn").write_text(f"# as measured\n{TEXT}")
+    (tmp_path / "link.rxn").symlink_to("a.rxn")
+    status, _, messages = run(f"convert {line}")
+    assert status == 2
+    assert "overwrite" in messages
+    assert (tmp_path / "a.rxn").read_text() == f"# as measured\n{TEXT}"
+
+
+def test_output_is_utf8_whatever_the_code_page(tmp_path):
+    (tmp_path / "a.rxn").write_text("δ -> δ+1 @ κ", encoding="utf-8")
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    command = [sys.executable, "-m", "rxnlang", "convert", tmp_path / "a.rxn"]
+    printed = subprocess.run(command, capture_output=True, env=environment, check=True).stdout
+    assert rxnlang.parse(printed.decode()) == rxnlang.load(tmp_path / "a.rxn")
+
+
 def test_steady_states(run):
     assert table(run("ode a.rxn")).x.item() == pytest.approx(4)
     assert table(run("lna a.rxn")).iloc[0].tolist() == ["x", pytest.approx(4), pytest.approx(4)]

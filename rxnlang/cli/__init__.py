@@ -1,5 +1,6 @@
 """The `rxnlang` command."""
 
+import io
 import os
 import sys
 import warnings
@@ -15,6 +16,10 @@ def main() -> None:
     os.environ["MPLBACKEND"] = "agg"
     if sys.stdout is None:
         sys.exit("error: standard output is closed. To discard it, send it to /dev/null.")
+    for stream in (sys.stdout, sys.stderr):
+        # Redirected on Windows, these would take a code page that lacks most of a model's names.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         interrupts.watch()
         run()

@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Exit, Option, Typer
 from rxnlang.cli import options as given
 from rxnlang.cli.fitting import fit
 from rxnlang.cli.options import executor_at, open_model, output_times, tell
-from rxnlang.cli.output import Destination
+from rxnlang.cli.output import Destination, spare_input
 from rxnlang.model import example_names, example_path
 from rxnlang.version import __version__
 
@@ -229,6 +229,7 @@ def convert(
     if target and output:
         raise BadParameter("name the new file once", param_hint="--output")
     model, path = open_model(file, settings, scale), target or output
+    spare_input("--output", path, file)
     if path:
         model.save(path)
     else:

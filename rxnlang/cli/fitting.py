@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Exit, Option
 
 from rxnlang.cli import options as given
 from rxnlang.cli.options import executor_at, open_model, tell
-from rxnlang.cli.output import Destination
+from rxnlang.cli.output import Destination, spare_input
 from rxnlang.support.resources import example_data
 
 
@@ -55,10 +55,9 @@ def fit(
     model, to = open_model(file, settings, scale), Destination(output, plot)
     if by and plot:
         raise BadParameter("it draws one fit, so leave out --by", param_hint="--plot")
-    if output and output.exists() and data.exists() and output.samefile(data):
-        raise BadParameter("that would overwrite the data", param_hint="--output")
     if str(data) == example_data().stem and not data.exists():
         data = example_data()
+    spare_input("--output", output, data)
     with executor_at(scheduler) as executor:
         result: Any = model.fit(
             data,

@@ -1,5 +1,6 @@
 """The options that commands share, and their meaning."""
 
+import math
 import re
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 from rxnlang.model import Model, example, example_names, load
+from rxnlang.support.arguments import even_grid
 
 File = Annotated[
     Path,
@@ -97,13 +99,11 @@ def as_number(option: str, text: str) -> float:
 
 
 def output_times(until: float | None, points: int) -> Any:
-    import numpy as np
-
     if until is None:
         return None
-    if not 0 < until < np.inf:
+    if not 0 < until < math.inf:
         raise BadParameter(f"give a time above 0, not {until:g}", param_hint="--until")
-    return np.linspace(0, until, points) if points > 1 else [until]
+    return even_grid(until, points) if points > 1 else [until]
 
 
 @contextmanager

@@ -58,6 +58,15 @@ class Destination:
                 plot(result).savefig(scratch, format=self.plot.suffix[1:].lower(), dpi=130)
 
 
+def spare_input(option: str, written: Path | None, read: Path) -> None:
+    """Refuse to write over a file that the command reads, under whatever name or link."""
+    if written and written.exists() and read.exists() and written.samefile(read):
+        raise BadParameter(
+            f"that would overwrite {read}, which this command reads. Give another name.",
+            param_hint=option,
+        )
+
+
 def _check(option: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
     if path is None:
         return

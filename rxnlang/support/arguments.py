@@ -3,6 +3,7 @@
 import math
 import secrets
 from collections.abc import Sequence
+from decimal import Decimal
 from numbers import Integral, Real
 
 import numpy as np
@@ -19,7 +20,7 @@ def as_times(times: Times) -> NDArray[np.float64]:
     if given.dtype.kind not in "iuf" or given.ndim > 1:
         raise TypeError(f"times must be one number or a sequence of numbers, not {times!r}")
     if given.ndim == 0:
-        return np.linspace(0.0, as_positive("the end time", given.item()), DEFAULT_POINTS)
+        return even_grid(as_positive("the end time", given.item()))
     grid = given.astype(np.float64)
     if grid.size == 0:
         raise ValueError("times is empty: give at least one time")
@@ -28,6 +29,14 @@ def as_times(times: Times) -> NDArray[np.float64]:
     if (np.diff(grid) <= 0).any():
         raise ValueError("times must increase, with no repeats")
     return grid
+
+
+def even_grid(end: float, points: int = DEFAULT_POINTS) -> NDArray[np.float64]:
+    """From 0 to `end`, each the float nearest to its decimal value, so that `sel` finds it."""
+    numerator, denominator = Decimal(repr(end)).as_integer_ratio()
+    if max(numerator, denominator) * points > 2**53:
+        return np.array([numerator * k / (denominator * (points - 1)) for k in range(points)])
+    return np.arange(points) * float(numerator) / float(denominator * (points - 1))
 
 
 def as_positive(what: str, value: object) -> float:
