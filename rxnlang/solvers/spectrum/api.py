@@ -15,7 +15,7 @@ from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import HONOURED, require
 from rxnlang.solvers.lna.stationary import Stationary, stationary_noise, written_start
 from rxnlang.solvers.ode.steady.relax import RestlessError
-from rxnlang.support.arguments import DEFAULT_POINTS, Times, as_positive
+from rxnlang.support.arguments import Times, as_positive, even_grid
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import Problem
 from rxnlang.support.progress import progress
@@ -84,7 +84,7 @@ def _as_grid(what: str, points: Times) -> Floats:
     if given.dtype.kind not in "iuf" or given.ndim > 1:
         raise TypeError(f"{what} must be one number or a sequence of numbers, not {points!r}")
     if given.ndim == 0:
-        return np.linspace(0.0, as_positive(what, given.item()), DEFAULT_POINTS)
+        return even_grid(as_positive(what, given.item()))
     if not given.size or not np.isfinite(given).all():
         raise ValueError(f"{what} must hold at least one number, and only finite ones")
     return given.astype(np.float64)
