@@ -1,0 +1,140 @@
+"""Whether the diffusion approximates the counts at all, which no finer grid can show.
+
+It fails for scarce species, for steps as large as the spread, and in the weights of separate
+peaks, whose error grows exponentially with the counts. The master equation is the judge wherever
+it is cheap, and otherwise wherever one of these is present.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from rxnlang.equations.jumps import step_moments
+from rxnlang.expr.nodes import ZERO, names_in, walk
+from rxnlang.expr.operations import evaluate
+from rxnlang.network.kinetics import propensity
+from rxnlang.network.network import Network
+from rxnlang.results.distribution import Distribution, Snapshot
+from rxnlang.solvers.fokker_planck.domain import Domain
+from rxnlang.support.errors import UnsupportedError
+
+# The share by which a mean or variance may miss, and what is too small to matter beside that.
+LEAST_MISS, _NEGLIGIBLE = 0.1, 1e-3
+# The greatest gap between distribution functions. A peak one molecule wide has about 0.08.
+_GREATEST_GAP = 0.1
+# Reflection moves a count by about half a step, which is 5% of so many.
+_SCARCE_STEPS = 10
+# Bursts that spread a count by fewer steps than this leave it far from Gaussian.
+_LUMPY_STEPS = 2
+
+_BY_COUNT = ("eq", "ne", "mod")
+_AS_WRITTEN = "For this equation's solution whether or not it holds, pass check=False."
+
+
+def held_to_counts(
+    network: Network,
+    domain: Domain,
+    density: Distribution,
+    exact: Distribution | None,
+    solve_exactly: Callable[[], Distribution],
+    miss: float,
+) -> list[Snapshot]:
+    """The master equation's snapshots up to the last output at which the density misses them.
+
+    Those stand in while a count rises from 0. A density that misses at the end is refused.
+    """
+    if exact is None:
+        doubt = _doubt(network, domain, density)
+        if doubt is None:
+            return []
+        with suppress(UnsupportedError):
+            exact = solve_exactly()
+        if exact is None:
+            raise UnsupportedError(
+                f"the diffusion may not hold, as {doubt}, and the master equation is too large "
+                "to check it against",
+                f"Use simulate, or raise max_work. {_AS_WRITTEN}",
+            )
+    outputs = [(density, exact)]
+    if density.times is not None:
+        outputs = [(density.at(time), exact.at(time)) for time in density.times]
+    for row in reversed(range(len(outputs))):
+        cause = _departure(*outputs[row], miss)
+        if cause and row == len(outputs) - 1:
+            doubt = _doubt(network, domain, density)
+            raise UnsupportedError(
+                f"the diffusion does not hold for this model: {cause}"
+                + (f"; {doubt}" if doubt else ""),
+                f"Use cme, which is exact. {_AS_WRITTEN}",
+            )
+        if cause:
+            return [_as_density(snapshot) for snapshot in exact.snapshots[: row + 1]]
+    return []
+
+
+def _as_density(snapshot: Snapshot) -> Snapshot:
+    probabilities = snapshot.probabilities / snapshot.probabilities.sum()
+    return snapshot._replace(states=snapshot.states.astype(np.float64), probabilities=probabilities)
+
+
+def _departure(density: Distribution, exact: Distribution, miss: float) -> str | None:
+    """In words, the first way in which one output misses the master equation's."""
+    for key in exact.names:
+        for what, statistic in (("mean", Distribution.mean), ("variance", Distribution.var)):
+            ours, theirs = statistic(density, key).item(), statistic(exact, key).item()
+            # An observable may be a difference, whose mean is near 0 however abundant its terms.
+            scale = abs(theirs) if key in exact.species else abs(theirs) + exact.std(key).item()
+            if abs(ours - theirs) > miss * scale + _NEGLIGIBLE:
+                return (
+                    f"it gives '{key}' a {what} of {ours:.4g}, where the counts have {theirs:.4g}"
+                )
+    (species, points, masses), (_, states, probabilities) = density.support(), exact.support()
+    for column, key in enumerate(species):
+        counts, places = np.unique(states[:, column], return_inverse=True)
+        nodes, cells = np.unique(points[:, column], return_inverse=True)
+        if counts.size > 1 and nodes.size > 1:
+            cuts, edges = (counts[:-1] + counts[1:]) / 2, (nodes[:-1] + nodes[1:]) / 2
+            below = np.cumsum(np.bincount(places, probabilities))[:-1]
+            spread = np.cumsum(np.append(0, np.bincount(cells, masses)))
+            found = np.interp(cuts, [nodes[0], *edges, nodes[-1]], spread)
+            worst = abs(found - below).argmax()
+            if abs(found - below)[worst] > max(_GREATEST_GAP, miss):
+                return (
+                    f"it gives {key} <= {counts[worst]} a probability of {found[worst]:.3g}, "
+                    f"where the counts have {below[worst]:.3g}"
+                )
+    return None
+
+
+def _doubt(network: Network, domain: Domain, density: Distribution) -> str | None:
+    """In words, the first thing about the solution that a diffusion may get wrong."""
+    if domain.has_several_peaks(density):
+        return "the model has several stable states"
+    moving = [key for key, count in domain.counts.items() if count.op != "number"]
+    for snapshot in density.snapshots:
+        means = snapshot.probabilities @ snapshot.states
+        values = {**snapshot.values, **dict(zip(density.species, means.tolist(), strict=True))}
+        for key in moving:
+            column, step = network.species_index[key], _largest_step(network, key, values)
+            counts = snapshot.states[:, column]
+            near_zero = snapshot.probabilities[counts < _SCARCE_STEPS * step].sum()
+            if near_zero > _NEGLIGIBLE or domain.least[column] < _SCARCE_STEPS * step:
+                return f"'{key}' comes within {_SCARCE_STEPS} steps of 0"
+            variance = snapshot.probabilities @ (counts - means[column]) ** 2
+            if step > 1 and 0 < variance < (_LUMPY_STEPS * step) ** 2:
+                return f"the steps of '{key}' are nearly as large as its spread"
+    formulas = [propensity(network, reaction) for reaction in network.reactions]
+    for node in walk([*formulas, *network.observables.values()]):
+        for key in sorted(names_in(node).intersection(moving)) if node.op in _BY_COUNT else ():
+            return f"a formula tests the exact count of '{key}'"
+    return None
+
+
+def _largest_step(network: Network, key: str, values: dict[str, float]) -> float:
+    """The greatest root mean square of a reaction's step in this species."""
+    squares = (
+        evaluate(dict(step_moments(network, reaction, {key: 0}, 2)).get((0, 0), ZERO), values)
+        for reaction in network.reactions
+    )
+    return float(np.sqrt(max(squares)))
