@@ -1,6 +1,7 @@
 """The fitted distributions beside the data's."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,9 +44,11 @@ def histograms(likelihood: Likelihood, point: Floats, resolution: Resolution) ->
     return pd.concat(tables, ignore_index=True)
 
 
-def plot_histograms(table: pd.DataFrame) -> "Figure":
-    from rxnlang.results.plots.figures import finish, new_figure
+def plot_histograms(table: pd.DataFrame, names: str | Sequence[str] | None) -> "Figure":
+    from rxnlang.results.plots.figures import choose_names, finish, new_figure
 
+    if names is not None:
+        table = table[table["name"].isin(choose_names(list(table["name"].unique()), names))]
     groups = list(table.groupby(["name", "time"] if "time" in table else ["name"], sort=False))
     shown = np.linspace(0, len(groups) - 1, min(len(groups), _MOST_PANELS)).round().astype(int)
     figure, panels = new_figure(shown.size, 4 if shown.size > 9 else None)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
@@ -117,9 +117,9 @@ class Fit:
         """For each time, name and count: the cells `observed`, and those `expected` by the fit."""
         return histograms(self._search.likelihood, self._peak.point, self._search.resolution)
 
-    def plot(self) -> "Figure":
+    def plot(self, names: str | Sequence[str] | None = None) -> "Figure":
         """The fitted distribution over the histogram of each column at each time."""
-        return plot_histograms(self.histograms())
+        return plot_histograms(self.histograms(), names)
 
     def to_dataframe(self, *, intervals: bool = False) -> pd.DataFrame:
         """A row for each parameter. `intervals` adds the `low` and `high` ends of each."""

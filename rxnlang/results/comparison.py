@@ -58,9 +58,9 @@ class Comparison:
         return self._table.copy()
 
     def plot(self, names: str | Sequence[str] | None = None) -> "Figure":
-        from rxnlang.results.plots import plot
+        from rxnlang.results.plots.views import Views, plot_comparison
 
-        return plot(self, names)
+        return plot_comparison(Views(self.names, self.runs, self.ode, self.lna, self.cme), names)
 
     @cached_property
     def _table(self) -> xr.Dataset:

@@ -1,6 +1,7 @@
 """What `Moments` and `Distribution` share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
@@ -38,7 +39,7 @@ class Summary(ABC):
         """Variance over mean: 1 for a Poisson count, NaN where the mean is 0."""
         return self.var(name) / self.mean(name)
 
-    def plot(self, names: list[str] | None = None) -> "Figure":
-        from rxnlang.results.plots import plot
+    def plot(self, names: str | Sequence[str] | None = None) -> "Figure":
+        from rxnlang.results.plots.summaries import plot_summary
 
-        return plot(self, names)
+        return plot_summary(self, names)

@@ -1,53 +1,26 @@
 """A figure for any result."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import xarray as xr
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rxnlang.results.comparison import Comparison
 from rxnlang.results.plots import series
 from rxnlang.results.plots.distributions import draw_marginal
-from rxnlang.results.plots.figures import choose_names, finish, new_figure
-from rxnlang.results.plots.views import plot_comparison
-from rxnlang.results.summary import Summary
-
-Names = str | Sequence[str] | None
-Draw = Callable[[Axes, str], None]
+from rxnlang.results.plots.figures import Draw, Names, finish, new_figure, panel_figure
 
 
 def plot(result: Any, names: Names = None) -> Figure:
     """Draw a result, with a panel for each of `names`: by default, its first twelve variables."""
-    if isinstance(result, Comparison):
-        return plot_comparison(result, names)
     if isinstance(result, xr.DataArray):
         if result.name in ("probability", "density") and result.dims[-1] != "time":
             return _plot_marginal(result)
         result = result.to_dataset(name=result.name or "value")
     if isinstance(result, xr.Dataset):
-        return _panels(*_for_dataset(result), names)
-    if isinstance(result, Summary):
-        return _panels(result.names, _for_summary(result), names)
+        return panel_figure(*_for_dataset(result), names)
     if type(result).__module__.startswith("rxnlang.") and hasattr(result, "plot"):
-        return result.plot()
+        return result.plot(names)
     raise TypeError(f"plot takes the result of a solver, not a {type(result).__name__}")
-
-
-def _panels(known: Sequence[str], draw: Draw, names: Names) -> Figure:
-    chosen = choose_names(known, names)
-    figure, panels = new_figure(len(chosen))
-    for panel, key in zip(panels, chosen, strict=False):
-        panel.set_ylabel(key)
-        draw(panel, key)
-    return finish(figure, len(chosen), len(known))
-
-
-def _for_summary(result: Any) -> Draw:
-    if hasattr(result, "marginal"):
-        return lambda panel, key: draw_marginal(panel, result.marginal(key), key)
-    return lambda panel, key: series.draw_mean(panel, result.mean(key), result.std(key))
 
 
 def _for_dataset(data: xr.Dataset) -> tuple[list[str], Draw]:

@@ -1,7 +1,7 @@
 """Figures with a panel for each name, in one style."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -42,6 +42,10 @@ def new_figure(panels: int, columns: int | None = None, **grid: Any) -> tuple[Fi
     return figure, list(axes.flat[:panels])
 
 
+Names = str | Sequence[str] | None
+Draw = Callable[[Axes, str], None]
+
+
 def choose_names(known: Sequence[str], names: str | Sequence[str] | None) -> list[str]:
     """The names asked for, or else as many as fit."""
     if names is None:
@@ -68,3 +72,13 @@ def finish(figure: Figure, shown: int, known: int) -> Figure:
     if shown == MOST_PANELS < known:
         figure.suptitle(f"{shown} of {known:,} variables", fontsize="medium")
     return figure
+
+
+def panel_figure(known: Sequence[str], draw: Draw, names: Names) -> Figure:
+    """A panel for each of `names`, or of the first few `known`."""
+    chosen = choose_names(known, names)
+    figure, panels = new_figure(len(chosen))
+    for panel, key in zip(panels, chosen, strict=False):
+        panel.set_ylabel(key)
+        draw(panel, key)
+    return finish(figure, len(chosen), len(known))

@@ -1,31 +1,40 @@
 """The figure of a comparison: every view in time, and the last histogram over the exact law."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rxnlang.results.comparison import Comparison
 from rxnlang.results.plots.distributions import visible_range
-from rxnlang.results.plots.figures import ORANGE, RED, choose_names, finish, new_figure
+from rxnlang.results.plots.figures import ORANGE, RED, Names, choose_names, finish, new_figure
 from rxnlang.results.plots.series import SAMPLE_RUNS, draw_band, draw_histogram, draw_sample_runs
+from rxnlang.results.plots.summaries import HasMoments, HasSnapshots
 
 
-def plot_comparison(comparison: Comparison, names: str | Sequence[str] | None) -> Figure:
-    chosen = choose_names(comparison.names, names)
+class Views(NamedTuple):
+    names: list[str]
+    runs: xr.Dataset
+    ode: xr.Dataset | None
+    lna: HasMoments | None
+    cme: HasSnapshots | None
+
+
+def plot_comparison(views: Views, names: Names) -> Figure:
+    chosen = choose_names(views.names, names)
     pairs_in_row = 1 if len(chosen) <= 4 else 2
     figure, panels = new_figure(
         2 * len(chosen), 2 * pairs_in_row, width_ratios=[3, 2] * pairs_in_row
     )
     for key, course, last in zip(chosen, panels[::2], panels[1::2], strict=False):
-        _draw_course(course, comparison, key)
-        _draw_last(last, comparison, key)
-    return finish(figure, len(chosen), len(comparison.names))
+        _draw_course(course, views, key)
+        _draw_last(last, views, key)
+    return finish(figure, len(chosen), len(views.names))
 
 
-def _draw_course(panel: Axes, comparison: Comparison, key: str) -> None:
-    runs, ode, lna = comparison.runs[key], comparison.ode, comparison.lna
+def _draw_course(panel: Axes, views: Views, key: str) -> None:
+    runs, ode, lna = views.runs[key], views.ode, views.lna
     times = runs.time.values
     draw_sample_runs(panel, runs)
     drawn = [runs[:SAMPLE_RUNS].values]
@@ -43,8 +52,8 @@ def _draw_course(panel: Axes, comparison: Comparison, key: str) -> None:
     panel.set_ylabel(key)
 
 
-def _draw_last(panel: Axes, comparison: Comparison, key: str) -> None:
-    last, cme = comparison.runs[key][:, -1], comparison.cme
+def _draw_last(panel: Axes, views: Views, key: str) -> None:
+    last, cme = views.runs[key][:, -1], views.cme
     draw_histogram(panel, last.values, label="all runs")
     if cme is not None and key in cme.names:
         exact = cme.at(last.time.item()).marginal(key)
