@@ -2,7 +2,8 @@
 
 Each doubling of the work gains some of the model's time. At a steady pace the gains double too,
 under exponential growth they stay equal, and towards a blow-up they shrink. The ratio of the last
-two gains is carried forward to the limit on work, and the job is hopeless if that falls short.
+two gains is carried forward to the limit on work, and the job is hopeless if that keeps falling
+short.
 """
 
 import math
@@ -13,6 +14,8 @@ import numpy as np
 _MARK_SPACING = 2 ** (1 / 8)
 # Gains that grow faster than this show a rush that is wearing off, whose end cannot be foreseen.
 _SPEEDING_UP = 2.006
+# A single rise in pace looks like a blow-up for as long as it lies within the last two doublings.
+_TO_BE_SURE = 4 * _MARK_SPACING**3
 
 
 class Budget:
@@ -23,8 +26,9 @@ class Budget:
     """
 
     def __init__(self, limit: float, trial: float, start: float = 0.0) -> None:
-        self.limit, self.trial = limit, trial
+        self.limit = limit
         self._work, self._times = [0.0], [start]
+        self._last_hope = trial / _TO_BE_SURE
 
     def is_hopeless(self, work: float, time: float, end: float) -> bool:
         """Note that `work` in all has reached `time`. Call this at least every few doublings."""
@@ -34,7 +38,9 @@ class Budget:
             return False
         self._work.append(work)
         self._times.append(time)
-        return work >= self.trial and self._reach() < end
+        if work > self._last_hope and self._reach() >= end:
+            self._last_hope = work
+        return work > _TO_BE_SURE * self._last_hope
 
     def _reach(self) -> float:
         """The time at which the limit would be used up."""

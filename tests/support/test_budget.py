@@ -40,6 +40,14 @@ def test_a_rush_that_is_wearing_off_goes_on():
     assert stopped_at(decay, 1e9) is None
 
 
+@pytest.mark.parametrize("when", [0.1, 0.5, 1, 1.7, 30])
+def test_one_rise_in_pace_is_no_blow_up(when):
+    def slowed(work):
+        return min(work, when * TRIAL) + max(0, work - when * TRIAL) / 100
+
+    assert stopped_at(slowed, slowed(LIMIT / 3)) is None
+
+
 def test_a_job_that_stands_still_is_stopped():
     assert stopped_at(lambda work: min(work, 1e6), 2e6) < 1.2 * TRIAL
 
