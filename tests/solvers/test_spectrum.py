@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.linalg import expm
 
 from rxnlang import SimulationError, UnsupportedError, parse
 
@@ -73,3 +74,41 @@ def test_growth_has_no_stationary_noise():
 def test_bad_arguments(omega, options):
     with pytest.raises(ValueError, match=r"omega|runs|samples"):
         GENE.spectrum(omega, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"duration": 50}], ids=["automatic", "given"])
+@pytest.mark.parametrize("start", [0, 400])
+def test_a_switch_that_never_flips_is_refused_from_either_side(start, options, monkeypatch):
+    monkeypatch.setattr("rxnlang.solvers.spectrum.sampled._PILOT_FIRINGS", 1e7)
+    switch = parse("x -> x+2 @ 15 + 200*hill(x, 200, 8); x -> x-2 @ x/2").set(x=start)
+    with pytest.raises(SimulationError, match="still depend on their start: 'x' has a mean"):
+        switch.autocorrelation([1], runs=10, seed=1, **options)
+
+
+@pytest.mark.parametrize("start", [0, 60])
+def test_a_switch_that_flips_has_one_correlation_from_either_side(start):
+    counts = np.arange(150.0)
+    births = 8 + 40 * counts**6 / (26**6 + counts**6)
+    generator = np.diag(births[:-1], -1) + np.diag(counts[1:], 1)
+    generator -= np.diag(generator.sum(0))
+    steady = np.cumprod(np.append(1, births[:-1] / counts[1:]))
+    deviations = counts - counts @ steady / steady.sum()
+    exact = [deviations @ expm(generator * lag) @ (deviations * steady) for lag in (0, 5, 60)]
+    switch = parse("x -> x+1 @ 8 + 40*hill(x, 26, 6); x -> x-1 @ x").set(x=start)
+    found = switch.autocorrelation([0, 5, 60], runs=100, seed=1)
+    assert found["x"].values == pytest.approx(np.divide(exact, exact[0]), abs=0.1)
+
+
+def test_a_rare_state_that_carries_the_slow_noise_is_not_missed(monkeypatch):
+    monkeypatch.setattr("rxnlang.solvers.spectrum.sampled._PILOT_FIRINGS", 1e8)
+    switch = parse("species x = 6; x -> x+1 @ 6 + 48*hill(x, 33, 6); x -> x-1 @ x")
+    with pytest.raises(SimulationError, match="too seldom"):
+        switch.autocorrelation([5], runs=40, seed=1)
+
+
+def test_states_that_the_start_cannot_reach_do_not_count():
+    town = parse("species S, I; 0 <-> S @ 200, S; S + I -> 2 I @ S*I/20; I -> 0 @ I")
+    assert town.spectrum([1], runs=400, seed=1)["S"].item() == pytest.approx(200, rel=0.25)
+    endemic = town.set(S=20, I=180)
+    expected = endemic.spectrum([1])["I"].item()
+    assert endemic.spectrum([1], runs=400, seed=1)["I"].item() == pytest.approx(expected, rel=0.25)

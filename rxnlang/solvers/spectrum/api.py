@@ -1,7 +1,5 @@
 """Stationary noise over frequency and over lag: by linear noise, or by simulation."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from scipy.linalg import expm, schur
@@ -39,11 +37,11 @@ def spectrum(
     grid = _as_grid("omega", omega)
     if runs is None:
         noise = _linear_noise(network, seed, duration)
-        return _dataset(network, "omega", grid, _linear_spectrum(noise, grid), "lna")
-    from rxnlang.solvers.spectrum.sampled import Watcher
+        return _dataset(network, "omega", grid, _linear_spectrum(noise, grid), {})
+    from rxnlang.solvers.spectrum.sampled import SpectrumEstimator
 
-    watcher = Watcher(network, runs, seed, duration)
-    return _dataset(network, "omega", grid, watcher.power(np.abs(grid)), **watcher.settings())
+    estimator = SpectrumEstimator(network, runs, seed, duration)
+    return _dataset(network, "omega", grid, estimator.power(np.abs(grid)), estimator.settings())
 
 
 def autocorrelation(
@@ -61,16 +59,16 @@ def autocorrelation(
     _require(network, runs)
     grid = _as_grid("lags", lags)
     distinct, places = np.unique(np.append(0.0, np.abs(grid)), return_inverse=True)
-    settings: dict[str, Any] = {"method": "lna"}
+    settings: dict[str, float] = {}
     if runs is None:
         covariances = _linear_autocovariance(_linear_noise(network, seed, duration), distinct)
     else:
-        from rxnlang.solvers.spectrum.sampled import Watcher
+        from rxnlang.solvers.spectrum.sampled import SpectrumEstimator
 
-        watcher = Watcher(network, runs, seed, duration)
-        covariances, settings = watcher.autocovariance(distinct), watcher.settings()
+        estimator = SpectrumEstimator(network, runs, seed, duration)
+        covariances, settings = estimator.autocovariance(distinct), estimator.settings()
     variances = np.where(covariances[0] > 0, covariances[0], np.nan)
-    return _dataset(network, "lag", grid, covariances[places[1:]] / variances, **settings)
+    return _dataset(network, "lag", grid, covariances[places[1:]] / variances, settings)
 
 
 def _require(network: Network, runs: int | None) -> None:
@@ -134,8 +132,10 @@ def _linear_autocovariance(noise: Stationary, lags: Floats) -> Floats:
 
 
 def _dataset(
-    network: Network, axis: str, grid: Floats, table: Floats, method: str, **settings: Any
+    network: Network, axis: str, grid: Floats, table: Floats, settings: dict[str, float]
 ) -> xr.Dataset:
+    """Only a simulation has `settings`."""
+    method = "simulation" if settings else "lna"
     names = [*network.species_index, *network.observables]
     axis = free_name(axis, names)
     columns = {key: (axis, column) for key, column in zip(names, table.T, strict=True)}

@@ -1,31 +1,47 @@
 """Measures stationary noise by watching simulated runs, after they have forgotten their start."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
+from scipy.fft import next_fast_len, rfft, rfftfreq
 
+from rxnlang.expr.nodes import total
+from rxnlang.expr.operations import evaluate
+from rxnlang.network.counts import describe_moment
+from rxnlang.network.kinetics import propensity
 from rxnlang.network.network import Network
 from rxnlang.solvers.ode.equations import equations_of
 from rxnlang.solvers.ode.steady.relax import RestlessError, come_to_rest, quickest
 from rxnlang.solvers.ode.system import System
+from rxnlang.solvers.spectrum.mixing import arrivals, disagreement, forgets, likely_states
+from rxnlang.solvers.spectrum.starts import fixed_point_starts
 from rxnlang.solvers.ssa import simulate
 from rxnlang.support.arguments import as_count, as_positive, as_seed
 from rxnlang.support.arrays import Floats
-from rxnlang.support.errors import SimulationError
+from rxnlang.support.errors import InvalidStateError, SimulationError
 from rxnlang.support.progress import progress
 
 MAX_SAMPLES = 20_000_000
 _BATCH_SAMPLES = 2_000_000
+# Trial runs: from each start, the samples of each, and how often the duration may be tripled.
 _PILOT_RUNS, _PILOT_POINTS, _PILOT_ROUNDS = 32, 256, 7
+# No round of trials is begun that would take more firings than this: a few seconds' worth.
+_PILOT_FIRINGS = 1e9
+# The first duration, in relaxation times, or without a stable point in the shortest time scale.
+_RELAXATIONS, _TIME_SCALES = 40, 100
+# So many passages give the weight of a stable state to about a quarter.
+_FEWEST_ARRIVALS = 30
+# The times in each run from which an autocovariance's lags are counted.
 _ORIGINS = 64
 # Sampling at this share of the fastest period or lifetime keeps aliasing under 1%.
 _FINENESS = 0.3
 
 
-class Watcher:
-    """Without a `duration`, trial runs lengthen it until correlations die out well within it."""
+class SpectrumEstimator:
+    """Trial runs, from the start values and from each fixed point, must all come to agree.
+
+    Without a `duration` they lengthen it until they do, and correlations die out well within it.
+    """
 
     def __init__(self, network: Network, runs: int, seed: int | None, duration: float | None):
         self._network, self._runs, self._seed = network, as_count("runs", runs), as_seed(seed)
@@ -34,24 +50,30 @@ class Watcher:
         self._random = np.random.default_rng(self._seed)
         self._names = [*network.species_index, *network.observables]
         self._system = System(equations_of(network), network.values())
-        self._duration = (
-            self._first_guess() if duration is None else as_positive("duration", duration)
-        )
-        for _ in range(_PILOT_ROUNDS):
-            pilot = self._paths(np.linspace(0, self._duration, _PILOT_POINTS), _PILOT_RUNS)
-            self._centre = pilot.mean((1, 2), keepdims=True)
-            if duration is not None or _forgets(pilot - self._centre):
-                self._typical = pilot[: self._system.size, :, -1].T.copy()
+        self._shortest = self._first_guess()
+        self._duration = self._shortest if duration is None else as_positive("duration", duration)
+        self._starts = fixed_point_starts(network)
+        stable = [start.counts for start in self._starts if start.is_stable]
+        self._stable = likely_states(network, np.array(stable))
+        for rounds in range(1, _PILOT_ROUNDS + 1):
+            pilots = self._pilots()
+            pooled = np.concatenate(pilots, axis=1)
+            self._centre = pooled.mean((1, 2), keepdims=True)
+            self._typical = pooled[: self._system.size, :, -1].T.copy()
+            fault = self._fault(pilots, pooled, must_forget=duration is None)
+            if fault is None:
                 return
+            # The next round settles and is watched for three times as long.
+            firings = self._firing_rate(pooled[..., -1]) * 6 * self._duration
+            if duration is not None or rounds == _PILOT_ROUNDS or firings > _PILOT_FIRINGS:
+                remedy = "Give a longer duration=, or simulate to see if the model ever settles."
+                if len(stable) > 1:
+                    remedy += " For the noise about one stable state, start there, without runs=."
+                raise SimulationError(f"in a duration of {self._duration:.3g}, {fault}", remedy)
             self._duration *= 3
-        raise SimulationError(
-            f"the runs still remember their past after a time of {self._duration / 3:.3g}",
-            "The model may have no steady state. To measure it anyway, give duration=.",
-        )
 
-    def settings(self) -> dict[str, Any]:
-        chosen = {"runs": self._runs, "seed": self._seed, "duration": self._duration}
-        return {"method": "simulation", **chosen}
+    def settings(self) -> dict[str, float]:
+        return {"runs": self._runs, "seed": self._seed, "duration": self._duration}
 
     def power(self, omega: Floats) -> Floats:
         """The mean periodogram under a Hann window, as (omega, name)."""
@@ -83,13 +105,58 @@ class Watcher:
         means = sums / (self._runs * _ORIGINS)
         return (products / (self._runs * _ORIGINS) - means * means[:, :1]).T
 
+    def _fault(self, pilots: list[Floats], pooled: Floats, must_forget: bool) -> str | None:
+        """In words, why these trial runs do not yet show a steady state."""
+        if difference := disagreement(pilots, self._names):
+            return f"the runs still depend on their start: {difference}"
+        if must_forget and not forgets(pooled - self._centre):
+            return "the runs still remember their past"
+        if len(self._stable) > 1:
+            counts = arrivals(pooled, self._stable)
+            if min(counts) * min(1, self._runs / pooled.shape[1]) < _FEWEST_ARRIVALS:
+                state = self._as_values(self._stable[np.argmin(counts)])
+                where = describe_moment(state, None, set(state))
+                return f"the runs pass to and from the stable state {where} too seldom"
+        return None
+
+    def _as_values(self, counts: Floats) -> dict[str, float]:
+        return dict(zip(self._network.species_index, counts.tolist(), strict=True))
+
+    def _pilots(self) -> list[Floats]:
+        """The trial runs from each start. The first is the model's own."""
+        points = _PILOT_POINTS
+        if len(self._stable) > 1:
+            # A brief stay at a stable state must not fall between two samples.
+            most = _BATCH_SAMPLES // (_PILOT_RUNS * len(self._names))
+            points = max(points, min(int(_RELAXATIONS * self._duration / self._shortest), most))
+        offsets, pilots = np.linspace(0, self._duration, points), []
+        for start in [{}, *(self._as_values(item.counts) for item in self._starts)]:
+            try:
+                pilots.append(self._paths(self._network.with_values(start), offsets, _PILOT_RUNS))
+            except SimulationError as error:
+                if not start:
+                    raise
+                # Counts at which a rate is impossible are none that the model reaches.
+                if not isinstance(error, InvalidStateError):
+                    raise error.at(start) from None
+        return pilots
+
+    def _firing_rate(self, states: Floats) -> float:
+        """Of all these runs together, which are given as (name, run)."""
+        network = self._network
+        values = {**network.values(), **dict(zip(self._names, states, strict=True))}
+        rate = total(propensity(network, reaction) for reaction in network.reactions)
+        return float(np.mean(evaluate(rate, values))) * states.shape[1]
+
     def _first_guess(self) -> float:
         try:
             rest = come_to_rest(self._system.equations, self._network.values())
         except RestlessError:
-            return 100 * quickest(self._system, self._system.start)
+            return _TIME_SCALES * quickest(self._system, self._system.start)
         decay = -rest.leading.real
-        return 40 / decay if 0 < decay < np.inf else 100 * quickest(rest.system, rest.state)
+        if 0 < decay < np.inf:
+            return _RELAXATIONS / decay
+        return _TIME_SCALES * quickest(rest.system, rest.state)
 
     def _affordable(self, points: float) -> int:
         if points * len(self._names) > MAX_SAMPLES:
@@ -103,20 +170,13 @@ class Watcher:
         size = max(1, _BATCH_SAMPLES // (len(offsets) * max(1, len(self._names))))
         with progress("Watching runs") as report:
             for done in range(0, self._runs, size):
-                yield self._paths(offsets, min(size, self._runs - done)) - self._centre
+                runs = min(size, self._runs - done)
+                yield self._paths(self._network, offsets, runs) - self._centre
                 report(done / self._runs)
 
-    def _paths(self, offsets: Floats, runs: int) -> Floats:
+    def _paths(self, network: Network, offsets: Floats, runs: int) -> Floats:
         """As (name, run, time), at these times after settling."""
         seed = int(self._random.integers(2**63))
-        paths = simulate(self._network, self._duration + offsets, runs, seed=seed)
+        paths = simulate(network, self._duration + offsets, runs, seed=seed)
         columns = [paths[key].values for key in self._names]
         return np.array(columns, np.float64).reshape(-1, runs, len(offsets))
-
-
-def _forgets(deviations: Floats) -> bool:
-    """Whether each correlation has all but gone by a tenth of the time watched."""
-    points = deviations.shape[-1]
-    covariances = irfft((np.abs(rfft(deviations, 2 * points)) ** 2).sum(1))
-    late = covariances[:, points // 10 : points // 4]
-    return bool((np.sqrt((late**2).mean(1)) <= 0.08 * covariances[:, 0]).all())
