@@ -6,10 +6,10 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import count
-from math import comb, factorial, prod
+from math import prod
 
-from rxnlang.expr.distributions import draw, draws_in, law_of
-from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, fold, name, total
+from rxnlang.expr.distributions import distribution_of, draw, draws_in
+from rxnlang.expr.nodes import ONE, ZERO, Expr, fold, name, total
 from rxnlang.expr.polynomials import NotPolynomialError, expand
 from rxnlang.network.network import Network
 from rxnlang.network.statements import Event, Reaction
@@ -43,15 +43,18 @@ def expectation(expr: Expr, span: Span | None = None) -> Expr:
     while draws := draws_in(expr):
         # No other draw takes the last one as an argument.
         outer = draws[-1]
+        family = distribution_of(outer)
         try:
-            terms = expand(expr, {outer: {(): law_of(outer).mean(*outer.args), (0,): ONE}})
+            terms = expand(expr, {outer: {(): family.mean(*outer.args), (0,): ONE}})
         except NotPolynomialError:
             raise UnsupportedError(
                 f"the moments of this function of a {outer.value[0]} draw have no formula",
                 "Only add and multiply draws, or use simulate.",
                 span,
             ) from None
-        expr = total(value * _central_moment(outer, len(key)) for key, value in terms.items())
+        expr = total(
+            value * family.central_moment(len(key), *outer.args) for key, value in terms.items()
+        )
     return expr
 
 
@@ -82,59 +85,3 @@ def _renumbered(expr: Expr, serials: Iterator[int], values: dict[Expr, Expr]) ->
         return values.get(node) or node.with_args(args)
 
     return fold(expr, visit)
-
-
-def _central_moment(node: Expr, order: int) -> Expr:
-    law, args = node.value[0], node.args
-    if order <= 2:
-        return (ONE, ZERO, law_of(node).variance(*args))[order]
-    if law == "uniform":
-        return ZERO if order % 2 else ((args[1] - args[0]) / 2) ** order / (order + 1)
-    if law in ("beta", "lognormal"):
-        shift = -law_of(node).mean(*args)
-        return total(
-            comb(order, k) * _raw_moment(law, args, k) * shift ** (order - k)
-            for k in range(order + 1)
-        )
-    moments = [ONE, ZERO]
-    for n in range(2, order + 1):
-        terms = (
-            comb(n - 1, k - 1) * _cumulant(law, args, k) * moments[n - k] for k in range(2, n + 1)
-        )
-        moments.append(total(terms))
-    return moments[order]
-
-
-def _raw_moment(law: str, args: tuple[Expr, ...], order: int) -> Expr:
-    a, b = args
-    if law == "beta":
-        return prod(((a + k) / (a + b + k) for k in range(order)), start=ONE)
-    return apply("exp", order * a + order * order / 2 * b * b)
-
-
-def _cumulant(law: str, args: tuple[Expr, ...], order: int) -> Expr:
-    """Of order 2 or more."""
-    match law, args:
-        case "poisson", (mean,):
-            return mean
-        case "normal", (_, sd):
-            return sd * sd if order == 2 else ZERO
-        case "exponential", (mean,):
-            return factorial(order - 1) * mean**order
-        case "gamma", (shape, scale):
-            return factorial(order - 1) * shape * scale**order
-        case "binomial", (n, p):
-            mean, odds = n * p, -p
-        case "negative_binomial", (mean, size):
-            odds = mean / size
-        case _:
-            mean = odds = args[0]
-    # These three laws have the factorial cumulants (k - 1)! * mean * odds^(k - 1).
-    return mean * total(
-        _stirling(order, k) * factorial(k - 1) * odds ** (k - 1) for k in range(1, order + 1)
-    )
-
-
-def _stirling(n: int, k: int) -> int:
-    """The ways to split n things into k groups."""
-    return sum((-1) ** (k - j) * comb(k, j) * j**n for j in range(k + 1)) // factorial(k)

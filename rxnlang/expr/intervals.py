@@ -8,23 +8,12 @@ import math
 from collections.abc import Iterable, Mapping
 
 from rxnlang.expr.nodes import ONE, Expr, all_of, apply, choose, fold, name, total
-from rxnlang.expr.operations import COMPARISONS, expand_macros
+from rxnlang.expr.operations import COMPARISONS, OPERATIONS, expand_macros
 
 Interval = tuple[Expr, Expr]
 
-_RISING = {
-    *("add", "min", "max", "and", "or", "exp", "log", "log10", "log2", "floor", "ceil"),
-    *("asin", "atan", "sinh", "tanh", "asinh", "acosh", "atanh"),
-}
-_FALLING = {"neg", "not", "acos"}
 # Convex functions, and where each is least.
 _LEAST_AT = {"abs": 0.0, "cosh": 0.0, "factorial": 0.46163214496836236}
-# Outside these a function is NaN.
-_DOMAINS = {
-    **dict.fromkeys(("sqrt", "log", "log10", "log2"), (0.0, math.inf)),
-    **dict.fromkeys(("asin", "acos", "atanh"), (-1.0, 1.0)),
-    "acosh": (1.0, math.inf),
-}
 
 
 def named_ranges(keys: Iterable[str]) -> dict[str, Interval]:
@@ -70,8 +59,8 @@ def is_defined(expr: Expr, bounds: Mapping[Expr, Interval]) -> Expr:
         args, both = [bounds[arg] for arg in node.args], all_of(parts)
         if node.op == "if" and both is not ONE:
             return choose(args[0][0], parts[1], choose(args[0][1], both, parts[2]))
-        if node.op in _DOMAINS:
-            (low, high), (least, most) = args[0], _DOMAINS[node.op]
+        if node.op in OPERATIONS and (domain := OPERATIONS[node.op].domain):
+            (low, high), (least, most) = args[0], domain
             return all_of((both, apply("ge", low, least), apply("le", high, most)))
         if node.op == "div" and not _is_point(args[1]):
             return all_of((both, apply("not", _holds_zero(args[1]))))
@@ -85,17 +74,18 @@ def is_defined(expr: Expr, bounds: Mapping[Expr, Interval]) -> Expr:
 def _bounds(node: Expr, args: list[Interval]) -> Interval:
     op = node.op
     low, high = args[0]
-    if op in _RISING:
+    trend = OPERATIONS[op].trend if op in OPERATIONS else 0
+    if op == "sqrt":
+        return apply(op, apply("max", low, 0)), apply(op, high)
+    if trend > 0:
         return apply(op, *(arg[0] for arg in args)), apply(op, *(arg[1] for arg in args))
-    if op in _FALLING:
+    if trend < 0:
         return apply(op, high), apply(op, low)
     if op in _LEAST_AT:
         least = apply(op, apply("min", apply("max", low, _LEAST_AT[op]), high))
         bounds = least, apply("max", apply(op, low), apply(op, high))
         return _unbounded_if(apply("le", low, -1), bounds) if op == "factorial" else bounds
     match op:
-        case "sqrt":
-            return apply(op, apply("max", low, 0)), apply(op, high)
         case "mul":
             return _corners(op, *args)
         case "div":

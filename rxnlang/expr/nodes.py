@@ -10,8 +10,9 @@ A node's `op` is one of:
   and "max" take any number of operands, and conditions are 1 or 0;
 - "call", the user's function that `value` names;
 - "mass_action", with the constant and optionally the size;
-- "draw", whose `value` is (law, serial). The serial counts the draws of one expression from 0, to
-  keep them apart. Draws in separate expressions are always independent.
+- "draw", whose `value` is (distribution, serial). The serial counts the draws of one expression
+  from 0, to keep them apart. Draws in separate expressions are always independent;
+- "mean", a mean over draws that has no formula, which `value` computes from the operands.
 """
 
 from __future__ import annotations
@@ -75,6 +76,9 @@ class Expr:
 
     def __neg__(self) -> Expr:
         return self.args[0] if self.op == "neg" else apply("neg", self)
+
+    def __abs__(self) -> Expr:
+        return apply("abs", self)
 
     def __sub__(self, other: Expr | float) -> Expr:
         return self + -as_expr(other)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from enum import IntFlag
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -15,11 +16,30 @@ WHOLE_TOLERANCE = 1e-12
 LARGEST_COUNT = 2.0**53
 
 
+class Sign(IntFlag):
+    """The signs that a value may have."""
+
+    NEGATIVE = 1
+    ZERO = 2
+    POSITIVE = 4
+    NOT_POSITIVE = NEGATIVE | ZERO
+    NOT_NEGATIVE = ZERO | POSITIVE
+    ANY = NEGATIVE | ZERO | POSITIVE
+
+
 class Operation(NamedTuple):
-    """`arity` is None where any number of operands is combined from the left."""
+    """`arity` is None where any number of operands is combined from the left.
+
+    For a function of one operand, `signs` are those that it may have where the operand is
+    negative, 0 and positive. `trend` is 1 if it never falls as an operand rises, -1 if it never
+    rises, and else 0. Outside its `domain` it is NaN.
+    """
 
     arity: int | None
     function: Callable[..., Any]
+    signs: tuple[Sign, Sign, Sign] = (Sign.ANY, Sign.ANY, Sign.ANY)
+    trend: int = 0
+    domain: tuple[float, float] | None = None
 
 
 def _factorial(x: Any) -> Any:
@@ -35,9 +55,14 @@ def _truth(test: Callable[..., Any]) -> Callable[..., Any]:
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 CONDITIONS = (*COMPARISONS, "and", "or", "not")
 
+_SAME_SIGN = Sign.NEGATIVE, Sign.ZERO, Sign.POSITIVE
+_POSITIVE = Sign.POSITIVE, Sign.POSITIVE, Sign.POSITIVE
+_ZERO_AT_ZERO = Sign.ANY, Sign.ZERO, Sign.ANY
+_FROM_ZERO, _WITHIN_ONE = (0.0, math.inf), (-1.0, 1.0)
+
 OPERATIONS: dict[str, Operation] = {
-    "add": Operation(None, np.add),
-    "neg": Operation(1, np.negative),
+    "add": Operation(None, np.add, trend=1),
+    "neg": Operation(1, np.negative, (Sign.POSITIVE, Sign.ZERO, Sign.NEGATIVE), -1),
     "mul": Operation(2, np.multiply),
     "div": Operation(2, np.divide),
     "pow": Operation(2, np.power),
@@ -47,22 +72,34 @@ OPERATIONS: dict[str, Operation] = {
     "ge": Operation(2, _truth(np.greater_equal)),
     "eq": Operation(2, _truth(np.equal)),
     "ne": Operation(2, _truth(np.not_equal)),
-    "and": Operation(2, _truth(np.logical_and)),
-    "or": Operation(2, _truth(np.logical_or)),
-    "not": Operation(1, _truth(np.logical_not)),
+    "and": Operation(2, _truth(np.logical_and), trend=1),
+    "or": Operation(2, _truth(np.logical_or), trend=1),
+    "not": Operation(1, _truth(np.logical_not), (Sign.ZERO, Sign.POSITIVE, Sign.ZERO), -1),
     "if": Operation(3, np.where),
-    "min": Operation(None, np.minimum),
-    "max": Operation(None, np.maximum),
+    "min": Operation(None, np.minimum, trend=1),
+    "max": Operation(None, np.maximum, trend=1),
     "mod": Operation(2, np.mod),
-    "factorial": Operation(1, _factorial),
-    **{
-        function: Operation(1, getattr(np, function))
-        for function in (
-            *("exp", "log", "log10", "log2", "sqrt", "abs", "floor", "ceil"),
-            *("sin", "cos", "tan", "asin", "acos", "atan"),
-            *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-        )
-    },
+    "factorial": Operation(1, _factorial, (Sign.ANY, Sign.POSITIVE, Sign.POSITIVE)),
+    "exp": Operation(1, np.exp, _POSITIVE, 1),
+    "log": Operation(1, np.log, trend=1, domain=_FROM_ZERO),
+    "log10": Operation(1, np.log10, trend=1, domain=_FROM_ZERO),
+    "log2": Operation(1, np.log2, trend=1, domain=_FROM_ZERO),
+    "sqrt": Operation(1, np.sqrt, (Sign.NOT_NEGATIVE, Sign.ZERO, Sign.POSITIVE), 1, _FROM_ZERO),
+    "abs": Operation(1, np.abs, (Sign.POSITIVE, Sign.ZERO, Sign.POSITIVE)),
+    "floor": Operation(1, np.floor, (Sign.NEGATIVE, Sign.ZERO, Sign.NOT_NEGATIVE), 1),
+    "ceil": Operation(1, np.ceil, (Sign.NOT_POSITIVE, Sign.ZERO, Sign.POSITIVE), 1),
+    "sin": Operation(1, np.sin, _ZERO_AT_ZERO),
+    "cos": Operation(1, np.cos, (Sign.ANY, Sign.POSITIVE, Sign.ANY)),
+    "tan": Operation(1, np.tan, _ZERO_AT_ZERO),
+    "asin": Operation(1, np.asin, _SAME_SIGN, 1, _WITHIN_ONE),
+    "acos": Operation(1, np.acos, (*_POSITIVE[:2], Sign.NOT_NEGATIVE), -1, _WITHIN_ONE),
+    "atan": Operation(1, np.atan, _SAME_SIGN, 1),
+    "sinh": Operation(1, np.sinh, _SAME_SIGN, 1),
+    "cosh": Operation(1, np.cosh, _POSITIVE),
+    "tanh": Operation(1, np.tanh, _SAME_SIGN, 1),
+    "asinh": Operation(1, np.asinh, _SAME_SIGN, 1),
+    "acosh": Operation(1, np.acosh, (Sign.ANY, Sign.ANY, Sign.NOT_NEGATIVE), 1, (1.0, math.inf)),
+    "atanh": Operation(1, np.atanh, _SAME_SIGN, 1, _WITHIN_ONE),
 }
 
 
@@ -117,7 +154,9 @@ def evaluate(expr: Expr, values: Mapping[str, Any], done: dict[Expr, Any] | None
             return node.value
         if node.op == "name":
             return values[node.value]
-        arity, function = OPERATIONS[node.op]
+        if node.op == "mean":
+            return node.value(*args)
+        arity, function = OPERATIONS[node.op][:2]
         return reduce(function, args) if arity is None else function(*args)
 
     with np.errstate(all="ignore"):

@@ -1,16 +1,80 @@
-"""How far a rate may stray within one step, through a narrow peak in a continuous variable."""
+"""Whether a rate may hide a narrow peak between the points at which a solver looks at it.
 
-from collections.abc import Iterable, Mapping
+Interval arithmetic bounds the rate over the gap. `may_hide_peak` is the one test of those bounds,
+and `peak_range` the same test as a formula, for kernels.
+"""
 
-from rxnlang.expr.intervals import Interval, enclose
-from rxnlang.expr.nodes import ZERO, Expr, apply, choose, fold, name, names_in, substitute, total
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.expr.forms import form_of, mover
+from rxnlang.expr.intervals import Interval, enclose, named_ranges
+from rxnlang.expr.nodes import (
+    ZERO,
+    Expr,
+    all_of,
+    apply,
+    choose,
+    fold,
+    name,
+    names_in,
+    substitute,
+    total,
+    walk,
+)
 from rxnlang.expr.operations import CONDITIONS, expand_macros
+from rxnlang.expr.properties import depends_on, factors
+from rxnlang.support.arrays import Floats
 
-# A range under this share of the rate's terms comes from slack in the bounds, or does not matter.
-_HIDDEN = 0.02
-# Bounds across a pole that cancels, as in x/(1 - exp(-x)), stay infinite however short the step.
-_NARROWEST = 1e-9
+T = TypeVar("T", Expr, Floats)
+
+# A range under this share of a rate's size comes from slack in the bounds, or is a bump so low
+# that the solver's own control of its error sees the rest of it.
+PEAK_SHARE = 0.02
+# Differences under this share of a value are taken for rounding. Bounds across a pole that
+# cancels, as in x/(1 - exp(-x)), stay infinite however short the step.
+_RESOLUTION = 1e-9
+
+_POLYNOMIAL = ("number", "name", "add", "neg", "mul")
+_CORNERS = ("abs", "min", "max")
+_JUMPS = (*CONDITIONS, "if", "floor", "ceil", "mod")
 _MONOTONE = {"add", "neg", "mul", "div", "exp", "log", "log10", "log2", "sqrt", "tanh", "atan"}
+
+
+def hidden_height(low: T, high: T, first: T, last: T) -> T:
+    """How far the bounds over a gap reach beyond the values at its two ends."""
+    return high - low - abs(last - first)
+
+
+def may_hide_peak(
+    low: Floats, high: Floats, first: Floats, last: Floats, size: Floats
+) -> NDArray[np.bool_]:
+    """Whether something of this `size` may stray too far from its values at the ends of each gap.
+
+    Bounds that are NaN leave it possible. A size of 0 allows nothing, as suits a condition.
+    """
+    with np.errstate(invalid="ignore", over="ignore"):
+        return ~(hidden_height(low, high, first, last) <= PEAK_SHARE * size)
+
+
+def size_seen(least: Floats, most: Floats) -> Floats:
+    """The size of something whose values so far have ranged from `least` to `most`."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.maximum(most - least, _RESOLUTION * np.abs(most))
+
+
+def is_curve(node: Expr, varies: Callable[[Expr], bool], *, corners: bool = False) -> bool:
+    """Whether this operation can turn operands that vary slowly into a narrow peak.
+
+    Jumps do not count, and `abs`, `min` and `max` only with `corners`.
+    """
+    if node.op in _POLYNOMIAL or node.op in _JUMPS or (node.op in _CORNERS and not corners):
+        return False
+    return varies(node.args[1] if node.op == "div" else node)
 
 
 def peak_range(rate: Expr, ranges: Mapping[str, Interval], *, jumps: bool) -> Expr:
@@ -20,11 +84,10 @@ def peak_range(rate: Expr, ranges: Mapping[str, Interval], *, jumps: bool) -> Ex
     `jumps`, conditions do too. `ranges` also holds that of `t`.
     """
     spans = {name(key): name(f"#span {key}") for key in ranges}
-    varying = {name(key): True for key in ranges if key != "t"}
+    varies = depends_on(key for key in ranges if key != "t")
 
     def spanned(expr: Expr) -> Expr:
-        varies = fold(expr, lambda _, args: any(args), varying)
-        return substitute(expr, spans) if varies else expr
+        return substitute(expr, spans) if varies(expr) else expr
 
     def visit(node: Expr, args: list[Expr]) -> Expr:
         if node.op == "div":
@@ -32,7 +95,7 @@ def peak_range(rate: Expr, ranges: Mapping[str, Interval], *, jumps: bool) -> Ex
         if node.op in CONDITIONS and not jumps:
             return node
         is_power = node.op == "pow" and node.args[1].value in range(2, 5)
-        if is_power or node.op in ("name", "add", "neg", "mul") or (node.op == "if" and not jumps):
+        if is_power or node.op in _POLYNOMIAL or (node.op == "if" and not jumps):
             return node.with_args(args)
         return spanned(node)
 
@@ -41,18 +104,18 @@ def peak_range(rate: Expr, ranges: Mapping[str, Interval], *, jumps: bool) -> Ex
     low, high = enclose(curved, {f"#span {key}": ends for key, ends in ranges.items()})
     if low is high or _is_monotone(curved, spans.values()):
         return ZERO
-    size = total(apply("abs", term) for term in (rate.args if rate.op == "add" else (rate,)))
+    size = total(map(abs, rate.args if rate.op == "add" else (rate,)))
     first, last = (
         substitute(curved, {spans[name(key)]: ends[side] for key, ends in ranges.items()})
         for side in (0, 1)
     )
-    hidden = high - low - apply("abs", last - first)
+    hidden = hidden_height(low, high, first, last)
     moves = total(
-        apply("gt", end - start, _NARROWEST * apply("abs", end))
+        apply("gt", end - start, _RESOLUTION * abs(end))
         for key, (start, end) in ranges.items()
         if spans[name(key)].value in names_in(curved)
     )
-    return choose(apply("and", moves, apply("gt", hidden, _HIDDEN * size)), hidden, 0)
+    return choose(apply("and", moves, apply("gt", hidden, PEAK_SHARE * size)), hidden, 0)
 
 
 def _is_monotone(expr: Expr, spans: Iterable[Expr]) -> bool:
@@ -63,3 +126,67 @@ def _is_monotone(expr: Expr, spans: Iterable[Expr]) -> bool:
         return min(2, sum(args) * (1 if is_root or node.op in _MONOTONE else 2))
 
     return fold(expr, occurrences, dict.fromkeys(spans, 1)) < 2
+
+
+def may_peak(rates: Iterable[Expr], state: Collection[str], counts: Collection[str]) -> list[Expr]:
+    """The rates whose formulas allow a peak. `counts` are the names in `state` never below 0."""
+    is_safe, searched = cache(_never_turns), []
+    for rate in rates:
+        shape, movers, _ = form_of(rate, state)
+        stand_ins = tuple(map(mover, range(len(movers))))
+        positive = tuple(mover(i) for i, key in enumerate(movers) if key in counts)
+        if not is_safe(shape, stand_ins, positive):
+            searched.append(rate)
+    return searched
+
+
+def _never_turns(rate: Expr, state: Collection[str], counts: Collection[str]) -> bool:
+    """Whether it is a polynomial times one curve that never turns, such as a Hill function."""
+    ranges = named_ranges([*state, *names_in(rate) & {"t"}])
+    varies = depends_on(ranges)
+
+    def moving(exprs: Iterable[Expr]) -> list[Expr]:
+        return list(filter(varies, exprs))
+
+    def is_count(base: Expr) -> bool:
+        return all(
+            part.op in ("mul", "div") or part.value in counts for part in moving(walk([base]))
+        )
+
+    def stand_in(node: Expr, args: list[Expr]) -> Expr:
+        """It turns only if the node does, and `peak_range` can tell that it does not."""
+        if node.op in ("min", "max") and len(moving(args)) == 1:
+            return apply("exp", *moving(args))
+        if node.op == "pow" and moving(args) == args[:1] and is_count(args[0]):
+            return apply("exp", args[0])
+        if node.op == "div" and args[1].op == "add":
+            # u/(K + u) is 1 - K/(K + u).
+            terms = moving(args[1].args)
+            above, _ = factors(args[0], lambda part: part.op == "mul")
+            if len(terms) == 1 and terms == moving(above):
+                return 1 / args[1]
+        return node.with_args(args)
+
+    return peak_range(fold(rate, stand_in), ranges, jumps=False) is ZERO
+
+
+def steepness(rate: Expr, ranges: Mapping[str, Interval]) -> Expr:
+    """Whether some part of a rate may double or change sign, without which no peak is narrow.
+
+    Bounds on the whole are often loose where those on the parts are not.
+    """
+    done: dict[Expr, Interval] = {}
+    enclose(rate, ranges, done)
+    parts = (done[node] for node in walk(_curves(rate)) if node.op not in CONDITIONS)
+    gentle = (
+        apply("le", 3 * (high - low), abs(high + low)) for low, high in parts if low is not high
+    )
+    return apply("not", all_of(gentle))
+
+
+def _curves(rate: Expr) -> Iterator[Expr]:
+    for node in walk([rate]):
+        if node.op == "div":
+            yield node.args[1]
+        elif node.op not in (*_POLYNOMIAL, "if", *CONDITIONS):
+            yield node

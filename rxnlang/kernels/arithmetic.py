@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rxnlang.expr.distributions import LAWS
+from rxnlang.expr.distributions import DISTRIBUTIONS
 from rxnlang.expr.operations import WHOLE_TOLERANCE
 from rxnlang.kernels.compiling import helper, inlined
 
@@ -16,7 +16,7 @@ _LIBRARY = (
     *("pow", "exp", "log", "log1p", "log10", "log2", "mod", "factorial", "sin", "cos", "tan"),
     *("asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )
-OPCODES = {op: code for code, op in enumerate((*_SIMPLE, *_LIBRARY, *LAWS))}
+OPCODES = {op: code for code, op in enumerate((*_SIMPLE, *_LIBRARY, *DISTRIBUTIONS))}
 (MUL, ADD, SUB, DIV, COPY, NEG, LT, LE, EQ, NE, AND, OR, NOT) = range(13)
 (IF, MIN, MAX, ABS, SQRT, FLOOR, CEIL, WHOLE) = range(13, 21)
 (POW, EXP, LOG, LOG1P, LOG10, LOG2, MOD, FACTORIAL, SIN, COS, TAN) = range(21, 32)

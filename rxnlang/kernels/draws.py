@@ -1,4 +1,4 @@
-"""Draws from the laws of `expr.distributions`. An argument out of range gives NaN."""
+"""Draws from the distributions of `expr.distributions`. An argument out of range gives NaN."""
 
 import math
 
@@ -11,10 +11,10 @@ from rxnlang.kernels.random import exponential, minus_log, uniform
 from rxnlang.support.arrays import Floats
 
 _GEOMETRIC, _POISSON, _NEGATIVE_BINOMIAL, _BINOMIAL = (
-    OPCODES[law] for law in ("geometric", "poisson", "negative_binomial", "binomial")
+    OPCODES[family] for family in ("geometric", "poisson", "negative_binomial", "binomial")
 )
 _UNIFORM, _EXPONENTIAL, _BETA, _NORMAL, _LOGNORMAL = (
-    OPCODES[law] for law in ("uniform", "exponential", "beta", "normal", "lognormal")
+    OPCODES[family] for family in ("uniform", "exponential", "beta", "normal", "lognormal")
 )
 # Up to these means, counting upwards from 0 is quickest.
 _SMALL_MEAN, _SMALL_BINOMIAL = 20.0, 50.0
@@ -60,7 +60,7 @@ def _log_gamma(r: Floats, shape: float) -> float:
 
 @inlined
 def _count_upwards(r: Floats, term: float, a: float, b: float) -> float:
-    """Invert a law whose chance of 0 is `term`, and of k is a + b/k times that of k - 1."""
+    """Invert a distribution with P(0) = `term` and P(k) = (a + b/k)*P(k - 1)."""
     left, found = uniform(r) - term, 0
     # With no branch, since guessing wrongly where a loop ends costs more than these terms.
     for k in range(1, _SURE_TERMS):
@@ -76,26 +76,26 @@ def _count_upwards(r: Floats, term: float, a: float, b: float) -> float:
 
 
 @inlined
-def _count_successes(r: Floats, trials: float, chance: float, none: float) -> float:
-    odds = chance / (1.0 - chance)
+def _count_successes(r: Floats, trials: float, p: float, none: float) -> float:
+    odds = p / (1.0 - p)
     return min(_count_upwards(r, none, -odds, (trials + 1.0) * odds), trials)
 
 
 @helper
-def binomial(r: Floats, trials: float, chance: float) -> float:
+def binomial(r: Floats, trials: float, p: float) -> float:
     # The rank-th smallest of n uniforms is a beta draw, and tells on which side to go on.
     count = 0.0
-    while trials * min(chance, 1.0 - chance) > _SMALL_BINOMIAL:
-        rank = np.floor((trials + 1.0) * chance)
+    while trials * min(p, 1.0 - p) > _SMALL_BINOMIAL:
+        rank = np.floor((trials + 1.0) * p)
         below = _gamma_from_one(r, rank)
         pivot = below / (below + _gamma_from_one(r, trials + 1.0 - rank))
-        if pivot <= chance:
-            count, trials, chance = count + rank, trials - rank, (chance - pivot) / (1.0 - pivot)
+        if pivot <= p:
+            count, trials, p = count + rank, trials - rank, (p - pivot) / (1.0 - pivot)
         else:
-            trials, chance = rank - 1.0, chance / pivot
-    rarer = min(chance, 1.0 - chance)
+            trials, p = rank - 1.0, p / pivot
+    rarer = min(p, 1.0 - p)
     found = _count_successes(r, trials, rarer, math.exp(trials * math.log1p(-rarer)))
-    return count + (found if chance <= 0.5 else trials - found)
+    return count + (found if p <= 0.5 else trials - found)
 
 
 @helper
@@ -104,7 +104,7 @@ def poisson(r: Floats, mean: float) -> float:
     if not mean < math.inf:
         return math.nan
     while mean > _HUGE_MEAN:
-        # The time of an arrival that comes early but for a chance of 1e-300.
+        # The time of an arrival that comes early but for a probability of 1e-300.
         arrivals = np.floor(mean - max(40.0 * math.sqrt(mean), 1e-12 * mean))
         count, mean = count + arrivals, mean - _gamma_from_one(r, arrivals)
     if mean > _SMALL_MEAN:
@@ -130,47 +130,47 @@ def _poisson_by_rejection(r: Floats, mean: float) -> float:
 
 
 @inlined
-def draw_small(r: Floats, law: int | np.int64, a: float, b: float, none: float) -> float:
-    """The quick way to a count with a small mean, or else -1. `none` is the chance of 0."""
+def draw_small(r: Floats, family: int | np.int64, a: float, b: float, none: float) -> float:
+    """The quick way to a count with a small mean, or else -1. `none` is the probability of 0."""
     if 0.0 <= a <= _SMALL_MEAN:
-        if law == _POISSON:
+        if family == _POISSON:
             return _count_upwards(r, none, 0.0, a)
-        if law == _NEGATIVE_BINOMIAL and _SMALL_SIZE < b < math.inf:
+        if family == _NEGATIVE_BINOMIAL and _SMALL_SIZE < b < math.inf:
             share = a / (a + b)
             return _count_upwards(r, none, share, (b - 1.0) * share)
-    is_binomial = (law == _BINOMIAL) & (a >= 0.0) & (a == np.floor(a))
+    is_binomial = (family == _BINOMIAL) & (a >= 0.0) & (a == np.floor(a))
     if is_binomial and 0.0 <= b <= 0.5 and a * b <= _SMALL_BINOMIAL:
         return _count_successes(r, a, b, none)
     return -1.0
 
 
 @kernel(no_cpython_wrapper=True)
-def draw(r: Floats, law: int, a: float, b: float) -> float:
-    """Laws with one argument ignore `b`."""
-    if (law == _GEOMETRIC) | (law == _POISSON) | (law == _EXPONENTIAL):
+def draw(r: Floats, family: int, a: float, b: float) -> float:
+    """Families with one argument ignore `b`."""
+    if (family == _GEOMETRIC) | (family == _POISSON) | (family == _EXPONENTIAL):
         if not 0.0 <= a < math.inf:
             return math.nan
-        if law == _POISSON:
+        if family == _POISSON:
             return poisson(r, a)
         wait = exponential(r)
-        return a * wait if law == _EXPONENTIAL else np.floor(wait / math.log1p(1.0 / abs(a)))
+        return a * wait if family == _EXPONENTIAL else np.floor(wait / math.log1p(1.0 / abs(a)))
     if not abs(a) + abs(b) < math.inf:
         return math.nan
-    if law == _UNIFORM:
+    if family == _UNIFORM:
         return a + (b - a) * uniform(r) if a <= b else math.nan
     if b < 0.0:
         return math.nan
-    if (law == _NORMAL) | (law == _LOGNORMAL):
+    if (family == _NORMAL) | (family == _LOGNORMAL):
         value = a + b * normal(r)
-        return value if law == _NORMAL else math.exp(value)
-    if law == _BINOMIAL:
+        return value if family == _NORMAL else math.exp(value)
+    if family == _BINOMIAL:
         return binomial(r, whole(a), b) if whole(a) >= 0.0 and b <= 1.0 else math.nan
-    if law == _NEGATIVE_BINOMIAL:
+    if family == _NEGATIVE_BINOMIAL:
         return poisson(r, a / b * math.exp(_log_gamma(r, b))) if a >= 0.0 and b > 0.0 else math.nan
     if a <= 0.0:
         return math.nan
     logarithm = _log_gamma(r, a)
-    if law == _BETA:
+    if family == _BETA:
         return 1.0 / (1.0 + math.exp(_log_gamma(r, b) - logarithm)) if b > 0.0 else math.nan
     return b * math.exp(logarithm)
 
@@ -181,6 +181,6 @@ def execute_with_draws(code: Code, start: int, stop: int, r: Floats) -> None:
         if code[row, 0] < FIRST_DRAW:
             perform(code, row, r)
         else:
-            law, a, b = np.int64(code[row, 0]), r[code[row, 2]], r[code[row, 3]]
-            small = draw_small(r, law, a, b, r[code[row, 4]])
-            r[code[row, 1]] = small if small >= 0.0 else draw(r, law, a, b)
+            family, a, b = np.int64(code[row, 0]), r[code[row, 2]], r[code[row, 3]]
+            small = draw_small(r, family, a, b, r[code[row, 4]])
+            r[code[row, 1]] = small if small >= 0.0 else draw(r, family, a, b)

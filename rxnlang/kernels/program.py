@@ -3,11 +3,12 @@
 Numbers and parameters live in registers too, so no kernel holds a model's values.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from rxnlang.expr.distributions import DISCRETE
 from rxnlang.expr.nodes import Expr, apply, fold_all, name, walk
 from rxnlang.expr.operations import expand_macro
 from rxnlang.kernels.arithmetic import OPCODES
@@ -17,11 +18,8 @@ from rxnlang.support.arrays import Floats
 Row = tuple[int, int, int, int, int]
 
 _MAX_UNROLLED_POWER = 8
-_LOG_CHANCE_OF_NONE: dict[str, Callable[..., Expr]] = {
-    "poisson": lambda mean: -mean,
-    "negative_binomial": lambda mean, size: -size * apply("log1p", mean / size),
-    "binomial": lambda trials, chance: trials * apply("log1p", -chance),
-}
+# The samplers of these count upwards from the probability of 0.
+_INVERTED = ("poisson", "negative_binomial", "binomial")
 
 
 class Block(NamedTuple):
@@ -132,9 +130,9 @@ def _lower(node: Expr, args: list[Expr]) -> Expr:
         return result
     if node.op in ("gt", "ge"):
         return apply("lt" if node.op == "gt" else "le", *args[::-1])
-    if node.op == "draw" and node.value[0] in _LOG_CHANCE_OF_NONE:
-        # As an operand, the chance of drawing 0 is worked out only when the arguments change.
-        none = apply("exp", _LOG_CHANCE_OF_NONE[node.value[0]](*args))
+    if node.op == "draw" and node.value[0] in _INVERTED:
+        # As an operand, the probability of drawing 0 is worked out only when the arguments change.
+        none = apply("exp", DISCRETE[node.value[0]].log_pmf_at_zero(*args))
         return Expr("draw", (args[0], args[-1], none), node.value)
     if node.op == "pow" and args[1].value in range(1, _MAX_UNROLLED_POWER + 1):
         return _multiplied_out(args[0], int(args[1].value))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rxnlang.expr.distributions import LAWS
+from rxnlang.expr.distributions import DISTRIBUTIONS
 from rxnlang.expr.nodes import ZERO, Expr
 from rxnlang.language.families import Families
 from rxnlang.language.lowering import INVALID, Lowering
@@ -161,7 +161,9 @@ class Builder:
             return
         is_quantity = kind not in ("let", "observe")
         value = self._lower(written, "draw" if is_quantity else "")
-        is_random = any(node.type == "call" and node.value in LAWS for node in written.walk())
+        is_random = any(
+            node.type == "call" and node.value in DISTRIBUTIONS for node in written.walk()
+        )
         if is_quantity and is_random and binding.value == "=":
             remedy = f"Write `{key} ~ {self._source.quote(written)}` to draw it once in each run."
             self._source.report(written, "a random value follows '~', not '='", remedy)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from itertools import pairwise
 
-from rxnlang.expr.distributions import LAWS, draw
+from rxnlang.expr.distributions import DISTRIBUTIONS, draw
 from rxnlang.expr.nodes import ONE, TIME, Expr, apply, name, names_in, number, substitute
 from rxnlang.expr.operations import COMPARISONS
 from rxnlang.language.hints import decimal_comma
@@ -33,7 +33,7 @@ _SIGNATURES = {
     "mm": ("x", "K"),
     "if": ("condition", "a", "b"),
     "mass_action": ("k", "size"),
-    **{key: law.arguments for key, law in LAWS.items()},
+    **{key: family.arguments for key, family in DISTRIBUTIONS.items()},
 }
 
 
@@ -139,7 +139,7 @@ class Lowering:
             return self._unknown_function(node)
         if function == "mass_action":
             return self._mass_action(node)
-        if function in LAWS:
+        if function in DISTRIBUTIONS:
             return self._draw(node)
         arity = self._scope.functions.get(function, FUNCTIONS.get(function))
         if arity is None and [arg.type for arg in node.args] == ["NAME"]:
@@ -189,7 +189,7 @@ class Lowering:
                 f"{node.value}() is a random draw, which cannot stand here",
                 "A draw can be the step of an update, follow `~`, or be assigned in an event.",
             )
-        args = self._arguments(node, len(LAWS[node.value].arguments))
+        args = self._arguments(node, len(DISTRIBUTIONS[node.value].arguments))
         self._draws += 1
         return INVALID if args is None else draw(node.value, args, self._draws - 1)
 

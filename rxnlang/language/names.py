@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from rxnlang.expr.distributions import LAWS
+from rxnlang.expr.distributions import DISTRIBUTIONS
 from rxnlang.expr.operations import CONDITIONS, MACROS, OPERATIONS
 from rxnlang.language.limits import MAX_NAME_LENGTH
 
@@ -44,7 +44,7 @@ FUNCTIONS: dict[str, int | None] = {
     "inf": 0,
     "nan": 0,
 }
-BUILT_IN = frozenset((*FUNCTIONS, *LAWS, "mass_action"))
+BUILT_IN = frozenset((*FUNCTIONS, *DISTRIBUTIONS, "mass_action"))
 
 
 def is_valid_name(text: str) -> bool:

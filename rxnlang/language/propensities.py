@@ -3,7 +3,8 @@
 import math
 
 from rxnlang.expr.nodes import Expr, fold, name, names_in, walk
-from rxnlang.expr.operations import COMPARISONS, CONDITIONS, OPERATIONS, expand_macros
+from rxnlang.expr.operations import CONDITIONS, Sign, expand_macros
+from rxnlang.expr.properties import node_sign
 from rxnlang.language.checks import fixed_value
 from rxnlang.language.limits import MAX_MASS_ACTION_ORDER
 from rxnlang.language.lowering import INVALID
@@ -11,12 +12,7 @@ from rxnlang.language.source import Node, Source
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Reaction
 
-# -1, 0 or 1 for an expression whose other names are all positive, or None if that does not tell.
-Sign = int | None
-
 _LONG = 50
-_KEEP_SIGN = ("sinh", "tanh", "asinh", "atan")
-_ZERO_AT_ZERO = ("sin", "tan", "asin", "atanh", "floor", "ceil", "mod")
 
 
 def check_propensity(source: Source, network: Network, reaction: Reaction, node: Node) -> None:
@@ -91,10 +87,10 @@ def unguarded_reactant(network: Network, reaction: Reaction) -> str | None:
         node.op in ("mass_action", "long") or node.value in network.species_index for node in nodes
     )
     for key in reactants:
-        absent: dict[Expr, Sign] = {name(key): 0}
+        absent: dict[Expr, Sign] = {name(key): Sign.ZERO}
         sign = fold(rate, _sign, absent)
         # An unknown sign may be 0 in every state that is reached, as `1 - on` is without `off`.
-        if sign or (sign is None and not uses_state):
+        if sign in (Sign.POSITIVE, Sign.NEGATIVE) or not (sign is Sign.ZERO or uses_state):
             return key
     return None
 
@@ -109,44 +105,11 @@ def _outline(node: Expr, args: list[Expr]) -> Expr:
     if len(args) <= _LONG:
         return node.with_args(args)
     is_total = node.op == "add" and all(arg.op == "name" for arg in args) and len(set(args)) > 1
-    return Expr("long", (), 1 if is_total else None)
+    return Expr("long", (), Sign.POSITIVE if is_total else Sign.ANY)
 
 
 def _sign(node: Expr, args: list[Sign]) -> Sign:
-    op = node.op
-    if op == "number":
-        return None if math.isnan(node.value) else (node.value > 0) - (node.value < 0)
-    if op == "long":
+    """With one reactant missing, and all other names positive."""
+    if node.op == "long":
         return node.value
-    if op in ("name", "exp", "cosh"):
-        return 1
-    if op == "mass_action" or (op in ("mul", "and") and 0 in args):
-        return 0
-    if op == "if":
-        if args[0] is None:
-            return args[1] if args[1] == args[2] else None
-        return args[1] if args[0] else args[2]
-    if op in ("div", *_ZERO_AT_ZERO) and args[0] == 0:
-        return 0
-    if op == "pow" and args[0] == 1:
-        return 1
-    if not args:
-        return None
-    signs = [sign for sign in args if sign is not None]
-    return _sign_from_known(op, signs) if len(signs) == len(args) else None
-
-
-def _sign_from_known(op: str, signs: list[int]) -> Sign:
-    if op == "add":
-        return None if {1, -1} <= set(signs) else max(signs) or min(signs)
-    if op in ("mul", "div"):
-        return signs[0] * signs[1] or None
-    if op in ("min", "max"):
-        return min(signs) if op == "min" else max(signs)
-    if op == "pow":
-        return 0 if signs == [0, 1] else None
-    if op in COMPARISONS and signs[0] == signs[1] != 0:
-        return None
-    if op in ("neg", "abs", "and", "or", "not", *COMPARISONS):
-        return int(OPERATIONS[op].function(*signs))
-    return signs[0] if op in _KEEP_SIGN or (op == "sqrt" and signs[0] >= 0) else None
+    return {"name": Sign.POSITIVE, "mass_action": Sign.ZERO}.get(node.op) or node_sign(node, args)

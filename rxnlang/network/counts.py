@@ -1,11 +1,10 @@
 """The rules for counts, and the errors that every discrete solver gives when they are broken."""
 
-import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from rxnlang.expr.distributions import draws_in, law_of
+from rxnlang.expr.distributions import distribution_of, draws_in
 from rxnlang.expr.nodes import TIME, Expr, fold, name, names_in, substitute
 from rxnlang.expr.operations import LARGEST_COUNT, evaluate, is_count, is_whole
 from rxnlang.network.features import Feature, features_of
@@ -58,7 +57,7 @@ def _step_problems(network: Network) -> Iterator[Problem]:
 
 def _is_surely_real(node: Expr, args: list[bool]) -> bool:
     if node.op == "draw":
-        return not law_of(node).whole
+        return not distribution_of(node).is_discrete
     return node.op in ("add", "neg") and any(args)
 
 
@@ -86,20 +85,15 @@ def require_possible_draws(network: Network) -> None:
             else None
             for argument in node.args
         ]
-        law, names = node.value[0], law_of(node).arguments
-        for key, value in zip(names, known, strict=True):
-            least = known[0] if law == "uniform" else None
-            if value is not None and not _is_in_range(law, key, value, least):
-                cause = f"{law}({', '.join(names)}) cannot be drawn with {key} = {value:.6g}"
-                raise ModelError(cause, "Give an argument that this law can have.", span)
-
-
-def _is_in_range(law: str, argument: str, value: float, least: float | None) -> bool:
-    if law == "uniform" or (law, argument) in (("normal", "mean"), ("lognormal", "mu")):
-        return math.isfinite(value) and (least is None or value >= least)
-    if law == "beta" or argument in ("size", "shape"):
-        return 0 < value < math.inf
-    return 0 <= value <= 1 if argument == "p" else 0 <= value < math.inf
+        family = distribution_of(node)
+        if family.has_trials and known[0] is not None:
+            # The rate equations take any real number of trials.
+            known[0] = float(np.ceil(known[0])) if known[0] > 0 else known[0]
+        for position, (key, value) in enumerate(zip(family.arguments, known, strict=True)):
+            if not family.allows(*known[: position + 1], *[None] * (len(known) - position - 1)):
+                written = f"{family.name}({', '.join(family.arguments)})"
+                cause = f"{written} cannot be drawn with {key} = {value:.6g}"
+                raise ModelError(cause, family.requirement, span)
 
 
 @per_structure

@@ -1,11 +1,15 @@
 """Propensities and fluxes, and mass action however it is spelled."""
 
+import math
+from functools import reduce
+from operator import truediv
 from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.expr.nodes import ONE, Expr, fold, name
+from rxnlang.expr.properties import MAX_FACTORS, factors
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Reaction
 from rxnlang.network.stoichiometry import (
@@ -93,31 +97,30 @@ def is_constant(network: Network, expr: Expr) -> bool:
 
 def product_law(network: Network, rate: Expr) -> ProductLaw | None:
     """An expanded rate as a constant times species, if it is one."""
-    constant = ONE
-    factors: list[tuple[str, float]] = []
-    species = network.species_index
-    pending = [rate]
-    while pending:
-        node = pending.pop()
+    above, below = factors(rate, lambda node: not is_constant(network, node))
+    constant, species = ONE, network.species_index
+    counts: list[tuple[str, float]] = []
+    for node in above:
         args = node.args
         if is_constant(network, node):
             constant *= node
         elif node.op == "name" and node.value in species:
-            factors.append((node.value, 0.0))
-        elif node.op == "mul" and len(factors) + len(pending) < 64:
-            pending.extend(args[::-1])
-        elif node.op == "div" and is_constant(network, args[1]):
-            constant /= args[1]
-            pending.append(args[0])
+            counts.append((node.value, 0.0))
         elif node.op == "pow" and args[1].value in range(1, _MAX_UNROLLED_POWER + 1):
-            pending.extend([args[0]] * int(args[1].value))
+            base, power = product_law(network, args[0]), int(args[1].value)
+            if base is None or len(counts) + power * len(base.factors) > MAX_FACTORS:
+                return None
+            constant = math.prod([base.constant] * power, start=constant)
+            counts += base.factors * power
         elif [node.op, *(arg.op for arg in args)] == ["add", "name", "number"] and (
             args[0].value in species
         ):
-            factors.append((args[0].value, -args[1].value))
+            counts.append((args[0].value, -args[1].value))
         else:
             return None
-    return ProductLaw(constant, tuple(factors))
+    if not all(is_constant(network, node) for node in below):
+        return None
+    return ProductLaw(reduce(truediv, below, constant), tuple(counts))
 
 
 @per_structure
@@ -141,7 +144,7 @@ def rate_table(network: Network, discrete: bool) -> RateTable:
     constant[others] = len(arrays.rates) + np.arange(others.size)
     row[others] = len(arrays.sides) + np.arange(others.size)
     repeats = np.where(is_small, sides.value, 0).astype(np.intp)
-    factors = Terms(
+    terms = Terms(
         np.concatenate((starts(repeats)[sides.first[:-1]], own.first + repeats.sum())),
         np.concatenate((np.repeat(sides.species, repeats), own.species)),
         np.concatenate((ranks(repeats) * discrete, own.value)),
@@ -151,9 +154,9 @@ def rate_table(network: Network, discrete: bool) -> RateTable:
         tuple(cast("list[Expr]", coefficients)),
         coefficient.astype(np.int32),
         is_product,
-        factors.first.astype(np.int32),
-        factors.species.astype(np.int32),
-        factors.value,
+        terms.first.astype(np.int32),
+        terms.species.astype(np.int32),
+        terms.value,
     )
 
 

@@ -139,6 +139,8 @@ def _convert(node: Expr, args: list[Any]) -> Any:
         then, otherwise = map(_as_number, args[1:])
         return sympy.Piecewise((then, _as_condition(args[0])), (otherwise, True))
     args = list(map(_as_number, args))
+    if op == "choose":
+        return sympy.binomial(*args)
     if op not in OPERATIONS and op not in MACROS:
         return sympy.Function(node.value[0] if op == "draw" else node.value or op)(*args)
     if args and all(arg.is_number and arg.is_extended_real for arg in args):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rxnlang.expr.distributions import LAWS, draw
+from rxnlang.expr.distributions import DISTRIBUTIONS, draw
 from rxnlang.expr.nodes import ZERO, Expr, apply, name, number
 from rxnlang.expr.operations import COMPARISONS
 from rxnlang.language import parse, to_text
@@ -54,8 +54,8 @@ class Inventor:
             function = self.pick(self.functions)
             return Expr("call", tuple(part() for _ in function.arguments), function.name)
         if kind == "draw" and serials:
-            law = self.pick(list(LAWS))
-            return draw(law, tuple(part() for _ in LAWS[law].arguments), next(serials))
+            law = self.pick(list(DISTRIBUTIONS))
+            return draw(law, tuple(part() for _ in DISTRIBUTIONS[law].arguments), next(serials))
         return name(self.pick(names)) if kind == "name" and names else number(self.pick(NUMBERS))
 
     def condition(self, part, depth=2):

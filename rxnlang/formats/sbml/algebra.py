@@ -1,33 +1,16 @@
 """Reading the structure of a kinetic law: its factors, its zeros and its two directions."""
 
-import math
 from collections import Counter
 from collections.abc import Set
 
-from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, choose, fold, names_in, number, total
-from rxnlang.expr.operations import CONDITIONS, evaluate
+from rxnlang.expr.nodes import ZERO, Expr, apply, choose, fold, names_in, number, total
+from rxnlang.expr.operations import Sign, evaluate
+from rxnlang.expr.properties import factors, node_sign, quotient, zeroing_names
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network
 
 # What is added and what is taken away, neither of them negative; None if that is not clear.
 Parts = tuple[Expr, Expr] | None
-
-_MAX_FACTORS = 50
-_NEVER_NEGATIVE = ("exp", "abs", "sqrt", "cosh", "factorial", *CONDITIONS)
-_KEEP_SIGN = ("floor", "ceil", "tanh", "atan", "sinh", "asinh")
-
-
-def _factors(expr: Expr) -> tuple[list[Expr], list[Expr]]:
-    """The factors above and below the line, in the order written."""
-    sides: tuple[list[Expr], list[Expr]] = ([], [])
-    pending = [(expr, 0)]
-    while pending:
-        node, side = pending.pop()
-        if node.op in ("mul", "div") and len(pending) + sum(map(len, sides)) < _MAX_FACTORS:
-            pending += [(node.args[1], side ^ (node.op == "div")), (node.args[0], side)]
-        else:
-            sides[side].append(node)
-    return sides
 
 
 def cancel(expr: Expr, sizes: Set[Expr]) -> Expr:
@@ -38,14 +21,14 @@ def cancel(expr: Expr, sizes: Set[Expr]) -> Expr:
 
 
 def _cancel_in_product(expr: Expr, sizes: Set[Expr]) -> Expr:
-    above, below = _factors(expr)
+    above, below = factors(expr)
     shared = Counter(above) & Counter(factor for factor in below if factor in sizes)
     if not shared:
         return expr
     for factor in shared.elements():
         above.remove(factor)
         below.remove(factor)
-    return math.prod(above, start=ONE) / math.prod(below, start=ONE)
+    return quotient(above, below)
 
 
 class Laws:
@@ -62,7 +45,7 @@ class Laws:
 
     def needs(self, law: Expr) -> frozenset[str]:
         """The names of which any one, when it is zero, makes the law zero."""
-        return fold(law, _needed, self._zeros)
+        return zeroing_names(law, self._zeros)
 
     def parts(self, law: Expr) -> Parts:
         return fold(law, self._visit, self._parts)
@@ -73,11 +56,10 @@ class Laws:
         if is_constant(self._network, node):
             return (ZERO, -node) if self._is_negative(node) else (node, ZERO)
         positive = [arg is not None and arg[1] is ZERO for arg in args]
+        signs = [Sign.NOT_NEGATIVE if is_positive else Sign.ANY for is_positive in positive]
         if (
-            node.op in ("name", *_NEVER_NEGATIVE)
-            or (node.op in ("add", "mul", "div", "min", *_KEEP_SIGN) and all(positive))
-            or (node.op == "max" and any(positive))
-            or (node.op == "pow" and (positive[0] or node.args[1].value == 2))
+            node.op == "name"
+            or node_sign(node, signs) in Sign.NOT_NEGATIVE
             or (node.op == "mul" and self._is_falling_factorial(node))
         ):
             return node, ZERO
@@ -106,7 +88,7 @@ class Laws:
 
     def _is_falling_factorial(self, product: Expr) -> bool:
         """Whether the only differences are those of A*(A - 1)*..., never negative for counts."""
-        above, below = _factors(product)
+        above, below = factors(product)
 
         def is_safe(factor: Expr) -> bool:
             if [factor.op, *(arg.op for arg in factor.args)] == ["add", "name", "number"]:
@@ -117,19 +99,3 @@ class Laws:
             return self._parts.get(factor) == (factor, ZERO)
 
         return all(map(is_safe, (*above, *below)))
-
-
-def _needed(node: Expr, args: list[frozenset[str]]) -> frozenset[str]:
-    if node.op == "name":
-        return frozenset((node.value,))
-    if node.op in ("mul", "and"):
-        return args[0] | args[1]
-    if node.op in ("add", "min", "max"):
-        return frozenset.intersection(*args)
-    if node.op == "if":
-        return (args[1] & args[2]) if node.args[2] is not ZERO else args[1]
-    if node.op in ("neg", "div", "sqrt", "abs", *_KEEP_SIGN):
-        return args[0]
-    if node.op == "pow" and not (node.args[1].op == "number" and node.args[1].value <= 0):
-        return args[0]
-    return frozenset()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from rxnlang.expr.distributions import draws_in, law_of
+from rxnlang.expr.distributions import distribution_of, draws_in
 from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, choose, fold, names_in
 from rxnlang.expr.operations import expand_macros
 from rxnlang.inference.likelihoods.formulas import Formulas
@@ -39,8 +39,12 @@ class Channels:
     ) -> None:
         for channel in each:
             for _, node in channel.draws:
-                if not law_of(node).whole or draws_in(*node.args):
-                    what = "a draw inside a draw" if law_of(node).whole else f"{node.value[0]}()"
+                if not distribution_of(node).is_discrete or draws_in(*node.args):
+                    what = (
+                        "a draw inside a draw"
+                        if distribution_of(node).is_discrete
+                        else f"{node.value[0]}()"
+                    )
                     raise UnsupportedError(
                         f"the likelihood cannot list the values of {what}",
                         "Draw once, from geometric, poisson, negative_binomial or binomial.",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.expr.distributions import draws_in, law_of
+from rxnlang.expr.distributions import distribution_of, draws_in
 from rxnlang.expr.nodes import Expr, name, substitute
 from rxnlang.expr.operations import evaluate
 from rxnlang.solvers.cme.limits import Limits
@@ -42,7 +42,7 @@ class Outcomes:
         return np.broadcast_to(self.values[key], self.weights.shape)
 
     def _draw(self, target: str, node: Expr, span: Span | None) -> None:
-        if not law_of(node).whole:
+        if not distribution_of(node).is_discrete:
             raise UnsupportedError(
                 f"the master equation cannot list the real values of {node.value[0]}()",
                 "Draw from geometric, poisson, negative_binomial or binomial, or use simulate().",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.expr.distributions import draws_in, law_of
+from rxnlang.expr.distributions import distribution_of, draws_in
 from rxnlang.expr.intervals import Interval, enclose
 from rxnlang.expr.nodes import (
     ZERO,
@@ -346,7 +346,7 @@ def _is_surely_whole(node: Expr, args: list[bool]) -> bool:
     if node.op == "number":
         return node.value.is_integer()
     if node.op == "draw":
-        return law_of(node).whole
+        return distribution_of(node).is_discrete
     return node.op in ("floor", "ceil") or (node.op in ("add", "neg", "mul") and all(args))
 
 
