@@ -19,8 +19,8 @@ from rxnlang.solvers.ssa.codegen.plan import Compiled, Variant, compile_plan
 from rxnlang.solvers.ssa.codegen.scalar import single_source
 from rxnlang.solvers.ssa.driver import layout
 from rxnlang.solvers.ssa.driver.layout import Job
-from rxnlang.solvers.ssa.driver.serve import attend_simply
-from rxnlang.solvers.ssa.driver.slow_path import attend_fully
+from rxnlang.solvers.ssa.driver.serve import simple_slow_path
+from rxnlang.solvers.ssa.driver.slow_path import full_slow_path
 from rxnlang.solvers.ssa.methods import stepping
 from rxnlang.solvers.ssa.methods.lanes import run_lanes, run_single
 from rxnlang.solvers.ssa.request import Request
@@ -97,7 +97,7 @@ class Engine:
 
     def __init__(self, request: Request, job: Job) -> None:
         self._plan = request.compiled.plan
-        self._job = job._replace(attendant=_attendant(request.compiled, job))
+        self._job = job._replace(slow_path=_slow_path(request.compiled, job))
         self.state = idle_state(job.template.size, 1)
         job.cursor[layout.BUSY_LANES] = 1
         self._kernel, self._memory = _scalar_kernel(request)
@@ -129,15 +129,15 @@ class Engine:
         self.state = state
 
 
-_attendants: dict[bool, int] = {}
+_slow_paths: dict[bool, int] = {}
 
 
-def _attendant(compiled: Compiled, job: Job) -> int:
-    if compiled.is_simple not in _attendants:
-        kernel = attend_simply if compiled.is_simple else attend_fully
+def _slow_path(compiled: Compiled, job: Job) -> int:
+    if compiled.is_simple not in _slow_paths:
+        kernel = simple_slow_path if compiled.is_simple else full_slow_path
         argument_types = typeof(compiled.plan), typeof(job), float64[:], int64
-        _attendants[compiled.is_simple] = address_of(kernel, argument_types)
-    return _attendants[compiled.is_simple]
+        _slow_paths[compiled.is_simple] = address_of(kernel, argument_types)
+    return _slow_paths[compiled.is_simple]
 
 
 def idle_state(registers: int, lanes: int) -> Floats:

@@ -11,6 +11,7 @@ from numba.core.caching import NullCache
 import rxnlang
 from rxnlang.solvers.ssa import engines
 from rxnlang.solvers.ssa.codegen.loading import load_module
+from rxnlang.solvers.ssa.driver.layout import FIRST_COUNT
 from tests.support.lanes import lane_kernel
 
 MODELS = {
@@ -98,7 +99,7 @@ def test_new_values_and_numbers_need_no_new_kernel():
 def test_generated_source_holds_none_of_the_models_names():
     model = rxnlang.parse("param import = 1; __class__ -> __class__ + 1 @ import")
     assert "__class__" not in lane_kernel(model).source
-    assert "# r24 = __class__" in model.source("direct")
+    assert f"# r{FIRST_COUNT} = __class__" in model.source("direct")
     assert model.simulate([50], seed=1)["__class__"].item() > 0
 
 

@@ -22,6 +22,7 @@ REGISTERS = (
     *("#wait", "#pick", "#burst", "#clock", "#next", "#choice", "#fired", "#stop"),
     *("#run", "#output", "#pause", "#event", "#from", "#to", "#width", "#misses"),
     *("#step_from", "#step_to", "#step_width", "t"),
+    *("#steps", "#checkpoint", "#overhead", "#one", "#zero"),
 )
 WAIT = 4  # this step's standard exponential draw
 PICK = 5  # this step's uniform draw
@@ -39,6 +40,10 @@ FROM, TO, WIDTH = 16, 17, 18  # the window, and the width to try for the next
 MISSES = 19  # the candidates thinned in this window
 STEP_FROM, STEP_TO, STEP_WIDTH = 20, 21, 22  # the same for the integration of `var`s
 TIME = 23  # the time that expressions see
+STEPS = 24  # the steps that engines have taken in this run
+CHECKPOINT = 25  # an engine returns AT_CHECKPOINT, and takes no step, once STEPS is past this
+OVERHEAD = 26  # the run's work beyond its steps, in nominal nanoseconds
+HOLDS_ONE, HOLDS_ZERO = 27, 28  # constants, to pad tables with
 FIRST_COUNT = len(REGISTERS)
 
 # Values of CHOICE that fire nothing: the state is as it was; the driver has fired the channel in
@@ -49,14 +54,16 @@ NOTHING, SERVED, CHANGED, NEW_RUN = -1.0, -2.0, -3.0, -4.0
 RUNNING, FINISHED, HALTED, LOG_FULL = range(4)
 BAD_RATE, BAD_COUNT, BAD_START, BAD_EVENT, BAD_SCHEDULE = range(4, 9)
 ENDLESS_EVENTS, BAD_VARIABLE, UNBOUNDED, TOO_COARSE = range(9, 13)
+AT_CHECKPOINT = -1
 
 # The blocks that every plan has; those of channels and events follow. Block 0 is empty.
 EMPTY, RATES, AMOUNTS, WATCH, START, DERIVED, CONSTANTS, WINDOW = range(8)
 EXCESS, VALID, TRIGGERS, SLOPES, SLOPE_RANGES, OBSERVE = range(8, 14)
 FIXED_BLOCKS = 14
 
-# The entries of a job's cursor.
-NEXT_RUN, END_RUN, BUSY_LANES, LANE_AT_FAULT = range(4)
+# The entries of a job's cursor. The last two tell which lane made a kernel return, and how much of
+# its budget of steps was left at a checkpoint.
+NEXT_RUN, END_RUN, BUSY_LANES, LANE_AT_FAULT, BUDGET_LEFT = range(5)
 
 AT, EVERY, WHEN, ONCE, HALT = range(5)
 
@@ -125,7 +132,7 @@ class Job(NamedTuple):
     # The engine's place in its range of runs.
     cursor: NDArray[np.int64]
     # The address of the kernel that does the driver's rarer work.
-    attendant: int = 0
+    slow_path: int = 0
 
 
 @inlined

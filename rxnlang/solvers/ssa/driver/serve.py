@@ -56,7 +56,7 @@ def serve(plan: Plan, job: Job, r: Floats) -> int:
     """Record what is due, and leave the run ready for its engine, or start the job's next.
 
     FINISHED means that there is none. A RUN of -1 is no run. `r` must be a column of a
-    two-dimensional state, since that is the type that the attendant is compiled for.
+    two-dimensional state, since that is the type that the slow path is compiled for.
     """
     following, status = r[NEXT], RUNNING
     if r[RUN] < 0.0:
@@ -75,19 +75,19 @@ def serve(plan: Plan, job: Job, r: Floats) -> int:
             if new_run == job.cursor[END_RUN]:
                 return FINISHED
             job.cursor[NEXT_RUN] = new_run + 1
-        status = attend(plan, job, r, new_run)
+        status = call_slow_path(plan, job, r, new_run)
         if status != FINISHED:
             return status
 
 
 @inlined
-def attend(plan: Plan, job: Job, r: Floats, new_run: int) -> int:
-    """Call the job's attendant: `attend_simply` or `slow_path.attend_fully`."""
-    return call_at(job.attendant, (plan, job, r, new_run))
+def call_slow_path(plan: Plan, job: Job, r: Floats, new_run: int) -> int:
+    """Call the job's slow path: `simple_slow_path` or `slow_path.full_slow_path`."""
+    return call_at(job.slow_path, (plan, job, r, new_run))
 
 
 @kernel(no_cpython_wrapper=True)
-def attend_simply(plan: Plan, job: Job, r: Floats, new_run: int) -> int:
+def simple_slow_path(plan: Plan, job: Job, r: Floats, new_run: int) -> int:
     """All that a model with only plain channels needs, which compiles ten times sooner."""
     if new_run < 0:
         r[TIME] = r[CLOCK]

@@ -49,7 +49,7 @@ _MAX_SKIPPED_INSTANTS = 1000
 
 
 @kernel(no_cpython_wrapper=True)
-def attend_fully(plan: Plan, job: Job, r: Floats, new_run: int) -> int:
+def full_slow_path(plan: Plan, job: Job, r: Floats, new_run: int) -> int:
     """Start `new_run`, or if that is -1 see to whatever the run under way is waiting for."""
     time, must_resume = 0.0, True
     if new_run >= 0:

@@ -17,7 +17,7 @@ from rxnlang.kernels.draws import execute_with_draws
 from rxnlang.kernels.interpreter import Code, execute
 from rxnlang.kernels.numba_compat import definition
 from rxnlang.kernels.uncompiled import ieee_math
-from rxnlang.solvers.ssa.driver.serve import attend
+from rxnlang.solvers.ssa.driver.serve import call_slow_path
 from rxnlang.support.arrays import Floats
 
 # numba's simulator runs kernels as plain Python, one thread of Python for each of the GPU's.
@@ -50,17 +50,17 @@ else:
     multiply = cuda.libdevice.dmul_rn
 
 
-def gpu_kernel(function: Callable[..., None], attendant: Any = None) -> Any:
-    """Port a kernel and all that it calls. `driver.attend` becomes a call of the `attendant`."""
+def gpu_kernel(function: Callable[..., None], slow_path: Any = None) -> Any:
+    """Port a kernel and all that it calls. `call_slow_path` becomes a plain call of `slow_path`."""
     # Left alone, the driver's rare work would claim all 255. This fits three blocks on a
     # multiprocessor, and still holds the hot loop of a model with 16 reactions.
     options = {} if IS_SIMULATED else {"max_registers": 168, "lto": False}
-    return cuda.jit(**options)(_with_ported_globals(function, attendant))
+    return cuda.jit(**options)(_with_ported_globals(function, slow_path))
 
 
 @cache
-def _port(function: Any, attendant: Any) -> Any:
-    ported = _with_ported_globals(function, attendant)
+def _port(function: Any, slow_path: Any) -> Any:
+    ported = _with_ported_globals(function, slow_path)
     if IS_SIMULATED:
         return lambda *arguments: _as_on_gpu(ported(*arguments))
     compiled = cuda.jit(device=True)(ported)
@@ -93,14 +93,16 @@ def _out_of_line(interpreter: Any) -> Any:
     return interpret
 
 
-def _with_ported_globals(function: Any, attendant: Any) -> FunctionType:
+def _with_ported_globals(function: Any, slow_path: Any) -> FunctionType:
     scope = dict(function.__globals__)
     for name in scope.keys() & function.__code__.co_names:
-        value = attendant if scope[name] is attend else scope[name]
+        value = slow_path if scope[name] is call_slow_path else scope[name]
         value = definition(value)
         if isinstance(value, ModuleType):
             scope[name] = _STAND_INS.get(value, value)
         elif isinstance(value, FunctionType) and value.__module__.startswith("rxnlang"):
-            # Only a caller of `attend` differs between attendants.
-            scope[name] = _port(value, attendant if "attend" in value.__code__.co_names else None)
+            # Only a caller of `call_slow_path` differs between slow paths.
+            scope[name] = _port(
+                value, slow_path if "call_slow_path" in value.__code__.co_names else None
+            )
     return FunctionType(function.__code__, scope, function.__name__, function.__defaults__)

@@ -13,8 +13,8 @@ from rxnlang.solvers.ssa.codegen.cuda import cuda_source
 from rxnlang.solvers.ssa.codegen.loading import load_module
 from rxnlang.solvers.ssa.codegen.plan import Variant, compile_plan
 from rxnlang.solvers.ssa.driver.layout import CLOCK, END_RUN, FINISHED, NEXT_RUN, RUNNING, Job, Plan
-from rxnlang.solvers.ssa.driver.serve import attend_simply
-from rxnlang.solvers.ssa.driver.slow_path import attend_fully
+from rxnlang.solvers.ssa.driver.serve import simple_slow_path
+from rxnlang.solvers.ssa.driver.slow_path import full_slow_path
 from rxnlang.solvers.ssa.engines import idle_state
 from rxnlang.solvers.ssa.ensemble import Ensemble, Range
 from rxnlang.solvers.ssa.faults import StallWatch, explain
@@ -80,7 +80,9 @@ def model_kernel(network: Network, variant: Variant) -> Any:
 
 @cache
 def _kernel_from(source: str, is_simple: bool) -> Any:
-    return gpu_kernel(load_module(source).advance, attend_simply if is_simple else attend_fully)
+    return gpu_kernel(
+        load_module(source).advance, simple_slow_path if is_simple else full_slow_path
+    )
 
 
 def launch(kernel: Any, threads: int, *arguments: Any) -> None:
