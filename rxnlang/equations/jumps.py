@@ -1,21 +1,122 @@
-"""The rates at which reactions move the counts: the terms of the Kramers-Moyal expansion."""
+"""How reactions and events move the state: drift, diffusion, and each event as one map.
+
+The solvers and the printed equations both come from here. `kramers_moyal` gives formulas, and
+`drift_terms` and `diffusion_terms` the same sums as arrays, with no formula for each reaction.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations_with_replacement
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import combinations_with_replacement, count
 from typing import NamedTuple
 
-from rxnlang.equations.draw_moments import joint_moment, reaction_amounts
-from rxnlang.expr.nodes import Expr
+import numpy as np
+
+from rxnlang.expr.distributions import draw, draws_in
+from rxnlang.expr.expectation import covariance, expectation, joint_moment
+from rxnlang.expr.nodes import ZERO, Expr, fold, name, names_in
+from rxnlang.expr.operations import evaluate
 from rxnlang.expr.polynomials import Monomial, Polynomial, summed
-from rxnlang.network.kinetics import propensity
-from rxnlang.network.network import Network
-from rxnlang.network.statements import Reaction
+from rxnlang.network.features import Feature, features_of
+from rxnlang.network.kinetics import flux, propensity, rate_table
+from rxnlang.network.network import Network, per_structure
+from rxnlang.network.statements import Event, Reaction
+from rxnlang.network.stoichiometry import Indices, net_changes, ranks, reaction_arrays, starts
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import Span
 
 Rate = Callable[[Network, Reaction], Expr]
 
 
-class Jump(NamedTuple):
+def reaction_amounts(network: Network, reaction: Reaction) -> dict[str, Expr]:
+    """What one firing adds to each species, inlined, with its draws told apart."""
+    serials = count()
+    steps = reaction.change.items()
+    return {key: _renumbered(network.inline(step), serials, {}) for key, step in steps}
+
+
+def event_outcomes(network: Network, event: Event) -> dict[str, Expr]:
+    """The value of each target after the event, in terms of the values before it.
+
+    Derived parameters are expanded, since they follow the assignments.
+    """
+    steps = [(step.target, network.inline(step.value, derived=True)) for step in event.assignments]
+    values = _in_turn(steps)
+    return {step.target: values[step.target] for step in event.assignments if not step.local}
+
+
+def start_outcomes(network: Network) -> dict[str, Expr]:
+    """The start value of each quantity that has a formula, in terms of the inputs and draws."""
+    return _in_turn(network.formulas.items())
+
+
+def _in_turn(steps: Iterable[tuple[str, Expr]]) -> dict[str, Expr]:
+    serials = count()
+    values: dict[Expr, Expr] = {}
+    for target, value in steps:
+        values[name(target)] = _renumbered(value, serials, values)
+    return {target.value: value for target, value in values.items()}
+
+
+def _renumbered(expr: Expr, serials: Iterator[int], values: dict[Expr, Expr]) -> Expr:
+    def visit(node: Expr, args: list[Expr]) -> Expr:
+        if node.op == "draw":
+            return draw(node.value[0], tuple(args), next(serials))
+        return values.get(node) or node.with_args(args)
+
+    return fold(expr, visit)
+
+
+@per_structure
+def fixed_parameters(network: Network) -> frozenset[str]:
+    """Those that no event changes, even through a formula."""
+    changing = {*network.assigned, "t"}
+    for key, formula in network.derived.items():
+        if names_in(formula) & changing:
+            changing.add(key)
+    return frozenset(item.name for item in network.parameters) - changing
+
+
+def mean_of(network: Network, expr: Expr, span: Span | None) -> Expr:
+    """The mean of an inlined step or outcome, given the state before it."""
+    return expectation(expr, span, fixed_parameters(network))
+
+
+def covariance_of(network: Network, first: Expr, second: Expr, span: Span | None) -> Expr:
+    """That of two outcomes of one event, given the state before it."""
+    return covariance(first, second, span, fixed_parameters(network))
+
+
+def mean_start(network: Network) -> dict[str, float]:
+    """`network.values()`, with the true mean of each value that is drawn or follows a draw."""
+    values = network.values()
+    means = _start_means(network)
+    given = {**values, "t": 0.0} if means else values
+    return values | {key: float(evaluate(mean, given)) for key, mean in means.items()}
+
+
+@per_structure
+def _start_means(network: Network) -> dict[str, Expr]:
+    if features_of(network).keys().isdisjoint((Feature.RANDOM_STARTS, Feature.RANDOM_PARAMETERS)):
+        return {}
+    return {
+        key: expectation(value, network.quantities[key].span, names_in(value))
+        for key, value in start_outcomes(network).items()
+        if draws_in(value)
+    }
+
+
+def step_moments(
+    network: Network, reaction: Reaction, index: dict[str, int], order: int
+) -> Iterator[tuple[Monomial, Expr]]:
+    """The mean of each product of up to `order` of the reaction's steps in the indexed species."""
+    amounts, fixed = reaction_amounts(network, reaction), fixed_parameters(network)
+    steps = {index[key]: step for key, step in amounts.items() if key in index}
+    for size in range(1, order + 1):
+        for monomial in combinations_with_replacement(sorted(steps), size):
+            yield monomial, joint_moment((steps[i] for i in monomial), reaction.span, fixed)
+
+
+class KramersMoyalTerm(NamedTuple):
     """A reaction's rate times the mean product of its steps in the species of `monomial`."""
 
     monomial: Monomial
@@ -23,9 +124,9 @@ class Jump(NamedTuple):
     reaction: Reaction
 
 
-def jumps(
+def kramers_moyal(
     network: Network, species: Sequence[str], order: int, rate: Rate = propensity
-) -> Iterator[Jump]:
+) -> Iterator[KramersMoyalTerm]:
     """The terms up to `order`. Reactions with one rate are merged, so opposite steps cancel."""
     index = {key: position for position, key in enumerate(species)}
     sharing = defaultdict(list)
@@ -34,22 +135,140 @@ def jumps(
     for shared, reactions in sharing.items():
         terms = (term for own in reactions for term in step_moments(network, own, index, order))
         for monomial, moment in summed(terms).items():
-            yield Jump(monomial, moment * shared, reactions[0])
+            yield KramersMoyalTerm(monomial, moment * shared, reactions[0])
 
 
 def drift_and_diffusion(
     network: Network, species: Sequence[str], rate: Rate = propensity
 ) -> Polynomial:
     """The drift of species i at key (i,), and the diffusion at (i, j) with i <= j, unless zero."""
-    return summed((jump.monomial, jump.value) for jump in jumps(network, species, 2, rate))
+    return summed(term[:2] for term in kramers_moyal(network, species, 2, rate))
 
 
-def step_moments(
-    network: Network, reaction: Reaction, index: dict[str, int], order: int
-) -> Iterator[tuple[Monomial, Expr]]:
-    """The mean of each product of up to `order` of the reaction's steps in the indexed species."""
-    amounts = reaction_amounts(network, reaction)
-    steps = {index[key]: step for key, step in amounts.items() if key in index}
-    for size in range(1, order + 1):
-        for monomial in combinations_with_replacement(sorted(steps), size):
-            yield monomial, joint_moment((steps[i] for i in monomial), reaction.span)
+def drift(network: Network, rate: Rate = propensity) -> dict[str, Expr]:
+    """The formula of each species' mean rate of change."""
+    species = list(network.species_index)
+    terms = summed(term[:2] for term in kramers_moyal(network, species, 1, rate))
+    return {key: terms.get((i,), ZERO) for i, key in enumerate(species)}
+
+
+class Flows(NamedTuple):
+    """Flow j has the rate `coefficients[coefficient[j]]` times the species in row j of `factors`,
+    where -1 stands for none. The coefficients are inlined, derived parameters too.
+
+    Flow j is reaction j's flux. More follow, for steps that are not numbers and for variables;
+    `reaction` has the position of each flow's own, or -1.
+    """
+
+    coefficients: tuple[Expr, ...]
+    coefficient: Indices
+    factors: Indices
+    reaction: Indices
+
+    def extended(self, network: Network, more: list[tuple[int, Expr]]) -> "Flows":
+        """With a further flow for each of these reactions and rates."""
+        return Flows(
+            (*self.coefficients, *(network.inline(rate, derived=True) for _, rate in more)),
+            np.append(self.coefficient, len(self.coefficients) + np.arange(len(more))),
+            np.vstack([self.factors, np.full((len(more), 2), -1)]),
+            np.append(self.reaction, np.array([position for position, _ in more], np.intp)),
+        )
+
+
+class DriftTerms(NamedTuple):
+    """Term k adds `step[k]` times the rate of `flow[k]` to entry `target[k]` of the state, which
+    is the species and then the variables."""
+
+    flows: Flows
+    flow: Indices
+    target: Indices
+    step: Floats
+
+
+class DiffusionTerms(NamedTuple):
+    """Term k adds `weight[k]` times the rate of `flow[k]` at `row[k]` and `column[k]`.
+
+    Both triangles are listed. The `flows` are those of the drift, and then more.
+    """
+
+    flows: Flows
+    flow: Indices
+    row: Indices
+    column: Indices
+    weight: Floats
+
+
+@per_structure
+def drift_terms(network: Network) -> DriftTerms:
+    """The rate equations."""
+    index, moves = network.species_index, []
+    more: list[tuple[int, Expr]] = []
+    for position in reaction_arrays(network).updating:
+        reaction = network.reactions[position]
+        if _has_plain_steps(reaction):
+            moves += [(position, index[key], step.value) for key, step in reaction.change.items()]
+            continue
+        for (target,), mean in step_moments(network, reaction, index, 1):
+            moves.append((len(network.reactions) + len(more), target, 1.0))
+            more.append((position, flux(network, reaction) * mean))
+    for target, rate in enumerate(network.variables, len(index)):
+        moves.append((len(network.reactions) + len(more), target, 1.0))
+        more.append((-1, rate.rate or ZERO))
+    net = net_changes(network)
+    flow, targets, steps = np.hstack([[net.row, net.species, net.value], _columns(moves, 3)])
+    flows = _fluxes(network).extended(network, more)
+    return DriftTerms(flows, flow.astype(np.intp), targets.astype(np.intp), steps)
+
+
+@per_structure
+def diffusion_terms(network: Network) -> DiffusionTerms:
+    """Over reactions, the flux times the mean product of two steps."""
+    flows, flow, target, step = drift_terms(network)
+    # Each pair of the moves that one reaction makes by plain numbers.
+    moves = np.flatnonzero(flow < len(network.reactions))
+    moves = moves[np.argsort(flow[moves], kind="stable")]
+    sizes = np.bincount(flow[moves], minlength=len(network.reactions))
+    partners = sizes[flow[moves]]
+    left = np.repeat(moves, partners)
+    right = moves[starts(sizes)[flow[left]] + ranks(partners)]
+    pairs = [flow[left], target[left], target[right], step[left] * step[right]]
+    others: list[tuple[int, int, int, float]] = []
+    more: list[tuple[int, Expr]] = []
+    for position in reaction_arrays(network).updating:
+        reaction = network.reactions[position]
+        if _has_plain_steps(reaction):
+            continue
+        for pair, moment in step_moments(network, reaction, network.species_index, 2):
+            if len(pair) == 2:
+                own = flows.reaction.size + len(more)
+                others += [(own, i, j, 1.0) for i, j in dict.fromkeys((pair, pair[::-1]))]
+                more.append((position, flux(network, reaction) * moment))
+    columns = np.hstack([pairs, _columns(others, 4)])
+    flow, row, column = columns[:3].astype(np.intp)
+    return DiffusionTerms(flows.extended(network, more), flow, row, column, columns[3])
+
+
+def _has_plain_steps(reaction: Reaction) -> bool:
+    return all(step.op == "number" for _, step in reaction.updates)
+
+
+def _columns(rows: Sequence[tuple[float, ...]], width: int) -> Floats:
+    return np.array(rows, np.float64).reshape(-1, width).T
+
+
+def _fluxes(network: Network) -> Flows:
+    """A flow for each reaction. One that is not mass action in up to two species is a formula."""
+    table = rate_table(network, False)
+    orders = np.diff(table.first)
+    is_plain = orders <= 2
+    is_plain[np.repeat(np.arange(orders.size), orders)[table.offset != 0]] = False
+    factors = np.full((orders.size, 2), -1)
+    for place in (0, 1):
+        having = np.flatnonzero(is_plain & (orders > place))
+        factors[having, place] = table.species[table.first[having] + place]
+    others = np.flatnonzero(~is_plain)
+    coefficient = table.coefficient.astype(np.intp)
+    coefficient[others] = len(table.coefficients) + np.arange(others.size)
+    rates = [*table.coefficients, *(flux(network, network.reactions[j]) for j in others.tolist())]
+    coefficients = tuple(network.inline(rate, derived=True) for rate in rates)
+    return Flows(coefficients, coefficient, factors, np.arange(orders.size))

@@ -7,7 +7,7 @@ from math import comb
 from numbers import Integral
 
 from rxnlang.equations.closures import ClosedMoments
-from rxnlang.equations.jumps import jumps
+from rxnlang.equations.jumps import kramers_moyal
 from rxnlang.expr.derivatives import differentiate
 from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, name, names_in, substitute, total, walk
 from rxnlang.expr.operations import CONDITIONS
@@ -127,7 +127,7 @@ class Hierarchy:
     def rates(self, network: Network) -> dict[Monomial, Expr]:
         """The rate of change of each unknown, between events."""
         parts: dict[Monomial, list[tuple[Monomial, Expr]]] = defaultdict(list)
-        for monomial, value, reaction in jumps(network, self.species, self.order):
+        for monomial, value, reaction in kramers_moyal(network, self.species, self.order):
             what = describe_reaction(network, reaction)
             parts[monomial] += self.polynomial(value, what, reaction.span, len(monomial)).items()
         moved = {monomial: summed(terms) for monomial, terms in parts.items()}

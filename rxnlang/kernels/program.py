@@ -10,7 +10,7 @@ import numpy as np
 
 from rxnlang.expr.distributions import DISCRETE
 from rxnlang.expr.nodes import Expr, apply, fold_all, name, walk
-from rxnlang.expr.operations import expand_macro
+from rxnlang.expr.operations import evaluate, expand_macro
 from rxnlang.kernels.arithmetic import OPCODES
 from rxnlang.kernels.interpreter import Code
 from rxnlang.support.arrays import Floats
@@ -37,12 +37,16 @@ class Program(NamedTuple):
     template: Floats
     slots: dict[str, int]
     hoisted: tuple[Block, ...]
+    # Means that have no formula, by register. They hold only inputs that never change.
+    means: dict[int, Expr]
 
     def registers(self, values: Mapping[str, float]) -> Floats:
         """Fresh registers holding the program's numbers, and these values of its inputs."""
         registers = self.template.copy()
         for key, slot in self.slots.items():
             registers[slot] = values.get(key, 0.0)
+        for slot, mean in self.means.items():
+            registers[slot] = evaluate(mean, values)
         return registers
 
 
@@ -71,11 +75,11 @@ class Assembler:
     def block(self, exprs: Iterable[Expr], *, hoist: bool = True) -> Block:
         """Compute inlined expressions. Without `hoist`, the block relies on no other."""
         start = len(self._rows)
-        roots = fold_all(fold_all(exprs, expand_macro, self._expanded), _lower, self._lowered)
+        roots = fold_all(fold_all(exprs, _expand, self._expanded), _lower, self._lowered)
         tier_of, slot_of = self._tier.__getitem__, self._slot.__getitem__
         for node in walk(roots):
             if not node.args:
-                if node.op == "number":
+                if node.op in ("number", "mean"):
                     self._tier[node] = 0
                     self._register(node)
                 continue
@@ -109,13 +113,19 @@ class Assembler:
             hoisted.append(Block(len(rows), len(rows) + len(section)))
             rows.extend(section.values())
         code = np.array(rows, np.uint32).reshape(-1, 5)
-        return Program(code, np.array(self._template), self.slots, tuple(hoisted))
+        means = {slot: node.value for node, slot in self._slot.items() if node.op == "mean"}
+        return Program(code, np.array(self._template), self.slots, tuple(hoisted), means)
 
     def _register(self, node: Expr) -> int:
         if node not in self._slot:
             self._slot[node] = len(self._template)
             self._template.append(node.value if node.op == "number" else 0.0)
         return self._slot[node]
+
+
+def _expand(node: Expr, args: list[Expr]) -> Expr:
+    """A mean becomes a leaf, which holds the node for `Program.registers` to compute."""
+    return Expr("mean", (), node) if node.op == "mean" else expand_macro(node, args)
 
 
 def _lower(node: Expr, args: list[Expr]) -> Expr:

@@ -9,8 +9,11 @@ import sympy
 from sympy.functions.elementary.hyperbolic import HyperbolicFunction
 from sympy.logic.boolalg import Boolean
 
-from rxnlang.expr.nodes import Expr, fold, number
+from rxnlang.expr.distributions import distribution_of, draws_in
+from rxnlang.expr.nodes import Expr, fold, name, number, substitute
 from rxnlang.expr.operations import MACROS, OPERATIONS, evaluate
+from rxnlang.expr.quadrature import Integrand
+from rxnlang.network.names import free_name
 from rxnlang.support.errors import Span, UnsupportedError
 
 # A formula is printed without sharing, and by recursion.
@@ -139,6 +142,8 @@ def _convert(node: Expr, args: list[Any]) -> Any:
         then, otherwise = map(_as_number, args[1:])
         return sympy.Piecewise((then, _as_condition(args[0])), (otherwise, True))
     args = list(map(_as_number, args))
+    if op == "mean":
+        return _average(node.value, args)
     if op == "choose":
         return sympy.binomial(*args)
     if op not in OPERATIONS and op not in MACROS:
@@ -150,6 +155,22 @@ def _convert(node: Expr, args: list[Any]) -> Any:
         if is_steep or not abs(value) < 2.0**_MOST_EXACT_BITS:
             return _literal(value)
     return (_ON_NUMBERS.get(op) or getattr(sympy, op))(*args)
+
+
+def _average(integrand: Integrand, values: list[sympy.Expr]) -> sympy.Expr:
+    """A sum or an integral over each draw."""
+    draws = draws_in(integrand.body)
+    drawn = {node: name(f"#draw {position}") for position, node in enumerate(draws)}
+    formula = to_sympy(substitute(integrand.body, drawn))
+    symbols = dict(zip(map(sympy.Symbol, integrand.names), values, strict=True))
+    taken = {symbol.name for value in values for symbol in value.free_symbols}
+    for position, node in reversed(list(enumerate(draws, 1))):
+        family, args = distribution_of(node), [substitute(arg, drawn) for arg in node.args]
+        variable, weight = to_sympy(drawn[node]), to_sympy(family.formula(drawn[node], *args))
+        over = sympy.Sum if family.is_discrete else sympy.Integral
+        formula = over(formula * weight, (variable, *map(to_sympy, family.support(*args))))
+        symbols[variable] = sympy.Symbol(free_name(f"j_{position}", taken))
+    return formula.xreplace(symbols)
 
 
 def _literal(value: float) -> sympy.Expr:

@@ -4,7 +4,7 @@ from collections.abc import Container
 
 import sympy
 
-from rxnlang.equations.draw_moments import reaction_amounts
+from rxnlang.equations.jumps import reaction_amounts
 from rxnlang.expr.distributions import distribution_of, draws_in
 from rxnlang.expr.nodes import name, substitute
 from rxnlang.network.kinetics import propensity

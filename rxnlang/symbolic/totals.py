@@ -6,7 +6,7 @@ from math import lcm
 import sympy
 
 from rxnlang.equations.conservation import conservation, conserved_sums
-from rxnlang.equations.draw_moments import event_outcomes
+from rxnlang.equations.jumps import event_outcomes
 from rxnlang.expr.distributions import draws_in
 from rxnlang.expr.nodes import ZERO, Expr, name, names_in, substitute
 from rxnlang.network.network import Network

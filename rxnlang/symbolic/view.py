@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 import sympy
 
 from rxnlang.equations.closures import as_closure
-from rxnlang.equations.jumps import Rate, drift_and_diffusion, jumps
+from rxnlang.equations.jumps import Rate, drift_and_diffusion, kramers_moyal
 from rxnlang.equations.moments import MAX_MOMENTS, Hierarchy, as_order
 from rxnlang.expr.nodes import ZERO, name, names_in
 from rxnlang.network.features import CHANGING, Feature, features_of
@@ -216,7 +216,7 @@ class Symbolic:
 
     def _jumps(self, order: int, rate: Rate) -> dict[Sequence[int], sympy.Expr]:
         terms = defaultdict(list)
-        for monomial, value, reaction in jumps(self._network, self._species, order, rate):
+        for monomial, value, reaction in kramers_moyal(self._network, self._species, order, rate):
             if len(monomial) == order:
                 terms[monomial].append(self._convert(value, reaction.span))
         return {monomial: sympy.Add(*parts) for monomial, parts in terms.items()}

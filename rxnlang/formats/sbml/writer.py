@@ -6,8 +6,9 @@ import unicodedata
 from collections import defaultdict
 from xml.etree.ElementTree import Element, indent, tostring
 
+from rxnlang.equations.jumps import event_outcomes
 from rxnlang.expr.distributions import draws_in
-from rxnlang.expr.nodes import TIME, ZERO, Expr, apply, fold, name, names_in, substitute
+from rxnlang.expr.nodes import TIME, ZERO, Expr, apply, fold, name, names_in
 from rxnlang.formats.importing import Names
 from rxnlang.formats.sbml.algebra import Laws
 from rxnlang.formats.sbml.marks import FAST_CLOCK, FILE_ORDER, FIRINGS, MASS_ACTION
@@ -229,7 +230,7 @@ class _Writer:
         return self._pair_counters[counts]
 
     def _event(self, event: Event, position: int) -> None:
-        key, values = self._helper(f"event{position}"), self._simultaneous(event)
+        key, values = self._helper(f"event{position}"), self._outcomes(event)
         trigger = apply("ge", self._clock, event.trigger) if event.kind == "at" else event.trigger
         if event.kind in ("every", "once"):
             firings = name(self._helper(f"{FIRINGS}_{position}"))
@@ -254,14 +255,11 @@ class _Writer:
         parts += _listed("EventAssignments", assignments)
         self._add("Events", "event", *parts, id=key, useValuesFromTriggerTime="false")
 
-    def _simultaneous(self, event: Event) -> dict[str, Expr]:
-        """What each target ends as, in terms of the state before the event."""
-        so_far: dict[Expr, Expr] = {}
-        values = {}
-        for step in event.assignments:
-            inlined = self._network.inline(step.value, derived=True)
-            is_stale = any(name(key) in so_far for key in names_in(inlined))
-            so_far[name(step.target)] = substitute(inlined, so_far) if is_stale else step.value
-            if not step.local:
-                values[step.target] = so_far[name(step.target)]
-        return values
+    def _outcomes(self, event: Event) -> dict[str, Expr]:
+        """SBML's assignments are simultaneous. One that no earlier one affects stays as written."""
+        network = self._network
+        written = {step.target: step.value for step in event.assignments if not step.local}
+        return {
+            key: written[key] if network.inline(written[key], derived=True) is value else value
+            for key, value in event_outcomes(network, event).items()
+        }
