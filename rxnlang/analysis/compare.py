@@ -6,10 +6,12 @@ from typing import Any, TypeVar
 from rxnlang.analysis.consistency import p_value
 from rxnlang.network.network import Network
 from rxnlang.results.comparison import Comparison
+from rxnlang.results.moments import Moments
 from rxnlang.solvers.cme import cme
 from rxnlang.solvers.lna import lna
 from rxnlang.solvers.ode import ode
 from rxnlang.solvers.ssa import simulate
+from rxnlang.solvers.start import Start
 from rxnlang.support.arguments import Times, as_count, as_times
 from rxnlang.support.errors import RxnError, UnsupportedError
 
@@ -25,7 +27,7 @@ def compare(
     times: Times,
     runs: float = 10_000,
     *,
-    start: Any = None,
+    start: Start = None,
     max_work: float | None = DEFAULT_WORK,
     **options: Any,
 ) -> Comparison:
@@ -48,7 +50,7 @@ def compare(
             omitted[view] = problem.cause.rstrip(".") + line
             return None
 
-    def quick_lna() -> Any:
+    def quick_lna() -> Moments:
         if len(network.species) > _MOST_SPECIES_FOR_NOISE:
             raise UnsupportedError(f"it is slow for over {_MOST_SPECIES_FOR_NOISE} species")
         return lna(network, grid, start=start)
@@ -56,5 +58,5 @@ def compare(
     curve = attempt("ode", lambda: ode(network, grid, start=start))
     noise = attempt("lna", quick_lna)
     exact = attempt("cme", lambda: cme(network, grid, start=start, max_work=max_work))
-    chance = None if exact is None else p_value(sampled, exact)
-    return Comparison(sampled, curve, noise, exact, omitted, chance)
+    verdict = None if exact is None else p_value(sampled, exact)
+    return Comparison(sampled, curve, noise, exact, omitted, verdict)

@@ -1,13 +1,13 @@
 """The points of a sweep, and the labelling of results by them."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from xarray.indexes import PandasIndex
 
 from rxnlang.network.names import free_name
@@ -17,9 +17,12 @@ from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import UnknownNameError, suggest
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
+# Whole numbers stay whole, as labels.
+Numbers = NDArray[np.integer] | Floats
 
 MAX_POINTS = 10_000_000
 _START, _VALUES = "_start", "#values"
+# A grid shared by all points has at most this many times the nodes of the largest.
 _NODES_PER_NODE = 4
 
 
@@ -27,12 +30,12 @@ class Points:
     """Each combination of some lists of values, or with `index` the lists side by side."""
 
     def __init__(
-        self, network: Network, lists: Sequence[tuple[Any, ArrayLike]], index: pd.Index | None
+        self, network: Network, lists: Sequence[tuple[Hashable, ArrayLike]], index: pd.Index | None
     ) -> None:
         if not lists:
             raise ValueError("give something to sweep, as in sweep(kappa=[1, 2, 4])")
         self._index = index
-        self._lists: dict[str, Any] = {}
+        self._lists: dict[str, Numbers] = {}
         for given, values in lists:
             key = _quantity(network, given)
             if key in self._lists:
@@ -53,17 +56,19 @@ class Points:
     def names(self) -> list[str]:
         return list(self._lists)
 
-    def columns(self) -> dict[str, Floats]:
+    def columns(self) -> dict[str, Numbers]:
         """Each name's value at every point."""
         lists = list(self._lists.values())
-        spread = np.meshgrid(*lists, indexing="ij") if self._index is None else lists
+        spread: Sequence[Numbers] = (
+            np.meshgrid(*lists, indexing="ij") if self._index is None else lists
+        )
         return {key: values.ravel() for key, values in zip(self._lists, spread, strict=True)}
 
-    def labels(self, taken: Collection[Any]) -> dict[str, str]:
+    def labels(self, taken: Collection[Hashable]) -> dict[str, str]:
         """What each swept name is called in a result that already has these names."""
         labels: dict[str, str] = {}
         for key, label in self._labels.items():
-            labels[key] = free_name(label, {*taken, *labels.values()})
+            labels[key] = free_name(label, {*map(str, taken), *labels.values()})
         return labels
 
     def label(self, result: Labelled) -> Labelled:
@@ -71,7 +76,7 @@ class Points:
         table = _as_dataset(result)
         return _like(result, self._labelled(table.variables, table, table.attrs))
 
-    def stack(self, results: Sequence[Labelled], fill: Any = np.nan) -> Labelled:
+    def stack(self, results: Sequence[Labelled], fill: float = np.nan) -> Labelled:
         """One result for each point as one. Where their own labels differ, `fill` pads them."""
         tables = [_as_dataset(result) for result in results]
         first = tables[0]
@@ -91,18 +96,18 @@ class Points:
         return _like(results[0], self._labelled(variables, first, common_attrs(tables)))
 
     def _labelled(
-        self, variables: Mapping[Any, xr.Variable], like: xr.Dataset, attrs: dict[Any, Any]
+        self, variables: Mapping[Hashable, xr.Variable], like: xr.Dataset, attrs: dict[str, Any]
     ) -> xr.Dataset:
         """The indexes are made here or taken from `like`, since xarray is slow to derive them."""
         taken = set(map(str, (*variables, *like.dims)))
         labels = self.labels(taken)
         axes = {labels[key]: values for key, values in self._lists.items()}
-        coords: dict[Any, xr.Variable] = {}
+        coords: dict[Hashable, xr.Variable] = {}
         if self._index is not None:
             along = free_name("point", {*taken, *axes})
             coords = {key: xr.Variable(along, values.copy()) for key, values in axes.items()}
             axes = {along: self._index.to_numpy()}
-        indexes: dict[Any, xr.Index] = dict(like.xindexes)
+        indexes: dict[Hashable, xr.Index] = dict(like.xindexes)
         for dim, values in axes.items():
             indexes[dim] = PandasIndex(values, dim)
             coords |= indexes[dim].create_variables()
@@ -121,8 +126,11 @@ class Points:
     def stack_marginals(self, marginals: Sequence[xr.DataArray], dense: bool) -> xr.DataArray:
         """Probabilities padded with 0, or densities interpolated onto one grid."""
         if dense:
-            grid = {dim: _common_grid(marginals, dim) for dim in marginals[0].dims if dim != "time"}
-            marginals = [item.interp(grid, kwargs={"fill_value": 0.0}) for item in marginals]
+            from rxnlang.results.resampling import resampled
+
+            dims = [str(dim) for dim in marginals[0].dims if dim != "time"]
+            grid = {dim: _common_grid(marginals, dim) for dim in dims}
+            marginals = [resampled(item, grid) for item in marginals]
         return self.stack(marginals, 0.0)
 
     def hold(self, things: Sequence[object]) -> xr.DataArray:
@@ -130,7 +138,7 @@ class Points:
         return self.label(xr.DataArray(np.fromiter(things, object, len(things)), dims=POINT))
 
 
-def common_attrs(results: Sequence[Any]) -> dict[Any, Any]:
+def common_attrs(results: Sequence[object]) -> dict[str, Any]:
     """The `attrs` in which these agree."""
     own = [getattr(result, "attrs", {}) for result in results]
     return {
@@ -155,7 +163,7 @@ def _are_alike(first: xr.Dataset, second: xr.Dataset) -> bool:
     return all(np.array_equal(*pair) for pair in pairs)
 
 
-def _quantity(network: Network, given: Any) -> str:
+def _quantity(network: Network, given: Hashable) -> str:
     key = str(given)
     if key not in network.quantities and key.removesuffix(_START) in network.quantities:
         return key.removesuffix(_START)
@@ -165,7 +173,7 @@ def _quantity(network: Network, given: Any) -> str:
     return key
 
 
-def _as_values(network: Network, key: str, given: Any) -> Any:
+def _as_values(network: Network, key: str, given: ArrayLike) -> Numbers:
     values = np.array(given)
     if values.ndim != 1 or values.dtype.kind not in "iuf":
         raise TypeError(
@@ -179,7 +187,7 @@ def _as_values(network: Network, key: str, given: Any) -> Any:
     return values
 
 
-def _common_grid(marginals: Sequence[xr.DataArray], dim: Any) -> Floats:
+def _common_grid(marginals: Sequence[xr.DataArray], dim: str) -> Floats:
     """All the grids' nodes, thinned if they are many: it stays finest where any grid is fine."""
     nodes = np.unique(np.concatenate([item[dim].values for item in marginals]))
     most = _NODES_PER_NODE * max(item.sizes[dim] for item in marginals)

@@ -1,11 +1,10 @@
-"""Any solver over many values of parameters and start values."""
+"""Any solver over many values of parameters and start values. Each is imported on first use."""
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from copy import copy
 from functools import partial
-from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -23,6 +22,11 @@ from rxnlang.support.errors import RxnError
 from rxnlang.support.executors import map_in_order
 from rxnlang.support.progress import progress
 
+T = TypeVar("T")
+# A solver's own arguments, which it alone checks.
+Arguments = tuple[object, ...]
+Options = dict[str, Any]
+
 
 class Sweep:
     """A model's solver calls, whose results gain a dimension for each swept name.
@@ -35,7 +39,7 @@ class Sweep:
         self,
         network: Network,
         values: Mapping[str, ArrayLike] | pd.DataFrame | None = None,
-        wrap: Callable[[Network], Any] = copy,
+        wrap: Callable[[Network], object] = copy,
         /,
         **named: ArrayLike,
     ) -> None:
@@ -53,17 +57,23 @@ class Sweep:
         shape = " x ".join(map(str, self._points.shape))
         return f"Sweep of {', '.join(self._points.labels(()).values())} over {shape} points"
 
-    def simulate(self, *args: Any, **options: Any) -> xr.Dataset:
+    def simulate(self, *args: object, **options: object) -> xr.Dataset:
+        from rxnlang.solvers.ssa import simulate
+
         if options.pop("path", None) is not None:
             raise ValueError("a sweep cannot stream to a file: save its result with to_netcdf()")
-        return self._together("simulate", args, options)
+        return self._together(simulate, args, options)
 
-    def statistics(self, *args: Any, **options: Any) -> Moments:
-        return Moments(self._together("statistics", args, options))
+    def statistics(self, *args: object, **options: object) -> Moments:
+        from rxnlang.solvers.ssa import statistics
 
-    def trajectory(self, *args: Any, **options: Any) -> xr.Dataset:
+        return Moments(self._together(statistics, args, options))
+
+    def trajectory(self, *args: object, **options: object) -> xr.Dataset:
         """The events of every point in turn, with the swept values as coordinates of each."""
-        results, attrs = self._each("solvers.ssa", "trajectory", args, options, seeded=True)
+        from rxnlang.solvers.ssa import trajectory
+
+        results, attrs = self._each(trajectory, args, options, seeded=True)
         (dim,) = results[0].dims
         joined = xr.concat(results, dim, combine_attrs="drop_conflicts")
         labels, sizes = self._points.labels(joined.variables), [item.sizes[dim] for item in results]
@@ -71,63 +81,93 @@ class Sweep:
         coords = {labels[key]: (dim, np.repeat(values, sizes)) for key, values in columns}
         return joined.assign_coords(coords).assign_attrs(attrs)
 
-    def ode(self, *args: Any, **options: Any) -> xr.Dataset:
-        return self._stacked("solvers.ode", "ode", args, options)
+    def ode(self, *args: object, **options: object) -> xr.Dataset:
+        from rxnlang.solvers.ode import ode
 
-    def steady_states(self, **options: Any) -> xr.Dataset:
+        return self._stacked(ode, args, options)
+
+    def steady_states(self, **options: object) -> xr.Dataset:
         """Where a point has fewer fixed points than another, the rest of `state` is NaN."""
-        return self._stacked("solvers.ode.steady.multistart", "steady_states", (), options)
+        from rxnlang.solvers.ode.steady.multistart import steady_states
 
-    def lna(self, *args: Any, **options: Any) -> Moments:
-        return Moments(self._stacked("solvers.lna", "lna", args, options))
+        return self._stacked(steady_states, (), options)
 
-    def moments(self, *args: Any, **options: Any) -> Moments:
-        return Moments(self._stacked("solvers.moments", "moments", args, options))
+    def lna(self, *args: object, **options: object) -> Moments:
+        from rxnlang.solvers.lna import lna
 
-    def spectrum(self, *args: Any, **options: Any) -> xr.Dataset:
-        return self._stacked("solvers.spectrum", "spectrum", args, options)
+        return Moments(self._stacked(lna, args, options))
 
-    def autocorrelation(self, *args: Any, **options: Any) -> xr.Dataset:
-        return self._stacked("solvers.spectrum", "autocorrelation", args, options)
+    def moments(self, *args: object, **options: object) -> Moments:
+        from rxnlang.solvers.moments import moments
 
-    def first_passage(self, *args: Any, **options: Any) -> Any:
-        return self._stacked("solvers.first_passage", "first_passage", args, options)
+        return Moments(self._stacked(moments, args, options))
 
-    def cme(self, *args: Any, **options: Any) -> SweptDistribution:
-        return SweptDistribution(self._points, *self._each("solvers.cme", "cme", args, options))
+    def spectrum(self, *args: object, **options: object) -> xr.Dataset:
+        from rxnlang.solvers.spectrum import spectrum
 
-    def fokker_planck(self, *args: Any, **options: Any) -> SweptDistribution:
-        found = self._each("solvers.fokker_planck", "fokker_planck", args, options)
+        return self._stacked(spectrum, args, options)
+
+    def autocorrelation(self, *args: object, **options: object) -> xr.Dataset:
+        from rxnlang.solvers.spectrum import autocorrelation
+
+        return self._stacked(autocorrelation, args, options)
+
+    def first_passage(self, *args: object, **options: object) -> xr.DataArray:
+        from rxnlang.solvers.first_passage import first_passage
+
+        results, attrs = self._each(first_passage, args, options)
+        return self._points.stack(results).assign_attrs(attrs)
+
+    def cme(self, *args: object, **options: object) -> SweptDistribution:
+        from rxnlang.solvers.cme import cme
+
+        return SweptDistribution(self._points, *self._each(cme, args, options))
+
+    def fokker_planck(self, *args: object, **options: object) -> SweptDistribution:
+        from rxnlang.solvers.fokker_planck import fokker_planck
+
+        found = self._each(fokker_planck, args, options)
         return SweptDistribution(self._points, *found)
 
-    def log_likelihood(self, *args: Any, **options: Any) -> xr.DataArray:
-        values, _ = self._each("inference", "log_likelihood", args, options)
+    def log_likelihood(self, *args: object, **options: object) -> xr.DataArray:
+        from rxnlang.inference import log_likelihood
+
+        values, _ = self._each(log_likelihood, args, options)
         return self._points.hold(values).astype(float).rename("log_likelihood")
 
-    def generator(self, *args: Any, **options: Any) -> xr.DataArray:
+    def generator(self, *args: object, **options: object) -> xr.DataArray:
         """Each point's (A, states), to be taken out with `.sel(...).item()`."""
-        return self._points.hold(self._each("solvers.cme", "generator", args, options)[0])
+        from rxnlang.solvers.cme import generator
 
-    def compare(self, *args: Any, **options: Any) -> xr.DataArray:
+        return self._points.hold(self._each(generator, args, options)[0])
+
+    def compare(self, *args: object, **options: object) -> xr.DataArray:
         """Each point's Comparison, to be taken out with `.sel(...).item()`."""
-        return self._points.hold(self._each("analysis.compare", "compare", args, options, True)[0])
+        from rxnlang.analysis.compare import compare
 
-    def fit(self, *args: Any, **options: Any) -> xr.DataArray:
+        return self._points.hold(self._each(compare, args, options, True)[0])
+
+    def fit(self, *args: object, **options: object) -> xr.DataArray:
         """Each point's Fit, to be taken out with `.sel(...).item()`."""
-        options["wrap"] = self._wrap
-        return self._points.hold(self._each("inference", "fit", args, options, True)[0])
+        from rxnlang.inference import fit
 
-    def _together(self, sampler: str, args: tuple[Any, ...], options: dict[str, Any]) -> xr.Dataset:
+        options["wrap"] = self._wrap
+        return self._points.hold(self._each(fit, args, options, True)[0])
+
+    def _together(
+        self, sampler: Callable[..., xr.Dataset | Moments], args: Arguments, options: Options
+    ) -> xr.Dataset:
         """All points in one job, unless each has a stationary start of its own."""
         if isinstance(options.get("start"), str):
-            return self._stacked("solvers.ssa", sampler, args, options, seeded=True)
+            return self._stacked(sampler, args, options, seeded=True)
         self._require_effect(options)
-        solve = _solver("solvers.ssa", sampler)
-        result = _as_xarray(solve(self._network, *args, points=self._points.columns(), **options))
+        result = _as_dataset(
+            sampler(self._network, *args, points=self._points.columns(), **options)
+        )
         result.attrs["model"] = to_text(self._network)
         return self._points.label(result)
 
-    def _require_effect(self, options: dict[str, Any]) -> None:
+    def _require_effect(self, options: Options) -> None:
         """An axis of values that are then replaced would label equal results as different."""
         for key in self._points.names:
             if key in self._network.species_index and isinstance(
@@ -137,24 +177,22 @@ class Sweep:
 
     def _stacked(
         self,
-        module: str,
-        solver: str,
-        args: tuple[Any, ...],
-        options: dict[str, Any],
+        solver: Callable[..., xr.Dataset | Moments],
+        args: Arguments,
+        options: Options,
         seeded: bool = False,
-    ) -> Any:
-        results, attrs = self._each(module, solver, args, options, seeded)
-        stacked = self._points.stack([_as_xarray(result) for result in results])
+    ) -> xr.Dataset:
+        results, attrs = self._each(solver, args, options, seeded)
+        stacked = self._points.stack([_as_dataset(result) for result in results])
         return stacked.assign_attrs(attrs)
 
     def _each(
         self,
-        module: str,
-        solver: str,
-        args: tuple[Any, ...],
-        options: dict[str, Any],
+        solver: Callable[..., T],
+        args: Arguments,
+        options: Options,
         seeded: bool = False,
-    ) -> tuple[list[Any], dict[str, Any]]:
+    ) -> tuple[list[T], dict[str, Any]]:
         """The result at each point, and the `attrs` that repeat them all."""
         self._require_effect(options)
         attrs: dict[str, Any] = {"model": to_text(self._network)}
@@ -164,7 +202,7 @@ class Sweep:
             seeds = np.random.default_rng(attrs["seed"]).integers(2**63, size=len(seeds)).tolist()
         points = pd.DataFrame(self._points.columns()).to_dict("records")
         executor, items = options.pop("executor", None), zip(points, seeds, strict=True)
-        task = partial(_solve_at, _solver(module, solver), self._network, args, options)
+        task = partial(_solve_at, solver, self._network, args, options)
         solved = (
             (task(i) for i in items) if executor is None else map_in_order(executor, task, items)
         )
@@ -176,21 +214,17 @@ class Sweep:
         return results, common_attrs(results) | attrs
 
 
-def _solver(module: str, solver: str) -> Callable[..., Any]:
-    return getattr(import_module(f"rxnlang.{module}"), solver)
-
-
-def _as_xarray(result: Any) -> Any:
+def _as_dataset(result: xr.Dataset | Moments) -> xr.Dataset:
     return result.to_xarray() if isinstance(result, Moments) else result
 
 
 def _solve_at(
-    solve: Callable[..., Any],
+    solve: Callable[..., T],
     network: Network,
-    args: tuple[Any, ...],
-    options: dict[str, Any],
+    args: Arguments,
+    options: Options,
     point: tuple[dict[str, float], int | None],
-) -> Any:
+) -> T:
     values, seed = point
     own = {} if seed is None else {"seed": seed}
     try:

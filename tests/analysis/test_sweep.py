@@ -62,6 +62,13 @@ def test_densities_on_different_grids_keep_their_mass():
     np.testing.assert_allclose((density * density.m).integrate("m"), [30, 60, 300], rtol=3e-3)
 
 
+def test_a_spike_of_extinct_cells_keeps_its_mass_on_a_shared_grid():
+    model = rxnlang.parse("param k = 1; species x = 20; x -> x+1 @ k*x; x -> x-1 @ k*x")
+    density = model.sweep(k=np.geomspace(0.1, 100, 9)).fokker_planck([1], check=False).marginal("x")
+    np.testing.assert_allclose(density.integrate("x"), 1)
+    np.testing.assert_allclose((density * density.x).integrate("x"), 20, rtol=0.02)
+
+
 @pytest.mark.parametrize("name", ["m", "m_start"])
 def test_start_values(name):
     sweep = GENE.sweep({name: [0, 10]})
