@@ -1,6 +1,7 @@
 """Probabilities of states: of the master equation, or a density on a continuous grid."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from rxnlang.expr.nodes import Expr, name, names_in
-from rxnlang.expr.operations import evaluate
+from rxnlang.expr.operations import CONDITIONS, evaluate
 from rxnlang.network.names import free_name
 from rxnlang.results.axes import Axis, axis_of
 from rxnlang.results.summary import Summary
@@ -24,6 +25,7 @@ class Snapshot(NamedTuple):
     """The states (a row each, a column for each species) and their probabilities at one time.
 
     Snapshots may share one array of states. `values` holds the parameters and `t`, for observables.
+    `resolved` gives each species' highest moment that the states hold, where that is known.
     """
 
     states: NDArray[Any]
@@ -31,6 +33,7 @@ class Snapshot(NamedTuple):
     values: Mapping[str, float]
     error: float = math.nan
     boundary_mass: float = 0.0
+    resolved: tuple[int, ...] = ()
 
 
 class Distribution(Summary):
@@ -80,14 +83,15 @@ class Distribution(Summary):
         return self._potential
 
     def mean(self, name: str) -> xr.DataArray:
-        return self._over_time([_average(x, p) for (x,), p in self._columns(name)], name)
+        means = [_average(x, p) for (x,), p in self._columns(name)]
+        return self._over_time(self._where_resolved(means, 1, name), name)
 
     def cov(self, first: str, second: str) -> xr.DataArray:
         spreads = [
             _average((x - _average(x, p)) * (y - _average(y, p)), p)
             for (x, y), p in self._columns(first, second)
         ]
-        return self._over_time(spreads, "covariance")
+        return self._over_time(self._where_resolved(spreads, 2, first, second), "covariance")
 
     def marginal(self, *names: str) -> xr.DataArray:
         """The joint probability of these species or observables, indexed by their values.
@@ -176,13 +180,32 @@ class Distribution(Summary):
 
         last = self if self.times is None else self.at(self.times[-1])
         when = f"t = {last.attrs['time']:g}" if "time" in last.attrs else "steady state"
-        rows = {key: (float(last.mean(key)), float(last.var(key))) for key in self.names}
+        with warnings.catch_warnings(action="ignore"):
+            rows = {key: (float(last.mean(key)), float(last.var(key))) for key in self.names}
         table = pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "variance"])
         size = f"{len(self.snapshots[-1].states):,} {'cells' if self.continuous else 'states'}"
         error = float(last.error)
         if not math.isnan(error):
             size += f", L1 error {'at most' if self.error_is_bound else 'about'} {error:.2g}"
         return f"Distribution ({self.attrs['method']}) at {when}: {size}\n{table}"
+
+    def _where_resolved(self, moments: list[float], order: int, *names: str) -> list[float]:
+        """NaN where the tail beyond the states would change a moment of these names."""
+        exprs = (self._exprs[key] for key in names)
+        used = names_in(*(expr for expr in exprs if expr.op not in CONDITIONS))
+        lacking = [
+            [key for key, most in zip(self.species, item.resolved, strict=False) if most < order]
+            for item in self.snapshots
+        ]
+        if heavy := sorted(used.intersection(set().union(*lacking))):
+            warnings.warn(
+                f"the {('mean', 'variance')[order - 1]} of '{heavy[0]}' is given as NaN: it still "
+                "grew with the tail where the states ended, and may be infinite. The "
+                "probabilities hold. Give bounds to have the moments of a truncation.",
+                stacklevel=3,
+            )
+        rows = zip(moments, lacking, strict=True)
+        return [math.nan if used.intersection(keys) else moment for moment, keys in rows]
 
     def _axis(self, key: str) -> Axis:
         distinct = {id(columns[0]): columns[0] for columns, _ in self._columns(key)}

@@ -1,14 +1,12 @@
 """Sums, extents and orders of arrays of states."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rxnlang.support.arrays import Floats, States
 
 
-def sums(places: NDArray[Any], amounts: NDArray[Any], size: int = 0) -> Floats:
+def sums(places: NDArray[np.integer], amounts: ArrayLike, size: int = 0) -> Floats:
     """The total of the amounts at each place. Unlike `bincount`, floats even if there are none."""
     return np.bincount(places, amounts, size).astype(np.float64, copy=False)
 

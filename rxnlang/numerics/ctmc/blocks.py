@@ -4,18 +4,24 @@ The rows and runs here are too short for the compiler's loop vectoriser, which s
 checks and remainders than on the work. Nothing here checks a range.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 
+from rxnlang.kernels.compiling import intrinsic
 from rxnlang.support.arrays import Floats
 
 WIDTH = 8
 
-# Callers leave out the first argument, which numba supplies.
-intrinsic: Any = extending.intrinsic
+# numba gives its context and signatures no public types.
+Context: TypeAlias = Any
+CallTypes: TypeAlias = Any
+Type: TypeAlias = types.Type
+Values: TypeAlias = Sequence[ir.Value]
+Definition: TypeAlias = tuple[CallTypes, Callable[..., None]]
 
 
 def padded(size: int) -> int:
@@ -30,37 +36,57 @@ def aligned_zeros(size: int) -> Floats:
     return spare[skipped : skipped + size]
 
 
-@intrinsic
-def add_product(
-    typing: Any, into: Any, at: Any, left: Any, left_at: Any, right: Any, right_at: Any
-) -> Any:
-    """Add to the block of `into` at `at` the product of a block of `left` and one of `right`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+def _add_product(
+    typing: object, into: Type, at: Type, left: Type, left_at: Type, right: Type, right_at: Type
+) -> Definition:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: CallTypes, arguments: Values
+    ) -> None:
         target, first, second = _addresses(context, builder, signature, arguments)
         _accumulate(builder, target, [(_load(builder, first), _load(builder, second))])
 
     return types.void(into, types.intp, left, types.intp, right, types.intp), generate
 
 
-@intrinsic
-def add_multiple(typing: Any, into: Any, at: Any, factor: Any, right: Any, right_at: Any) -> Any:
-    """Add to the block of `into` at `at` a multiple of a block of `right`."""
+@intrinsic(_add_product)
+def add_product(
+    into: Floats, at: int, left: Floats, left_at: int, right: Floats, right_at: int
+) -> None:
+    """Add to the block of `into` at `at` the product of a block of `left` and one of `right`."""
+    _block(into, at)[:] += _block(left, left_at) * _block(right, right_at)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+
+def _add_multiple(
+    typing: object, into: Type, at: Type, factor: Type, right: Type, right_at: Type
+) -> Definition:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: CallTypes, arguments: Values
+    ) -> None:
         target, source = _addresses(context, builder, signature, arguments)
         _accumulate(builder, target, [(_repeated(builder, arguments[2]), _load(builder, source))])
 
     return types.void(into, types.intp, types.float64, right, types.intp), generate
 
 
-@intrinsic
-def add_rows(
-    typing: Any, into: Any, at: Any, left: Any, left_at: Any, right: Any, right_at: Any, stride: Any
-) -> Any:
-    """Add the WIDTH blocks of `right` that lie `stride` apart, weighted by a block of `left`."""
+@intrinsic(_add_multiple)
+def add_multiple(into: Floats, at: int, factor: float, right: Floats, right_at: int) -> None:
+    """Add to the block of `into` at `at` a multiple of a block of `right`."""
+    _block(into, at)[:] += factor * _block(right, right_at)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+
+def _add_rows(
+    typing: object,
+    into: Type,
+    at: Type,
+    left: Type,
+    left_at: Type,
+    right: Type,
+    right_at: Type,
+    stride: Type,
+) -> Definition:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: CallTypes, arguments: Values
+    ) -> None:
         target, factor, source = _addresses(context, builder, signature, arguments)
         terms = []
         for _ in range(WIDTH):
@@ -73,7 +99,22 @@ def add_rows(
     return types.void(into, index, left, index, right, index, index), generate
 
 
-def _addresses(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+@intrinsic(_add_rows)
+def add_rows(
+    into: Floats, at: int, left: Floats, left_at: int, right: Floats, right_at: int, stride: int
+) -> None:
+    """Add the WIDTH blocks of `right` that lie `stride` apart, weighted by a block of `left`."""
+    rows = np.array([_block(right, right_at + row * stride) for row in range(WIDTH)])
+    _block(into, at)[:] += _block(left, left_at) @ rows
+
+
+def _block(array: Floats, at: int) -> Floats:
+    return array.reshape(-1)[at : at + WIDTH]
+
+
+def _addresses(
+    context: Context, builder: ir.IRBuilder, signature: CallTypes, arguments: Values
+) -> Values:
     """Of each array's entry at the argument that follows it."""
     return [
         builder.gep(context.make_array(kind)(context, builder, array).data, [at])
@@ -82,22 +123,24 @@ def _addresses(context: Any, builder: Any, signature: Any, arguments: Any) -> li
     ]
 
 
-def _as_block(builder: Any, address: Any) -> Any:
+def _as_block(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
     return builder.bitcast(address, ir.VectorType(ir.DoubleType(), WIDTH).as_pointer())
 
 
-def _load(builder: Any, address: Any) -> Any:
+def _load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
     return builder.load(_as_block(builder, address), align=8)
 
 
-def _repeated(builder: Any, number: Any) -> Any:
+def _repeated(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
     block = ir.VectorType(ir.DoubleType(), WIDTH)(ir.Undefined)
     for lane in range(WIDTH):
         block = builder.insert_element(block, number, ir.IntType(32)(lane))
     return block
 
 
-def _accumulate(builder: Any, address: Any, terms: list[tuple[Any, Any]]) -> None:
+def _accumulate(
+    builder: ir.IRBuilder, address: ir.Value, terms: list[tuple[ir.Value, ir.Value]]
+) -> None:
     total = _load(builder, address)
     for left, right in terms:
         product = builder.fmul(left, right, flags=("contract",))

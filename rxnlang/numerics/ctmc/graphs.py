@@ -3,27 +3,33 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rxnlang.kernels.compiling import kernel
-from rxnlang.kernels.interpreter import Code
 from rxnlang.support.arrays import Floats
+
+# Unsigned, which spares each look-up the test for a negative index.
+Places = NDArray[np.uint32]
 
 # Above the denormal numbers, and far enough that a product with a rate is too.
 FLOOR = 1e-250
 # So that no ratio to FLOOR overflows.
 _CEILING = 1e50
+# A free partner must bring this share of the best flow; a link, this share of the traffic.
 _STRONG, _CONNECTED = 0.25, 1e-3
 
 
 class Graph(NamedTuple):
     """The transitions into state i are from `sources[first[i]:first[i + 1]]`."""
 
-    first: Code
-    sources: Code
+    first: Places
+    sources: Places
     rates: Floats
 
     @classmethod
-    def of(cls, size: int, sources: np.ndarray, targets: np.ndarray, rates: Floats) -> "Graph":
+    def of(
+        cls, size: int, sources: NDArray[np.integer], targets: NDArray[np.integer], rates: Floats
+    ) -> "Graph":
         from scipy.sparse import csr_array
 
         matrix = csr_array((rates, (targets, sources)), (size, size))
@@ -33,7 +39,7 @@ class Graph(NamedTuple):
     def size(self) -> int:
         return self.first.size - 1
 
-    def merged(self, groups: Code, count: int) -> tuple["Graph", Code]:
+    def merged(self, groups: Places, count: int) -> tuple["Graph", Places]:
         """The graph of these groups of states, and each transition's place in it.
 
         Its rates are left to `restrict`. A transition within a group gets a spare last place.
@@ -60,7 +66,13 @@ def sweep(graph: Graph, stay: Floats, supply: Floats, x: Floats, backwards: bool
 
 @kernel
 def restrict(
-    graph: Graph, groups: Code, places: Code, x: Floats, coarse: Graph, totals: Floats, stay: Floats
+    graph: Graph,
+    groups: Places,
+    places: Places,
+    x: Floats,
+    coarse: Graph,
+    totals: Floats,
+    stay: Floats,
 ) -> None:
     """The coarse chain: each group's probability, rates and `stay`, with x as the shape inside."""
     for group in range(totals.size):
@@ -79,7 +91,7 @@ def restrict(
 
 
 @kernel
-def pair(graph: Graph, x: Floats, traffic: Floats, groups: Code) -> int:
+def pair(graph: Graph, x: Floats, traffic: Floats, groups: Places) -> int:
     """Join each state to the free one that feeds it most, or else to that one's group.
 
     A link that is slight beside the `traffic` at both its ends joins nothing: it is a slow process.
@@ -111,12 +123,12 @@ def pair(graph: Graph, x: Floats, traffic: Floats, groups: Code) -> int:
 @kernel
 def _merge(
     graph: Graph,
-    groups: Code,
-    members: Code,
-    latest: np.ndarray,
-    first: Code,
-    sources: Code,
-    places: Code,
+    groups: Places,
+    members: Places,
+    latest: NDArray[np.int64],
+    first: Places,
+    sources: Places,
+    places: Places,
 ) -> int:
     used = 0
     for state in members:

@@ -18,9 +18,19 @@ from rxnlang.numerics.ctmc.gth_kernels import Offsets, Rows, balance, eliminate,
 from rxnlang.support.arrays import Floats, Indices, States
 
 # Multiplications and additions in the time of one update of a state.
-_PER_UPDATE = 8.0
+PRODUCTS_PER_UPDATE = 8.0
+# A kernel returns after this much work, so that it can be interrupted.
 _WORK_PER_CALL = 2e8
-_NARROW_WORK = 1000
+# Cuthill and McKee's order is tried only where it could repay its own work: in all, and per state.
+_ORDERING_WORK, _ORDERING_WORK_PER_STATE = 1e6, 1000
+# So few states are as quickly eliminated in any order.
+_FEW_STATES = 64
+# In products, the overhead of subtracting one row from another, and that of finishing a row.
+_ROW_OPERATION, _ROW_OVERHEAD = 16, 800
+# The work of a solve for each entry of the factors, and for each state.
+_SOLVE_WORK_PER_ENTRY, _SOLVE_WORK_PER_STATE = 0.5, 15
+# Powers of 2 beyond this are 0 or infinite in any case.
+_WIDEST_POWER = 4000
 
 
 class Envelope:
@@ -37,9 +47,9 @@ class Envelope:
         self.work = math.inf
         if states is not None and size:
             self._consider(sorted_order(states, np.argsort(-extents_of(states), kind="stable")))
-        elif size <= 64:
+        elif size <= _FEW_STATES:
             self._consider(np.arange(size))
-        if self.work > _NARROW_WORK * size + 1e6:
+        if self.work > _ORDERING_WORK_PER_STATE * size + _ORDERING_WORK:
             from scipy.sparse import csr_array
             from scipy.sparse.csgraph import reverse_cuthill_mckee
 
@@ -56,8 +66,8 @@ class Envelope:
         own = rows // WIDTH * WIDTH
         last = np.maximum.accumulate(last).take(own + WIDTH - 1, mode="clip")
         beyond = (last // WIDTH + 1) * WIDTH
-        row_work = np.append(0.0, np.cumsum(beyond - own + 16, dtype=np.float64))
-        cumulative = np.cumsum(row_work[1:] - row_work[first] + 800) / _PER_UPDATE
+        row_work = np.append(0.0, np.cumsum(beyond - own + _ROW_OPERATION, dtype=np.float64))
+        cumulative = np.cumsum(row_work[1:] - row_work[first] + _ROW_OVERHEAD) / PRODUCTS_PER_UPDATE
         work = float(cumulative[-1]) if self.size else 0.0
         if work < self.work:
             self.work, self.cumulative, self.order, self.rank = work, cumulative, order, rank
@@ -65,7 +75,8 @@ class Envelope:
             self.lower = first, np.append(0, np.cumsum(own + WIDTH - first))
             self.upper = own, np.append(0, np.cumsum(beyond - own))
             entries = float(self.lower[1][-1] + self.upper[1][-1])
-            self.bytes, self.solve_work = 8 * entries, entries / 2 + 15 * self.size
+            self.bytes = 8 * entries
+            self.solve_work = _SOLVE_WORK_PER_ENTRY * entries + _SOLVE_WORK_PER_STATE * self.size
 
     def factor(self, rates: Floats, kill: Floats | None = None) -> "Banded":
         """Eliminate with these rates of the transitions, and each state's rate of leaving them."""
@@ -106,12 +117,13 @@ class Banded(NamedTuple):
         size = self.pivots.size
         x, scales = aligned_zeros(padded(size)), np.zeros(size)
         balance(self.lower, self.upper, self.pivots, x, scales)
-        chances = x[:size]
+        probabilities = x[:size]
         if scales.any():
             with np.errstate(divide="ignore"):
-                scales -= (scales + np.log2(chances)).max().round()
-            chances = np.ldexp(chances, scales.clip(-4000, 4000).astype(np.int32))
-        return (chances / chances.sum()).take(self.rank)
+                scales -= (scales + np.log2(probabilities)).max().round()
+            powers = scales.clip(-_WIDEST_POWER, _WIDEST_POWER).astype(np.int32)
+            probabilities = np.ldexp(probabilities, powers)
+        return (probabilities / probabilities.sum()).take(self.rank)
 
 
 @kernel

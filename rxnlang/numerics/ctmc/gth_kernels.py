@@ -1,7 +1,7 @@
 """The kernels of banded elimination. Rows go in panels of WIDTH, which share their columns.
 
-In its own block a row of `upper` has the chance of each later state of the panel coming next. In
-the other blocks it has the chance of each state being the first beyond the panel, so that a whole
+In its own block a row of `upper` has the probability of each later state of the panel coming next.
+In the other blocks it has that of each state being the first beyond the panel, so that a whole
 panel is eliminated at once. A row of `lower` has the rates to earlier states.
 """
 
@@ -17,7 +17,9 @@ from rxnlang.support.arrays import Floats, Indices
 
 Offsets = NDArray[np.int64]
 
+# A way out that underflows must stay a way out.
 _LEAST_PIVOT = 1e-250
+# Far enough from overflow that one more row cannot reach it.
 _RESCALE_ABOVE = 1e30
 
 
@@ -86,7 +88,7 @@ def _close_panel(upper: Rows, lost: Floats, panel: int) -> None:
 def eliminate(
     lower: Rows, upper: Rows, lost: Floats, pivots: Floats, row: Floats, start: int, stop: int
 ) -> None:
-    """Rows start..stop-1. `lost` turns from a rate of being killed into a chance."""
+    """Rows start..stop-1. `lost` turns from a rate of being killed into a probability."""
     for i in range(start, stop):
         first, own = lower.first[i], upper.first[i]
         below, above = lower.starts[i] - first, upper.starts[i] - own

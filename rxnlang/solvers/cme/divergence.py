@@ -1,42 +1,101 @@
-"""Sees that a window is chasing counts that grow without bound, and so would never stop."""
+"""Counts that grow without bound: when to suspect it, and what can be shown.
+
+The proofs are Foster-Lyapunov criteria for a sum of counts (Lamperti, J. Math. Anal. Appl. 1:314,
+1960), whose drift and diffusion are bounded by interval arithmetic up to the largest count.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.expr.distributions import with_mean_draws
-from rxnlang.expr.nodes import ZERO, total
-from rxnlang.expr.operations import evaluate
+from rxnlang.equations.jumps import drift_and_diffusion
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.nodes import ONE, Expr, name, names_in, number, total
+from rxnlang.expr.operations import LARGEST_COUNT, Sign, evaluate
+from rxnlang.expr.polynomials import Monomial, NotPolynomialError, expand, summed
+from rxnlang.expr.properties import sign_of
+from rxnlang.numerics.ctmc.arrays import sums
+from rxnlang.solvers.cme.boxes import Enclosure
 from rxnlang.solvers.cme.space.bounds import UNBOUNDED
-from rxnlang.solvers.cme.space.chain import MarkovChain
-from rxnlang.solvers.cme.space.states import StateSpace
-from rxnlang.support.arrays import Floats, States
-from rxnlang.support.errors import DivergenceError, RxnError
+from rxnlang.solvers.cme.space.chain import MarkovChain, StopConditions
+from rxnlang.solvers.cme.space.lookup import distinct
+from rxnlang.solvers.cme.space.states import ESCAPED, StateSpace
+from rxnlang.solvers.ode import ode
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import DivergenceError, RxnError, SimulationError
 
-_LEAST_STATES, _LEAST_COUNT = 20_000, 100
-_SCALES = 4.0 ** np.arange(16)
+# Growth is suspected only of a space this large, at counts this high, under this much pressure.
+_LEAST_STATES, _LEAST_COUNT, _LEAST_PRESSURE = 20_000, 100, 1e-3
+# The suspicion is tried on so many of the exits, with their counts multiplied by each of these.
+_EXITS_TRIED, _SCALES = 2000, 4.0 ** np.arange(16)
+_ROUNDING = 1e-13
+# A proof bounds the drift over cells of counts, each this many times as far out as the last.
+_CELL_RATIO = 1.02
+# What a strict inequality must hold by, and the most states of the other species to average over.
+_MARGIN, _MOST_AVERAGED = 1e-3, 500
+# An explosion is looked for once a count spans this much, and again at each such multiple.
+_EXPLOSION_WIDTH, _EXPLOSION_RATIO = 2000, 4
+
+_NO_STEADY_STATE = "Give the times to solve for (--until), or add what limits it, such as a decay."
 
 
-def runaway(space: StateSpace, pressures: Floats) -> str | None:
-    """A species that presses on the edge, and meets no restoring drift however large it gets."""
+class Motion(NamedTuple):
+    """The drift and diffusion of a sum of counts."""
+
+    drift: Expr
+    diffusion: Expr
+
+
+def drifts_outward(space: StateSpace, pressures: Floats) -> bool:
+    """A suspicion: counts press on the edge, and meet no restoring drift there when scaled up."""
     chain = space.chain
-    if space.size < _LEAST_STATES or pressures.sum() < 1e-3:
-        return None
-    heaviest = np.argsort(pressures)[-2000:]
-    counts = space.states[space.sources[space.exits[heaviest]], : chain.bounds.high.size]
-    weights = pressures[heaviest] / pressures[heaviest].sum()
-    far = np.flatnonzero((weights @ counts > _LEAST_COUNT) & (chain.bounds.high == UNBOUNDED))
-    keys = [chain.columns[column] for column in far]
-    for group in [[key] for key in keys] + [keys] * (len(keys) > 1):
-        if all(_goes_on(chain, counts, weights, group, scale) for scale in _SCALES) and (
-            _is_alone(chain, group) or diverges(chain, weights @ counts, None)
+    for group, counts, weights in _pressing(space, pressures):
+        given, motion = chain.given(counts), _motion(chain, group)
+        if motion is None:
+            return False
+        given |= {key: given[key] * _SCALES[:, None] for key in group}
+        drift, diffusion = ((evaluate(term, given) * weights).sum(axis=-1) for term in motion)
+        if np.all((diffusion > 0) & ~(drift < -_ROUNDING * diffusion)) and (
+            all(steps.keys() <= set(group) for steps in chain.steps)
+            or rate_equations_diverge(chain, weights @ counts, None)
         ):
-            return group[0]
-    return None
+            return True
+    return False
 
 
-def diverges(chain: MarkovChain, counts: Floats, duration: float | None) -> bool:
-    """Whether the rate equations grow without bound from here: in a duration, or at all."""
-    from rxnlang.solvers.ode import ode
+def refuse_if_unbounded(space: StateSpace, limit: Floats, pressures: Floats) -> None:
+    """Try the proofs on the counts that press on the edge. `limit` is the truncated answer."""
+    for group, _, _ in _pressing(space, pressures):
+        _try_proofs(space, limit, group, is_settled=True)
 
+
+def refuse_way_out(space: StateSpace, limit: Floats, point: Floats, *, is_own: bool) -> None:
+    """The rate equations diverge from beyond a point that the space holds.
+
+    Unless the point `is_own`, the states are not counts, and no count is quoted.
+    """
+    refuse_if_transient(space, limit)
+    network = space.chain.network
+    key = list(network.species_index)[int(point.argmax())]
+    place = f"{key} = {point.max():.6g}" if is_own else f"an unstable level of '{key}'"
+    raise SimulationError(
+        f"no steady state was found: paths can reach {place}, and from just beyond there the rate "
+        "equations grow without bound",
+        _NO_STEADY_STATE,
+        network.quantities[key].span,
+    )
+
+
+def refuse_if_transient(space: StateSpace, limit: Floats) -> None:
+    """Try the proofs on each count, however little probability has got to the edge."""
+    for key in space.chain.network.species_index:
+        _try_proofs(space, limit, [key], is_settled=False)
+
+
+def rate_equations_diverge(chain: MarkovChain, counts: Floats, duration: float | None) -> bool:
+    """Whether they grow without bound from these counts: within a duration, or at all."""
     try:
         ode(chain.held_at(counts), None if duration is None else [duration])
     except RxnError as error:
@@ -44,23 +103,175 @@ def diverges(chain: MarkovChain, counts: Floats, duration: float | None) -> bool
     return False
 
 
-def _goes_on(
-    chain: MarkovChain, counts: States, weights: Floats, keys: list[str], scale: float
+class ExplosionCheck:
+    """Refuses a solve in time whose states have spread to where the rate equations blow up."""
+
+    def __init__(self, chain: MarkovChain) -> None:
+        # The rate equations know nothing of bounds, or of conditions that end a path.
+        is_free = not chain.bounds.are_given and chain.stops == StopConditions()
+        self._next_width = _EXPLOSION_WIDTH if is_free else math.inf
+
+    def review(self, space: StateSpace, left: float) -> None:
+        """`left` is the time for which the rates stay as they are."""
+        if space.extents.max(initial=0) <= self._next_width or left <= 0:
+            return
+        self._next_width = _EXPLOSION_RATIO * space.extents.max()
+        chain, beyond = space.chain, space.ends[space.fates == ESCAPED]
+        if not len(beyond):
+            return
+        farthest, column = beyond[beyond.sum(axis=1).argmax()], int(space.extents.argmax())
+        if rate_equations_diverge(chain, farthest * 1.0, left):
+            key = chain.columns[column]
+            raise SimulationError(
+                f"'{key}' explodes: paths can reach {key} = {farthest[column]:,}, and from there "
+                "the rate equations pass every limit in the time asked for",
+                "Stop earlier, add what limits it, or give bounds to see how much is lost.",
+                chain.network.quantities[key].span,
+            )
+
+
+def _pressing(space: StateSpace, pressures: Floats) -> Iterator[tuple[list[str], Floats, Floats]]:
+    """Each high count at the edge and then all of them, with the states there and their weights."""
+    chain = space.chain
+    if space.size < _LEAST_STATES or pressures.sum() < _LEAST_PRESSURE:
+        return
+    heaviest = np.argsort(pressures)[-_EXITS_TRIED:]
+    counts = space.states[space.sources[space.exits[heaviest]]] * 1.0
+    counts[:, chain.bounds.high.size :] = 0
+    weights = pressures[heaviest] / pressures[heaviest].sum()
+    means = (weights @ counts)[: chain.bounds.high.size]
+    far = np.flatnonzero((means > _LEAST_COUNT) & (chain.bounds.high == UNBOUNDED))
+    keys = [chain.columns[column] for column in far]
+    for group in [[key] for key in keys] + [keys] * (len(keys) > 1):
+        yield group, counts, weights
+
+
+def _try_proofs(space: StateSpace, limit: Floats, group: list[str], *, is_settled: bool) -> None:
+    """With `is_settled`, the `limit` has reached the edge and is right for the other species."""
+    chain = space.chain
+    columns = [chain.network.species_index[key] for key in group]
+    if (chain.bounds.high[columns] < UNBOUNDED).any() or not _falls_by_constants(chain, group):
+        return
+    if (motion := _motion(chain, group)) is None:
+        return
+    levels = space.states[:, columns].sum(axis=1) * space.real
+    top = int(levels.max())
+    is_recurrent = is_settled and bool(limit[levels == top].any())
+    if top > len(group) and (
+        _never_returns(chain, columns, motion, top, is_recurrent)
+        or (is_recurrent and _rises_on_average(space, limit, group, motion, top))
+    ):
+        raise SimulationError(
+            f"this model has no steady state: '{' + '.join(group)}' can grow without bound",
+            _NO_STEADY_STATE,
+            chain.network.quantities[group[0]].span,
+        )
+
+
+def _never_returns(
+    chain: MarkovChain, columns: list[int], motion: Motion, top: int, is_recurrent: bool
 ) -> bool:
-    """Whether these species' sum, with their counts scaled up, still moves and does not fall."""
-    given = chain.given(chain.as_rows(counts))
-    given |= {key: given[key] * scale for key in keys}
-    drift = activity = 0.0
-    for rate, steps in zip(chain.propensities, chain.steps, strict=True):
-        step = total(with_mean_draws(steps.get(key, ZERO)) for key in keys)
-        rates = np.minimum(evaluate(rate, given), 1e200) * weights
-        if not (rates >= 0).all():
-            return False
-        terms = rates * evaluate(step, given)
-        drift, activity = drift + terms.sum(), activity + np.abs(terms).sum()
-    return activity > 0 and drift >= -1e-13 * activity
+    """Whether the sum, once at `top`, may never fall back or takes for ever on average to do so.
+
+    The second needs every path to get there again and again. Other counts may be anything.
+    """
+    edges = _cells(top // len(columns))
+    low, high = np.zeros((2, len(columns), edges.size - 1, chain.bounds.high.size))
+    high[:] = np.minimum(chain.bounds.high, LARGEST_COUNT)
+    for row, largest in enumerate(columns):
+        # The cells in which this count is the largest of the sum.
+        high[row][:, columns] = edges[1:, None]
+        low[row][:, largest] = edges[:-1]
+    low, high = (corners.reshape(-1, corners.shape[-1]) for corners in (low, high))
+    (drift, least), (_, most) = Enclosure(chain, motion).over(low, high)
+    sizes = low.max(axis=1)
+    if not ((drift >= 0) & (least > 0)).all():
+        return False
+    is_transient = (2 * sizes * drift >= (1 + _MARGIN) * most).all()
+    is_slow = (most / sizes <= 2 * most[0] / sizes[0]).all() and most[0] < np.inf
+    return bool(is_transient or (is_recurrent and is_slow))
 
 
-def _is_alone(chain: MarkovChain, keys: list[str]) -> bool:
-    """Whether nothing else changes, so that no resource can run out."""
-    return all(steps.keys() <= set(keys) for steps in chain.steps)
+def _rises_on_average(
+    space: StateSpace, limit: Floats, group: list[str], motion: Motion, top: int
+) -> bool:
+    """Whether one count is driven up by others that take no notice of it."""
+    chain, key = space.chain, group[0]
+    reactions = list(zip(chain.propensities, chain.steps, strict=True))
+    if len(group) > 1 or any(
+        steps.keys() - {key} and key in names_in(rate, *steps.values()) for rate, steps in reactions
+    ):
+        return False
+    column, counts = chain.columns.index(key), space.states[limit > 0, : chain.bounds.high.size]
+    counts[:, column] = 0
+    others, rows = distinct(counts)
+    weights = sums(rows, limit[limit > 0])
+    edges, likeliest = _cells(top), np.argsort(weights)[-_MOST_AVERAGED:]
+    low, high = np.tile(others[likeliest, None] * 1.0, (2, 1, edges.size - 1, 1))
+    low[..., column], high[..., column] = edges[:-1], edges[1:]
+    lowering = total(rate for rate, steps in reactions if key in steps and _may_lower(steps[key]))
+    bounds = Enclosure(chain, [motion.drift, lowering]).over(
+        low.reshape(-1, others.shape[1]), high.reshape(-1, others.shape[1])
+    )
+    drift, falls = bounds[0][0].reshape(len(low), -1), bounds[1][1].reshape(len(low), -1)
+    if not (falls <= 2 * falls[:, :1]).all() or not np.isfinite(drift).all():
+        return False
+    # What the truncation and the unlikely states leave out must not be able to turn the sign.
+    sources = space.sources[space.exits]
+    moved = (space.ends != space.states[sources])[:, : others.shape[1]]
+    pressed = np.delete(moved, column, axis=1).any(axis=1) & (space.fates == ESCAPED)
+    unseen = 1 - weights[likeliest].sum() + limit[sources[pressed]].sum()
+    least = drift.min(axis=1)
+    doubt = (_MARGIN + unseen) * float(falls.max())
+    return float(weights[likeliest] @ least) > doubt
+
+
+def _cells(first: int) -> Floats:
+    count = math.ceil(math.log(LARGEST_COUNT / first, _CELL_RATIO))
+    return np.geomspace(first, LARGEST_COUNT, count + 1)
+
+
+def _falls_by_constants(chain: MarkovChain, group: list[str]) -> bool:
+    """A positive drift shows nothing if one step can undo it all, as a reset to 0 does."""
+    species = chain.network.species_index.keys()
+    steps = (steps[key] for steps in chain.steps for key in group if key in steps)
+    return not any(
+        _may_lower(step) and (draws_in(step) or names_in(step) & species) for step in steps
+    )
+
+
+def _may_lower(step: Expr) -> bool:
+    whole_draws = dict.fromkeys(draws_in(step), Sign.ZERO | Sign.POSITIVE)
+    return Sign.NEGATIVE in sign_of(step, {}, done=whole_draws)
+
+
+def _motion(chain: MarkovChain, group: list[str]) -> Motion | None:
+    """None if the moments of a step have no formula."""
+    try:
+        terms = drift_and_diffusion(chain.network, group)
+    except RxnError:
+        return None
+    drift = total(term for place, term in terms.items() if len(place) == 1)
+    diffusion = total(len(set(place)) * term for place, term in terms.items() if len(place) == 2)
+    return Motion(_collected(chain, drift), _collected(chain, diffusion))
+
+
+def _collected(chain: MarkovChain, expr: Expr) -> Expr:
+    """With like powers of the counts added up, since bounds on 2*x - x would not show its sign."""
+    counts = [name(key) for key in chain.network.species_index]
+    variables = {count: {(column,): ONE} for column, count in enumerate(counts)}
+    powers: list[tuple[Monomial, Expr]] = []
+    rest, pending = [], [expr]
+    while pending:
+        term = pending.pop()
+        try:
+            powers += expand(term, variables).items()
+        except NotPolynomialError:
+            if term.op == "add":
+                pending += term.args
+            else:
+                rest.append(term)
+    for monomial, coefficient in summed(powers).items():
+        value = number(float(evaluate(coefficient, chain.values)))
+        rest.append(math.prod((counts[column] for column in monomial), start=value))
+    return total(rest)

@@ -20,6 +20,7 @@ class InitialDistribution(NamedTuple):
     probabilities: Floats
     error: float = 0.0
     is_bound: bool = True
+    moment_error: Floats | float = 0.0
 
 
 def initial_distribution(chain: MarkovChain, start: Start, tol: float) -> InitialDistribution:
@@ -30,10 +31,14 @@ def initial_distribution(chain: MarkovChain, start: Start, tol: float) -> Initia
         frozen = MarkovChain(network.frozen(), None, bounds, chain.limits, passing=True)
         with finding_stationary_start():
             first = initial_distribution(frozen, None, tol / 10)
-            space, probabilities, error = stationary(frozen, first[:2], 0.9 * allowed)
+            space, probabilities, error, moment_errors = stationary(
+                frozen, first[:2], 0.9 * allowed
+            )
         held = probabilities > 0
         counts = space.states[held, : len(network.species)]
-        return InitialDistribution(counts, probabilities[held], 2 * first.error + error, False)
+        return InitialDistribution(
+            counts, probabilities[held], 2 * first.error + error, False, moment_errors
+        )
     states, weights = (
         _own(chain, allowed / 2) if start is None else start_distribution(network, start)
     )

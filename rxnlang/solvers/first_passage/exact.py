@@ -11,7 +11,7 @@ from rxnlang.network.network import Network
 from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
-from rxnlang.solvers.cme.divergence import runaway
+from rxnlang.solvers.cme.divergence import drifts_outward
 from rxnlang.solvers.cme.initial import LEAST_TOL, InitialDistribution, initial_distribution
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
 from rxnlang.solvers.cme.space.chain import MarkovChain, StopConditions
@@ -100,7 +100,7 @@ def _ever(
             if change <= tol:
                 return found._replace(error=found.error + change * found.probability)
         earlier = found if escapes else None
-        escapes = escapes or bool(runaway(space, pressures))
+        escapes = escapes or drifts_outward(space, pressures)
         report(min(1.0, max(0.0, math.log(pressures.sum()) / math.log(allowed))))
         space = widened(space, pressures, max(allowed, 1e-12 * pressures.sum()), found.centre)
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.expr.operations import is_whole
+from rxnlang.numerics.ctmc.poisson import from_ratios
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import SimulationError, Span
 
@@ -64,15 +65,6 @@ class CountDistributions:
             chances[end - size : end] = from_ratios(ratios)
             values[end - size : end] = self._trials[law] - counts if self._mirrored[law] else counts
         return values, chances
-
-
-def from_ratios(ratios: Floats) -> Floats:
-    """The probabilities with these ratios of each to the one before: outwards from the peak."""
-    peak = int(np.count_nonzero(ratios > 1))
-    chances = np.ones(ratios.size + 1)
-    chances[peak + 1 :] = np.cumprod(ratios[peak:])
-    chances[:peak] = np.cumprod(1 / ratios[:peak][::-1])[::-1]
-    return chances / chances.sum()
 
 
 def _check(law: str, arguments: Sequence[Floats], span: Span | None) -> None:

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.numerics.ctmc.graphs import FLOOR, Graph, sweep
 from rxnlang.numerics.ctmc.gth import Banded, Envelope
+from rxnlang.numerics.ctmc.multilevel import aggregate
+from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.limits import INSTEAD, Limits
-from rxnlang.solvers.cme.stationary.aggregation import aggregate
 from rxnlang.support.arrays import Floats, Indices, States
 from rxnlang.support.errors import UnsupportedError
 
-# The work per state at which aggregation becomes the quicker, and the most for elimination at all.
-_AGGREGATION_WORK = 8000
-_MOST_WORK, _MOST_FOR_TAILS = 1e11, 5e9
+# A sweep holds every state at FLOOR or above, so up to this is what that leaves of 0.
+_NOTHING = 1e10 * FLOOR
 
 
 class Balance:
@@ -75,35 +75,43 @@ class Balance:
         return by_restarting
 
     def _envelope(self) -> Envelope:
-        self._limits.spend(100 * self._size)
+        self._limits.spend(costs.ORDERING * self._size)
         return Envelope(self._size, *self._transitions[:2], self._states)
 
     def _prefers(self, envelope: Envelope) -> bool:
-        affordable = max(_AGGREGATION_WORK * self._size + 2e7, _MOST_FOR_TAILS * self._tails)
-        return envelope.work < affordable and envelope.bytes < 0.7 * self._limits.free
+        return self._allows(envelope, costs.affordable_elimination(self._size, self._tails))
+
+    def _allows(self, envelope: Envelope, work: float) -> bool:
+        return envelope.work < work and envelope.bytes < costs.FACTORS_SHARE * self._limits.free
 
     def _factor(self, envelope: Envelope, kill: Floats | None) -> Banded:
         self._limits.spend(envelope.work)
         return envelope.factor(self._transitions[2], kill)
 
     def _iterated(
-        self, transitions: tuple[NDArray, NDArray, Floats], guess: Floats, envelope: Envelope
+        self,
+        transitions: tuple[NDArray[np.integer], NDArray[np.integer], Floats],
+        guess: Floats,
+        envelope: Envelope,
     ) -> Floats | None:
         """None if it stalls, but elimination is still possible."""
         graph = Graph.of(guess.size, *transitions)
-        found, error = aggregate(graph, guess, self._accuracy, self._tails, self._limits)
+        found, error = aggregate(graph, guess, self._accuracy, self._tails, self._limits.spend)
         if error < self._accuracy:
             self.error = max(self.error, error)
             return found
-        if envelope.work < _MOST_WORK and envelope.bytes < 0.7 * self._limits.free:
+        if self._allows(envelope, costs.MOST_ELIMINATION):
             return None
+        remedy = f"{INSTEAD}; or raise tol"
+        if envelope.work < costs.MOST_ELIMINATION:
+            remedy += f", or max_memory to {self._limits.held + 2 * envelope.bytes:.2g}"
         raise UnsupportedError(
             f"the balance of {self._size:,} states did not settle: its error is about {error:.1g}",
-            f"{INSTEAD}; or raise tol, or max_memory to {2 * envelope.bytes:.1g} to eliminate.",
+            f"{remedy}.",
         )
 
 
 def _swept(graph: Graph, stay: Floats, supply: Floats) -> Floats:
     x = np.zeros(graph.size)
     sweep(graph, stay, supply, x, True)
-    return np.where(x > 1e10 * FLOOR, x, 0.0)
+    return np.where(x > _NOTHING, x, 0.0)

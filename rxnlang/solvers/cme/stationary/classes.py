@@ -1,6 +1,6 @@
 """Where paths end up: the closed classes of a space, and the way there.
 
-Moves that leave the window are blocked unless stated, and `flows` says how often they were tried.
+Moves that leave the space are blocked unless stated, and `flows` says how often they were tried.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.numerics.ctmc.arrays import sums
+from rxnlang.numerics.ctmc.classes import communicating_classes
 from rxnlang.solvers.cme.space.states import StateSpace
 from rxnlang.solvers.cme.stationary.balance import Balance
 from rxnlang.support.arrays import Floats
@@ -27,25 +28,14 @@ class Classes:
     def __init__(
         self, space: StateSpace, accuracy: float, tails: bool, ending: tuple[int, ...] = ()
     ) -> None:
-        from scipy.sparse import csr_array
-        from scipy.sparse.csgraph import connected_components
-
         self._space, self._accuracy, self._tails = space, accuracy, tails
         size = space.size
         inner = (space.targets < size) & (space.rates > 0)
         sources, targets = space.sources[inner], space.targets[inner]
         rates = space.rates[inner]
         self._transitions = sources, targets, rates
-        # Stored by target, the transitions need no sorting.
-        graph = csr_array((rates, (targets, sources)), (size, size))
-        count, labels = connected_components(graph, connection="strong")
-        self.labels = count - 1 - labels
         self._ending = sum((space.exit_rates(space.rates, fate) for fate in ending), np.zeros(size))
-        is_closed = np.ones(count, bool)
-        is_closed[self.labels[self._ending > 0]] = False
-        if count > 1:
-            is_closed[self.labels[sources[self.labels[sources] != self.labels[targets]]]] = False
-        self.closed = is_closed[self.labels]
+        self.labels, self.closed = communicating_classes(size, sources, targets, self._ending > 0)
         self._balances: list[Balance] = []
 
     @property

@@ -1,132 +1,188 @@
-"""What the drift says of places that a window has not reached.
+"""The places that a steady state must cover, though no probability may seem to lead there.
 
-A truncation between two modes shows no outflow, so every fixed point of the rate equations is
-covered from the outset.
+A truncation that ends in a valley between modes, or short of a threshold, shows next to no outflow.
+Everything that seeks a limit in time takes these places from `Modes`.
 """
 
+from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.expr.operations import evaluate
 from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
-from rxnlang.solvers.cme.divergence import diverges
+from rxnlang.solvers.cme import costs
+from rxnlang.solvers.cme.divergence import rate_equations_diverge
 from rxnlang.solvers.cme.space.bounds import Bounds
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import bytes_per_state, flood
-from rxnlang.solvers.cme.space.expansion import first_space, spread_space
+from rxnlang.solvers.cme.space.lookup import distinct
 from rxnlang.solvers.cme.space.states import StateSpace
-from rxnlang.solvers.cme.stationary.width import standard_deviations
-from rxnlang.solvers.discontinuities import switches_in
+from rxnlang.solvers.cme.stationary.balance_points import BalancePoints, balance_points
+from rxnlang.solvers.cme.stationary.thresholds import Box, Thresholds
 from rxnlang.solvers.ode.steady.multistart import search_fixed_points
 from rxnlang.support.arrays import Floats, States
+from rxnlang.support.errors import InvalidStateError
 
-_DEVIATIONS = 7
+# A box reaches this many Poisson standard deviations, and upwards this many counts, past a point.
+_DEVIATIONS, _COUNTS = 2, 3
+# A threshold that can hardly matter is still covered if that takes no more states than this.
+_SPARE_STATES = 200_000
+# Halving boxes is hopeless in more dimensions.
+_MOST_SPECIES_TO_HALVE = 8
+# The propensities, as x*(x - 1) for x^2, balance a little beyond the rate equations.
+_JUST_BEYOND = 1.001
 
 
 class Points(NamedTuple):
-    """Fixed points. Where it is known, `leads_away` says if counts grow for ever past each."""
+    """Rows of counts. Where it is known, `leads_away` says if counts grow for ever past each."""
 
     counts: Floats
     stable: NDArray[np.bool_]
     leads_away: NDArray[np.bool_] | None = None
 
 
-class Landscape:
-    """It seeks the fixed points, unless they are `known`."""
+class Modes:
+    """For a chain that starts in `states` with these `weights`, and whose rates do not change.
+
+    `points` are the fixed points of the rate equations, then the places where the drift turns at a
+    threshold. Those and the stable ones `may_attract`. If the points are `known`,
+    nothing else is sought.
+    """
 
     def __init__(
-        self, chain: MarkovChain, states: States, weights: Floats, known: Points | None
+        self,
+        chain: MarkovChain,
+        states: States,
+        weights: Floats | None = None,
+        known: Points | None = None,
     ) -> None:
-        self._chain, self._starts = chain, states
-        self._species = list(chain.network.species_index)
-        chain.limits.spend(1e6 * len(self._species) ** 2)
-        centre = np.average(states, axis=0, weights=weights)
-        network = chain.network.with_values(chain.values_with(centre))
-        points, self._stable, self._leads_away = known or fixed_points(network)
-        self._points = np.clip(points, chain.bounds.low, chain.bounds.high)
-        self.has_valleys = len(self._points) > 1
+        self._chain, species = chain, len(chain.network.species)
+        self._starts = states[:, :species]
+        start = np.average(self._starts, axis=0, weights=weights)
+        self._thresholds: Thresholds | None = None
+        self._others = BalancePoints(np.empty((0, species)), np.empty(0, bool))
+        if known is None:
+            chain.limits.spend(costs.SEARCH_PER_ENTRY * species**2)
+            self.points = fixed_points(chain.network.with_values(chain.values_with(start)))
+            self._seek_thresholds(start)
+        else:
+            self.points = known
+        held = self._others.counts[self._others.at_threshold]
+        self.may_attract = np.append(self.points.stable, np.ones(len(held), bool))
+        if len(held):
+            counts, stable, _ = self.points
+            self.points = Points(np.vstack([counts, held]), np.pad(stable, (0, len(held))))
 
-    def first_space(self) -> tuple[StateSpace, States]:
-        """A space to grow from, and the start states, or one from which the limit is the same."""
-        chain, starts = self._chain, self._starts
-        if not self.has_valleys:
-            near = self._shortcut()
-            if near is None:
-                return first_space(chain, starts), starts
-            deviations = standard_deviations(chain, self._points[0])
-            # Linear noise has no limit as a point loses its stability.
-            reach = _DEVIATIONS * np.minimum(deviations, 1 + self._points[0] / 3)
-            return spread_space(chain, near, reach), near
-        corners = np.concatenate([self._points, starts[:, : len(self._species)]])
-        low, high = corners.min(axis=0), corners.max(axis=0)
-        longest = float((high - low).max())
+    @property
+    def has_thresholds(self) -> bool:
+        return self._thresholds is not None
+
+    @property
+    def are_several(self) -> bool:
+        """Whether any place must be covered besides a single peak."""
+        return len(self.points.counts) > 1 or bool(self._wakings)
+
+    @cached_property
+    def counts(self) -> Floats:
+        """Rows of counts that must be covered, whatever that takes."""
+        corners = [corner for box in self._wakings.values() for corner in box]
+        return np.vstack([self.points.counts, *corners])
+
+    @cached_property
+    def thresholds(self) -> list[Box]:
+        """Boxes that are worth covering too, the smallest first."""
+        boxes = [*(self._thresholds.boxes if self._thresholds else ())]
+        boxes += [Box(row, row) for row in self._others.counts[~self._others.at_threshold]]
+        return sorted(boxes, key=lambda box: _volume(self._around([*box, *self.counts])))
+
+    @cached_property
+    def high(self) -> Floats:
+        """The greatest count of each species that a box from 0 should hold."""
+        high = self._around([*self.counts, self._starts.max(axis=0)]).high
+        for box in self.thresholds:
+            wider = np.maximum(high, self._around(box).high)
+            high = wider if np.prod(wider + 1) <= _SPARE_STATES else high
+        return high
+
+    def cover(self, starts: States) -> StateSpace | None:
+        """A space that joins the start states to all the `counts`; None for a single peak."""
+        if not self.are_several:
+            return None
+        chain, box = self._chain, self._around([*self.counts, *self._starts])
+        longest = float((box.high - box.low).max())
+        what = "modes and thresholds" if self.has_thresholds else "modes"
         chain.limits.need(
-            longest * bytes_per_state(chain), f"over {longest:,.0f} states to span its modes"
+            longest * bytes_per_state(chain), f"over {longest:,.0f} states to span its {what}"
         )
-        box = Bounds(
-            np.maximum(low - 2 * np.sqrt(low), chain.bounds.low).astype(np.int64),
-            np.minimum(high + 2 * np.sqrt(high) + 3, chain.bounds.high).astype(np.int64),
-        )
-        return StateSpace(chain, flood(chain, starts, within=box)), starts
+        found = wider = flood(chain, starts, within=_as_bounds(box))
+        # The way to where a reaction wakes may lead through higher counts of other species.
+        while not all(chain.rate_of(reaction, wider).any() for reaction in self._wakings):
+            box, size = self._around([box.low / 2, 2 * box.high]), len(wider)
+            wider = flood(chain, starts, within=_as_bounds(box), most=size + _SPARE_STATES)
+            if not size < len(wider) <= len(found) + _SPARE_STATES:
+                return StateSpace(chain, found)
+        return StateSpace(chain, wider)
 
-    def valley(self, space: StateSpace, probabilities: Floats) -> float:
-        """The least probability around an unstable point between modes: paths there weigh them."""
-        lowest = 1.0
-        for point in self._points[~self._stable] if self._stable.sum() > 1 else ():
-            distances = _distances(space, point)
-            around = probabilities[distances <= distances.min() + 1].max()
-            lowest = min(lowest, around) if around > 1e-100 else lowest
-        return lowest
-
-    def way_out(self, space: StateSpace) -> str | None:
-        """A species that grows for ever past an unstable point, which noise must one day cross."""
-        chain, known = self._chain, self._leads_away
-        for row in () if chain.bounds.are_given else np.flatnonzero(~self._stable):
-            point = self._points[row]
-            if _distances(space, point).min() < 3 and (
-                leads_away(chain, point) if known is None else known[row]
-            ):
-                return self._species[int(point.argmax())]
+    def extend(self, space: StateSpace) -> StateSpace | None:
+        """A space that also reaches as many `thresholds` as it can afford; None if no more."""
+        chain, counts = self._chain, space.states[:, : self._starts.shape[1]]
+        low, high = counts.min(axis=0), counts.max(axis=0)
+        boxes = [box for box in self.thresholds if ((box.low < low) | (box.high >= high)).any()]
+        most = min(_SPARE_STATES, chain.limits.free / bytes_per_state(chain) / 4 - space.size)
+        while boxes:
+            box = self._around([*self.counts, *(corner for box in boxes for corner in box)])
+            seeds = space.states[_as_bounds(box).hold(space.states)]
+            boxes = boxes[: len(boxes) // 2]
+            if (box.high - box.low).max() > most:
+                continue
+            found = flood(chain, seeds, within=_as_bounds(box), most=most)
+            if len(found) <= most:
+                states = distinct(np.vstack([space.states, found]))[0]
+                try:
+                    return StateSpace(chain, states) if len(states) > space.size else None
+                except InvalidStateError:
+                    # The formula was never meant for counts that far out.
+                    continue
         return None
 
-    def _shortcut(self) -> States | None:
-        """A state near the only fixed point, which whole numbers of moves reach from the start.
+    @property
+    def _wakings(self) -> dict[int, Box]:
+        return self._thresholds.irreversible if self._thresholds else {}
 
-        If every reaction goes on there, each move can be undone, and the way there has no say.
-        """
-        chain, starts = self._chain, self._starts
-        if len(starts) > 1 or not len(self._points) or chain.varying:
-            return None
-        rates = chain.propensities
-        point = np.append(self._points[0], [0.0] * chain.has_phase)
-        given = {**chain.values, **dict(zip(chain.columns, point, strict=True))}
-        if (
-            not self._stable[0]
-            or (np.abs(point - starts[0]) < 30).all()
-            or switches_in(rates, corners=False)
-            or not all(evaluate(rate, given) > 1e-9 for rate in rates)
-        ):
-            return None
-        basis = chain.moves.steps[:0]
-        for step in sorted(chain.moves.steps, key=lambda step: np.abs(step).sum())[:1000]:
-            if np.linalg.matrix_rank(np.vstack([basis, step])) > len(basis):
-                basis = np.vstack([basis, step])
-        firings = np.linalg.lstsq(basis.T, point - starts[0])[0]
-        near = starts + np.rint(firings).astype(np.int64) @ basis
-        return near if (chain.bounds.hold(near) & chain.is_real(near)).all() else None
+    def _seek_thresholds(self, start: Floats) -> None:
+        counts, stable, _ = self.points
+        centre = counts[stable.argmax()] if stable.any() else start
+        thresholds = Thresholds(self._chain, self._around([centre]), centre)
+        if thresholds.exist:
+            self._thresholds = thresholds
+            if start.size <= _MOST_SPECIES_TO_HALVE:
+                self._others = balance_points(self._chain, start, thresholds, counts)
+
+    def _around(self, rows: Iterable[Floats]) -> Box:
+        """The box around these counts, within the user's bounds."""
+        bounds = self._chain.bounds
+        corners = np.clip(np.array(list(rows), np.float64), bounds.low, bounds.high)
+        low, high = corners.min(axis=0), corners.max(axis=0)
+        return Box(
+            np.floor(np.maximum(low - _DEVIATIONS * np.sqrt(low), bounds.low)),
+            np.floor(np.minimum(high + _DEVIATIONS * np.sqrt(high) + _COUNTS, bounds.high)),
+        )
 
 
-def _distances(space: StateSpace, point: Floats) -> Floats:
-    """Of each state from a point, in Poisson standard deviations."""
-    return np.linalg.norm((space.states[:, : point.size] - point) / np.sqrt(point + 1), axis=1)
+def _volume(box: Box) -> float:
+    return float(np.log1p(box.high - box.low).sum())
+
+
+def _as_bounds(box: Box) -> Bounds:
+    return Bounds(box.low.astype(np.int64), box.high.astype(np.int64))
 
 
 def leads_away(chain: MarkovChain, point: Floats) -> bool:
-    # The propensities, as x*(x - 1) for x^2, balance a little beyond the rate equations.
-    return diverges(chain, 1.001 * point + 3 * (point > 1), None)
+    """Whether the rate equations grow without bound from just beyond a point."""
+    return rate_equations_diverge(chain, _JUST_BEYOND * point + _COUNTS * (point > 1), None)
 
 
 def fixed_points(network: Network) -> Points:

@@ -6,30 +6,47 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.numerics.ctmc.arrays import sums
-from rxnlang.solvers.cme.divergence import runaway
+from rxnlang.solvers.cme.divergence import refuse_if_transient, refuse_if_unbounded, refuse_way_out
 from rxnlang.solvers.cme.space.bounds import UNBOUNDED
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import reachable
 from rxnlang.solvers.cme.space.expansion import widened
 from rxnlang.solvers.cme.space.states import ESCAPED, WALLED, StateSpace
+from rxnlang.solvers.cme.stationary.balance_points import distances
 from rxnlang.solvers.cme.stationary.classes import Classes
-from rxnlang.solvers.cme.stationary.modes import Landscape, Points
+from rxnlang.solvers.cme.stationary.first_space import first_stationary_space
+from rxnlang.solvers.cme.stationary.modes import Modes, Points, leads_away
+from rxnlang.solvers.cme.stationary.pressure import Pressures, beyond_walls, pressures_on
+from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE
 from rxnlang.support.arrays import Floats, States
-from rxnlang.support.errors import SimulationError, UnsupportedError
+from rxnlang.support.errors import UnsupportedError
 
 # A finite chain up to this size is solved whole, and any chain this small gets its far tails.
 SMALL = 3000
 _FAR_TAIL = 1e-30
 # After this many jumps on the way to the only closed class, the edge counts by its share of them.
 _MANY_JUMPS = 1e12
-_TRAPPED, _ROUNDING = 1e-6, 1e-14
+# Paths that try the edge in this share of their jumps are held up by it.
+_TRAPPED = 1e-6
+# Of a distribution by elimination, and of the probabilities of its ends.
+_ROUNDING, _ENDS_ROUNDING = 1e-14, 1e-9
+# While the edge is pressed, a solve need only be within this many times that pressure, and this.
+_ROUGH_PER_PRESSURE, _ROUGHEST = 1e4, 0.1
+# The edge must be as accurate as a valley this many times less likely. A deeper one is one-way.
+_VALLEY_MARGIN, _DEEPEST_VALLEY = 200, 1e-100
+# A point is reached if a state is within this many Poisson standard deviations of it.
+_NEAR = 3
+# For its moments alone, a space may grow to this many states, or else this many times over.
+_STATES_FOR_MOMENTS, _GROWTH_FOR_MOMENTS = 1_000_000, 4
 
 
 class Steady(NamedTuple):
+    """With estimates of the L1 `error`, and of the relative error of each mean and variance."""
+
     space: StateSpace
     probabilities: Floats
     error: float
+    moment_errors: Floats
 
 
 def stationary(
@@ -39,55 +56,121 @@ def stationary(
     report: Callable[[float], None] = lambda fraction: None,
     points: Points | None = None,
 ) -> Steady:
-    """The limit of the distribution from `start`, with an estimate of its L1 error."""
+    """The limit of the distribution from `start`.
+
+    A chain made from a simpler model can bring that model's `points`. Its moments are not refined.
+    """
     states, weights = chain.as_rows(start[0]), start[1]
     boxed = (chain.bounds.high < UNBOUNDED).all()
-    most = math.inf if boxed else SMALL + len(states)
-    whole = reachable(chain, states, most)
-    if whole is not None:
+    whole = reachable(chain, states, math.inf if boxed else SMALL + len(states))
+    if whole is None:
+        modes = Modes(chain, states, weights, points)
+        steady = _Growth(modes, chain, (states, weights), tol, report).run(points is None)
+    else:
         space = StateSpace(chain, whole)
-        steady, _ = _settle(
-            space, space.vector(states, weights), np.ones(space.size), tol / 4, True
-        )
-        return steady._replace(error=steady.error + _beyond_walls(steady))
-    return _grow(chain, Landscape(chain, states, weights, points), weights, tol, report)
-
-
-def _grow(
-    chain: MarkovChain,
-    landscape: Landscape,
-    weights: Floats,
-    tol: float,
-    report: Callable[[float], None],
-) -> Steady:
-    space, states = landscape.first_space()
-    guess, accuracy = np.ones(space.size), 0.1
-    while True:
         supply = space.vector(states, weights)
-        steady, pressures = _settle(space, supply, guess, accuracy, landscape.has_valleys)
-        pressure = float(pressures.sum())
-        allowed = tol / 2 * min(1.0, 200 * landscape.valley(space, steady.probabilities))
-        wanted = min(allowed, _FAR_TAIL) if space.size < SMALL else allowed
-        report(min(1.0, math.log(pressure + 1e-300) / math.log(wanted)) if pressure < 1 else 0.0)
-        if pressure <= wanted and steady.error <= tol / 2:
-            if key := landscape.way_out(space):
-                raise _no_steady_state(chain, key)
-            error = steady.error + pressure + _beyond_walls(steady)
-            return steady._replace(error=error)
-        accuracy = max(tol / 2, min(0.1, 1e4 * pressure)) if pressure > wanted else tol / 2
-        guess = steady.probabilities
-        if pressure > wanted:
-            if key := runaway(space, pressures):
-                raise _no_steady_state(chain, key)
-            wider = widened(space, pressures, wanted, guess @ space.states)
-            guess, space = wider.vector(space.states, guess), wider
-        guess = guess + 1e-30
+        steady, _ = _settle(space, supply, np.ones(space.size), tol / 4, True)
+    if not (steady.space.fates == WALLED).any():
+        return steady
+    modes = Modes(chain, states, weights, points) if whole is not None else modes
+    # The marginals show nothing of a mode or threshold that lies wholly outside the bounds.
+    wanted = np.delete(modes.counts, np.flatnonzero(~modes.may_attract), axis=0)
+    is_cut_off = modes.are_several and not chain.bounds.hold(wanted.round()).all()
+    more = 2.0 if is_cut_off else beyond_walls(steady.space, steady.probabilities)
+    return steady._replace(error=steady.error + more)
+
+
+class _Growth:
+    """Widens a space and solves on it, in turn."""
+
+    def __init__(
+        self,
+        modes: Modes,
+        chain: MarkovChain,
+        start: tuple[States, Floats],
+        tol: float,
+        report: Callable[[float], None],
+    ) -> None:
+        self._modes, self._chain, self._tol, self._report = modes, chain, tol, report
+        self._space, states = first_stationary_space(chain, modes, start[0])
+        self._start, self._tails = (states, start[1]), modes.are_several
+        self._guess, self._accuracy = np.ones(self._space.size), _ROUGHEST
+
+    def run(self, with_moments: bool) -> Steady:
+        steady, pressures = self._converge()
+        if wider := self._modes.extend(self._space):
+            self._move_to(wider)
+            self._tails = True
+            steady, pressures = self._converge()
+        self._refuse_ways_out(steady)
+        return self._refine_moments(steady, pressures) if with_moments else steady
+
+    def _converge(self) -> tuple[Steady, Pressures]:
+        """Until the L1 error is within the tolerance."""
+        tol = self._tol
+        while True:
+            space = self._space
+            supply = space.vector(*self._start)
+            steady, pressures = _settle(space, supply, self._guess, self._accuracy, self._tails)
+            self._guess, pressure = steady.probabilities + _FAR_TAIL, float(pressures.l1.sum())
+            wanted = tol / 2 * min(1.0, _VALLEY_MARGIN * self._valley(steady))
+            wanted = min(wanted, _FAR_TAIL) if space.size < SMALL else wanted
+            self._report(min(1.0, math.log(max(min(pressure, 1.0), wanted)) / math.log(wanted)))
+            self._accuracy = tol / 2
+            if pressure > wanted:
+                refuse_if_unbounded(space, steady.probabilities, pressures.l1)
+                self._accuracy = max(tol / 2, min(_ROUGHEST, _ROUGH_PER_PRESSURE * pressure))
+                self._widen(pressures.l1, wanted)
+            elif steady.error <= tol / 2:
+                return steady._replace(error=steady.error + pressure), pressures
+
+    def _refine_moments(self, steady: Steady, pressures: Pressures) -> Steady:
+        """Follow heavy tails as far as is affordable. The answer so far stands if that fails."""
+        allowed = MOMENT_TOLERANCE * self._tol
+        most = max(_STATES_FOR_MOMENTS, _GROWTH_FOR_MOMENTS * self._space.size)
+        while steady.moment_errors.max(initial=0.0) > allowed and self._space.size < most:
+            self._tails = True
+            try:
+                self._widen(pressures.moments.max(axis=(0, 2)), allowed / 2)
+                steady, pressures = self._converge()
+            except UnsupportedError:
+                break
+        return steady
+
+    def _widen(self, pressures: Floats, allowed: float) -> None:
+        self._move_to(widened(self._space, pressures, allowed, self._guess @ self._space.states))
+
+    def _move_to(self, wider: StateSpace) -> None:
+        self._guess = np.maximum(wider.vector(self._space.states, self._guess), _FAR_TAIL)
+        self._space = wider
+
+    def _valley(self, steady: Steady) -> float:
+        """The least probability around an unstable point between modes: paths there weigh them."""
+        lowest, points = 1.0, self._modes.points
+        for point in points.counts[~points.stable] if self._modes.may_attract.sum() > 1 else ():
+            away = distances(steady.space.states, point)
+            around = steady.probabilities[away <= away.min() + 1].max()
+            lowest = min(lowest, around) if around > _DEEPEST_VALLEY else lowest
+        return lowest
+
+    def _refuse_ways_out(self, steady: Steady) -> None:
+        """Noise must one day cross an unstable point, past which counts may grow for ever."""
+        chain, space, (counts, stable, known) = self._chain, steady.space, self._modes.points
+        if chain.bounds.are_given or not (space.fates == ESCAPED).any():
+            return
+        for row in np.flatnonzero(~stable):
+            if distances(space.states, counts[row]).min() < _NEAR and (
+                leads_away(chain, counts[row]) if known is None else known[row]
+            ):
+                refuse_way_out(space, steady.probabilities, counts[row], is_own=known is None)
+        if self._modes.has_thresholds:
+            refuse_if_transient(space, steady.probabilities)
 
 
 def _settle(
     space: StateSpace, supply: Floats, guess: Floats, accuracy: float, tails: bool
-) -> tuple[Steady, Floats]:
-    """The limit with the edge reflecting, and the error that each exit may be causing."""
+) -> tuple[Steady, Pressures]:
+    """The limit with the edge reflecting, and the errors that each exit may be causing."""
     classes = Classes(space, accuracy, tails)
     times = classes.time_spent(supply)
     arrivals, flows = classes.arrivals(supply, times), classes.flows(times)
@@ -95,52 +178,15 @@ def _settle(
     if ends.size == 1:
         arrivals[ends] = 1.0
         flows /= max(1.0, classes.jumps(times) / _MANY_JUMPS)
-    elif abs(arrivals.sum() - 1) > max(accuracy, 1e-9):
-        pressures = flows * (space.fates == ESCAPED)
-        if pressures.sum() > _TRAPPED * classes.jumps(times):
-            # It is the window's edge that holds the paths up.
-            return Steady(space, times / times.sum(), 2.0), pressures
+    elif abs(arrivals.sum() - 1) > max(accuracy, _ENDS_ROUNDING):
+        if flows[space.fates == ESCAPED].sum() > _TRAPPED * classes.jumps(times):
+            pressures = pressures_on(space, np.zeros(space.size), flows, True)
+            return Steady(space, times / times.sum(), 2.0, pressures.moment_errors), pressures
         raise UnsupportedError(
             "this model takes too long to settle for its possible ends to be weighed",
             "Give the times to solve for (--until).",
         )
     limit = classes.settled(arrivals / arrivals.sum(), guess)
-    pressures = flows + _tail_mass(space, limit)
-    steady = Steady(space, limit * space.real, classes.error + _ROUNDING)
-    return steady, pressures * (space.fates == ESCAPED)
-
-
-def _tail_mass(space: StateSpace, limit: Floats) -> Floats:
-    """Twice the mass beyond each exit, for a tail that is exponential on the scale of the space.
-
-    It goes by probability and not by flow, so that a slow move from a likely state is followed.
-    """
-    sources = space.sources[space.exits]
-    moved = space.ends != space.states[sources]
-    lengths = 2 + (moved * space.extents).max(axis=1, initial=0) / 8
-    return 2 * limit[sources] * space.shares[space.exits] * lengths
-
-
-def _beyond_walls(steady: Steady) -> float:
-    """Twice the mass past the user's bounds, if each marginal went on falling as it does there."""
-    space, beyond = steady.space, 0.0
-    walls, bounds = space.ends[space.fates == WALLED], space.chain.bounds
-    for column in range(bounds.low.size):
-        counts = space.states[:, column]
-        for depths, is_met in (
-            (bounds.high[column] - counts, (walls[:, column] > bounds.high[column]).any()),
-            (counts - bounds.low[column], (walls[:, column] < bounds.low[column]).any()),
-        ):
-            if is_met:
-                layers = np.unique(depths, return_inverse=True)[1]
-                outer, inner = sums(layers, steady.probabilities, 2)[:2]
-                beyond += outer**2 / (inner - outer) if outer < inner else float(outer > 0)
-    return 2 * beyond / (1 + beyond) if beyond < 1 else 2.0
-
-
-def _no_steady_state(chain: MarkovChain, key: str) -> SimulationError:
-    return SimulationError(
-        f"this model has no steady state: '{key}' can grow without bound",
-        "Give the times to solve for (--until), or add what limits it, such as a decay.",
-        chain.network.quantities[key].span,
-    )
+    pressures = pressures_on(space, limit, flows, ends.size > 1)
+    error = classes.error + _ROUNDING
+    return Steady(space, limit * space.real, error, pressures.moment_errors), pressures

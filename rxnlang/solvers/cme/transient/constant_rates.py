@@ -1,106 +1,124 @@
-"""Carries a window through a stretch of constant rates, by whichever method is cheaper."""
+"""Carries a projection through a stretch of constant rates, by whichever method is cheaper."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from rxnlang.solvers.cme.transient.explosion import Outlook
-from rxnlang.solvers.cme.transient.krylov import is_worth_leaping, leap
-from rxnlang.solvers.cme.transient.projection import Window
-from rxnlang.solvers.cme.transient.step_control import Pacing
+from rxnlang.solvers.cme import costs
+from rxnlang.solvers.cme.transient.krylov_steps import is_krylov_cheaper, take_krylov_step
+from rxnlang.solvers.cme.transient.monitor import Monitor
+from rxnlang.solvers.cme.transient.projection import Projection
+from rxnlang.solvers.cme.transient.step_control import StepController
 from rxnlang.support.arrays import Floats
 
-# No leap costs less than this for each state.
-_LEAP_WORK = 2000
 # A basis serves outputs that differ this many times over in how long the stretch has run.
-_LEAP_RATIO = 22
+_KRYLOV_RATIO = 22
+# After a Krylov step fails, the next is this many times shorter.
+_KRYLOV_SHORTENING = 4
+# It also waits for a multiple of the work that was lost, which grows with each failure in a row.
+_FIRST_WAIT, _WAIT_GROWTH, _LONGEST_WAIT = 0.5, 1.5, 3.0
+# The least shares of the error left that go to a step of each method, however short it is.
+_LEAST_KRYLOV_SHARE, _LEAST_STEP_SHARE = 0.05, 1e-4
+# This share of a stretch's error is as good as none.
+NEGLIGIBLE = 1e-3
+# A step is lengthened by up to this factor if it then ends the stretch.
+_STRETCH_TO_END = 1.3
+# The share of a step's error that goes to Poisson's tail.
+_TAIL_SHARE = 1 / 8
+# Among this few jumps each can matter, as where one rare burst makes the whole variance. It then
+# costs little to cut the tail this many times finer.
+_FEW_JUMPS, _FINER_TAIL = 100, 1e-12
+# Of one jump, in L1.
 _ROUNDING = 2.3e-16
 
 
-class March:
-    def __init__(self, window: Window, outlook: Outlook) -> None:
-        self._window, self._outlook = window, outlook
-        self._limits = window.space.chain.limits
-        self._pacing, self._leap_after, self._patience = Pacing(window), 0.0, 0.5
+class ConstantRatePropagator:
+    def __init__(self, projection: Projection, monitor: Monitor) -> None:
+        self._projection, self._monitor, self._limits = projection, monitor, projection.limits
+        self._controller = StepController(projection)
+        self._krylov_after, self._wait = 0.0, _FIRST_WAIT
 
-    def run(
-        self, outputs: Floats, span: float, allowed: float, report: Callable[[float], None]
-    ) -> Iterator[Floats]:
+    def run(self, outputs: Floats, span: float, allowed: float) -> Iterator[Floats]:
         """Go on for `span`, within an error of `allowed`, and give each output's vector."""
-        window, elapsed, longest = self._window, 0.0, math.inf
-        ceiling = window.error + allowed
-        while elapsed < span and not window.drop_remains(1e-3 * allowed):
-            left, spare = span - elapsed, max(ceiling - window.error, 1e-3 * allowed)
+        projection, elapsed, longest = self._projection, 0.0, math.inf
+        ceiling, negligible = projection.error + allowed, NEGLIGIBLE * allowed
+        while elapsed < span and not projection.drop_remains(negligible):
+            left, spare = span - elapsed, max(ceiling - projection.error, negligible)
             due = np.maximum(outputs - elapsed, 0.0)
-            duration = min(_leap_length(elapsed, due, left), longest)
-            vectors = None
-            if elapsed > 0 and self._may_leap(duration):
-                share = spare * max(duration / left, 0.05)
-                vectors = self._leap(np.append(due[due < duration], duration), share)
+            duration = min(_krylov_duration(elapsed, due, left), longest)
+            if elapsed > 0 and self._prefers_krylov(duration):
+                share = spare * max(duration / left, _LEAST_KRYLOV_SHARE)
+                vectors = self._krylov_step(np.append(due[due < duration], duration), share)
                 if vectors is None:
-                    longest = duration / 4
+                    longest = duration / _KRYLOV_SHORTENING
                     continue
-            if vectors is None:
-                duration, vectors = self._step(due, left, spare)
+            else:
+                duration, vectors = self._uniformization_step(due, left, spare)
             yield from vectors[:-1]
-            window.vector = vectors[-1].copy()
+            projection.vector = vectors[-1].copy()
             outputs = outputs[len(vectors) - 1 :]
             elapsed = span if duration == left else elapsed + duration
             longest += duration
-            report(elapsed)
+            self._monitor.reached(elapsed)
         for _ in outputs:
-            yield window.vector
+            yield projection.vector
 
-    def _may_leap(self, duration: float) -> bool:
-        window, spent = self._window, self._limits.spent
-        stepping = window.stepper.pace * duration * window.stepper.step_work
-        if stepping < _LEAP_WORK * window.space.size or spent < self._leap_after:
+    def _prefers_krylov(self, duration: float) -> bool:
+        projection, spent = self._projection, self._limits.spent
+        least = costs.KRYLOV_PER_STATE * projection.space.size
+        if costs.mean_jumps(projection.uniformization, duration) < least:
             return False
-        if is_worth_leaping(window, duration):
+        if spent < self._krylov_after:
+            return False
+        if is_krylov_cheaper(projection, duration):
             return True
-        self._leap_after = spent + _LEAP_WORK * window.space.size
+        self._krylov_after = spent + least
         return False
 
-    def _leap(self, durations: Floats, allowed: float) -> Floats | None:
-        window, before = self._window, self._limits.spent
-        found = leap(window, durations, allowed, self._outlook)
-        if not found:
-            # Failed leaps take a bounded share of the work.
-            self._leap_after = self._limits.spent + (self._limits.spent - before) * self._patience
-            self._patience = min(1.5 * self._patience, 3.0)
-            return None
-        self._patience = 0.5
-        window.move_to(found.space)
-        window.slack, window.is_bound = window.slack + found.error, False
-        return found.vectors
+    def _krylov_step(self, durations: Floats, allowed: float) -> Floats | None:
+        before = self._limits.spent
+        vectors = take_krylov_step(self._projection, durations, allowed, self._monitor)
+        if vectors is None:
+            wasted = self._limits.spent - before
+            self._monitor.wasted += wasted
+            self._krylov_after = self._limits.spent + wasted * self._wait
+        self._wait = (
+            min(_WAIT_GROWTH * self._wait, _LONGEST_WAIT) if vectors is None else _FIRST_WAIT
+        )
+        return vectors
 
-    def _step(self, due: Floats, left: float, spare: float) -> tuple[float, Floats]:
-        window = self._window
-        self._pacing.prepare(*self._plan(left, spare))
+    def _uniformization_step(self, due: Floats, left: float, spare: float) -> tuple[float, Floats]:
+        projection = self._projection
+        self._controller.prepare(*self._plan(left, spare))
         while True:
-            self._outlook.review(window.space)
+            self._monitor.review(projection.space)
             duration, allowed = self._plan(left, spare)
-            stepper = window.stepper
-            self._limits.spend(1.3 * stepper.pace * duration * stepper.step_work)
-            durations = np.append(due[due < duration], duration)
-            self._limits.need(8 * window.space.size * len(durations), "room for its outputs")
-            vectors = stepper.advance(window.vector, durations, allowed / 8)
-            if self._pacing.accepts(vectors[-1], duration, stepper.flows, allowed):
-                break
-        window.slack += allowed / 8 + _ROUNDING * stepper.jumps
-        return duration, vectors
+            uniformization, durations = (
+                projection.uniformization,
+                np.append(due[due < duration], duration),
+            )
+            self._limits.spend(costs.uniformization_step(uniformization, duration))
+            self._limits.need(8 * projection.space.size * len(durations), "room for its outputs")
+            tail = _TAIL_SHARE * allowed
+            has_few = uniformization.rate * duration < _FEW_JUMPS
+            cut = tail * (_FINER_TAIL if has_few else projection.loss_share)
+            vectors, flows, jumps = uniformization.advance(projection.vector, durations, cut)
+            if self._controller.accepts(vectors[-1], duration, flows, allowed):
+                projection.slack += tail + _ROUNDING * jumps
+                return duration, vectors
+            self._monitor.reached(None)
 
     def _plan(self, left: float, spare: float) -> tuple[float, float]:
         """The next step's duration, and its share of the error."""
-        duration = self._pacing.duration(self._window.stepper.pace)
-        duration = left if left < 1.3 * duration else duration
-        return duration, spare * max(duration / left, 1e-4)
+        duration = self._controller.duration(self._projection.uniformization.rate)
+        duration = left if left < _STRETCH_TO_END * duration else duration
+        return duration, spare * max(duration / left, _LEAST_STEP_SHARE)
 
 
-def _leap_length(elapsed: float, due: Floats, left: float) -> float:
-    """The shortest leap that leaves the rest to the fewest: early windows are the small ones."""
+def _krylov_duration(elapsed: float, due: Floats, left: float) -> float:
+    """The shortest step that leaves the rest to the fewest: early spaces are the small ones."""
     end, first = elapsed + left, elapsed + (due[0] if due.size else left)
-    while end > _LEAP_RATIO * first > 0:
-        end /= _LEAP_RATIO
+    while end > _KRYLOV_RATIO * first > 0:
+        end /= _KRYLOV_RATIO
     return left if end == elapsed + left else end - elapsed

@@ -9,15 +9,18 @@ from rxnlang.expr.nodes import Expr, fold, names_in, total
 from rxnlang.solvers.cme.space.assignments import assign
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.states import ESCAPED
-from rxnlang.solvers.cme.transient.constant_rates import March
-from rxnlang.solvers.cme.transient.explosion import Outlook
-from rxnlang.solvers.cme.transient.projection import Window
+from rxnlang.solvers.cme.transient.constant_rates import ConstantRatePropagator
+from rxnlang.solvers.cme.transient.monitor import Monitor
+from rxnlang.solvers.cme.transient.projection import Projection
 from rxnlang.solvers.cme.transient.pulses import Pulses
-from rxnlang.solvers.cme.transient.varying_rates import Drive
+from rxnlang.solvers.cme.transient.varying_rates import VaryingRatePropagator
 from rxnlang.solvers.discontinuities import Signals, drifts, is_entangled
 from rxnlang.solvers.timeline import Instant, instants, outputs_before
 from rxnlang.support.arrays import Floats, States
 from rxnlang.support.errors import UnsupportedError
+
+# So little more is lost to an event that even the edge of a long tail leaves the moments right.
+_UNWEIGHED_SHARE = 1e-2
 
 
 def follow(
@@ -27,18 +30,20 @@ def follow(
     tol: float,
     report: Callable[[float], None],
     sources: list[Expr] | None = None,
-) -> Iterator[tuple[Window, Floats]]:
-    """At each time, the window as it then stands, and that time's vector on its space.
+    loss_share: float = 1.0,
+) -> Iterator[tuple[Projection, Floats]]:
+    """At each time, the projection as it then stands, and that time's vector on its space.
 
     If the rates are built on simpler `sources`, only those are searched for jumps and pulses.
     """
-    outlook, sources = Outlook(chain), sources or chain.rates
+    sources = sources or chain.rates
     network, until = chain.network, float(times[-1])
     signals, smooth = _signals(chain, sources)
-    window = Window(chain, *start)
-    march = March(window, outlook)
+    projection = Projection(chain, *start, loss_share)
+    monitor = Monitor(projection, until, report)
+    constant = ConstantRatePropagator(projection, monitor)
     has_corners = is_entangled(network, sources, corners=True)
-    drive = Drive(window, outlook, Pulses(network, sources), has_corners)
+    varying = VaryingRatePropagator(projection, monitor, Pulses(network, sources), has_corners)
     values, now, waiting = dict(chain.values), 0.0, times
     # Smooth rates are evaluated as time goes on; all else that uses t is fixed for a piece.
     piecewise = "t" in names_in(*chain.stops, *_steps(chain), *([] if smooth else chain.rates))
@@ -50,49 +55,46 @@ def follow(
             waiting, due = waiting[len(due) :], np.maximum(due - piece.start, 0.0)
             if piecewise:
                 values["t"] = piece.inside(piece.start + span / 2)
-                window.place(chain.with_values(values), *window.support())
+                projection.place(chain.with_values(values), *projection.support())
             # Half of the error goes by length, and half by piece: the short ones are the busy ones.
             allowed = 0.4 * tol * (span + (instant.time - now) / len(pieces)) / until
-            outlook.now, outlook.horizon = piece.start, piece.end
-
-            def told(elapsed: float, start: float = piece.start) -> None:
-                outlook.now = start + elapsed
-                report(outlook.now / until)
-
+            monitor.begin(piece.start, piece.end)
             stretch = (
-                drive.run(due, piece, allowed, told)
-                if smooth
-                else march.run(due, span, allowed, told)
+                varying.run(due, piece, allowed) if smooth else constant.run(due, span, allowed)
             )
-            yield from ((window, vector) for vector in stretch)
+            yield from ((projection, vector) for vector in stretch)
         now = values["t"] = instant.time
         if "t" in names_in(*chain.stops):
-            window.place(chain.with_values(values), *window.support())
+            projection.place(chain.with_values(values), *projection.support())
         if instant.events:
             # The shares add up to less than 1, however many events there are.
-            _fire(window, instant, values, 0.05 * tol / number**2)
-    yield from ((window, window.vector) for _ in waiting)
+            _fire(projection, instant, values, 0.05 * tol / number**2)
+    yield from ((projection, projection.vector) for _ in waiting)
 
 
-def _fire(window: Window, instant: Instant, values: dict[str, float], allowed: float) -> None:
+def _fire(
+    projection: Projection, instant: Instant, values: dict[str, float], allowed: float
+) -> None:
     """Conditions and bounds see the state after all the events, as they do in a run."""
-    chain = window.space.chain
-    network, after = chain.network, window.support()
+    chain = projection.space.chain
+    network, after = chain.network, projection.support()
+    # What an event drops is not seen, so it cannot be weighed by its distance.
+    dropped = allowed * min(projection.loss_share, _UNWEIGHED_SHARE) / len(instant.events)
     for position in instant.events:
         event, before = network.events[position], after
         steps = [
             (step.target, network.inline(step.value, derived=True), event.span)
             for step in event.assignments
         ]
-        after = assign(network, steps, values, before, chain.limits, allowed / len(instant.events))
-        window.tallies[ESCAPED] += max(0.0, before[1].sum() - after[1].sum())
+        after = assign(network, steps, values, before, chain.limits, dropped)
+        projection.tallies[ESCAPED] += max(0.0, before[1].sum() - after[1].sum())
     if chain.bounds.reflect and after[1][~chain.bounds.hold(after[0])].sum() > allowed:
         raise UnsupportedError(
             f"at t = {instant.time:.6g} this event leads outside the reflecting bounds",
             "Widen the bounds, or use boundary='absorb'.",
             event.span,
         )
-    window.place(chain.with_values(values), *after)
+    projection.place(chain.with_values(values), *after)
 
 
 def _steps(chain: MarkovChain) -> list[Expr]:

@@ -1,7 +1,7 @@
-"""A distribution on a window of states that moves with it, and the account of its error.
+"""A distribution on a set of states that moves with it, and the account of its error.
 
 This is the finite state projection (Munsky and Khammash, J. Chem. Phys. 124:044104, 2006): what
-leaves the window is lost, so the loss is itself the L1 error.
+leaves the states is lost, so the loss is itself the L1 error.
 """
 
 import numpy as np
@@ -9,23 +9,59 @@ from numpy.typing import NDArray
 
 from rxnlang.kernels.compiling import kernel
 from rxnlang.numerics.ctmc.arrays import sums
+from rxnlang.numerics.ctmc.pattern import NO_SINK, TransitionPattern
+from rxnlang.numerics.ctmc.uniformization import Uniformization
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.expansion import around, first_space, widened
-from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, StateSpace, fates_of
-from rxnlang.solvers.cme.transient.uniformization import Uniformization
+from rxnlang.solvers.cme.space.states import (
+    ESCAPED,
+    NEGATIVE,
+    TALLIES,
+    WALLED,
+    StateSpace,
+    fates_of,
+)
+from rxnlang.solvers.cme.tails import Spread
 from rxnlang.support.arrays import Floats, Indices, States
 
+# A start of fewer states is given its surroundings at once, to spare the first step some retries.
+_FEW_STATES = 100
+# A refit may drop this share of the error that the next step is allowed.
+_DROPPED_SHARE = 0.25
 
-class Window:
+
+def pattern_of(space: StateSpace) -> TransitionPattern:
+    """Each tally is a sink. A move that would make a count negative has no rate, and needs none."""
+    sinks = np.where(space.fates == NEGATIVE, ESCAPED, space.fates)
+    blocked = WALLED if space.chain.bounds.reflect else NO_SINK
+    return TransitionPattern(
+        space.size,
+        space.sources,
+        space.targets,
+        space.inner,
+        space.exits,
+        sinks,
+        TALLIES,
+        space.real,
+        blocked,
+    )
+
+
+class Projection:
     """`vector` has a probability for each state of `space`, then how much has met each fate.
 
     `slack` is the error that has come from anything else, and `is_bound` says whether that is sure.
+    `moment_errors` is what the losses have done to the moments. Where that is too much, a
+    `loss_share` below 1 holds the losses to that share of the error which they could have had.
     """
 
-    def __init__(self, chain: MarkovChain, counts: States, probabilities: Floats) -> None:
-        self.slack, self.is_bound = 0.0, True
-        self.vector = np.zeros(TALLIES)
-        self._stepper: Uniformization | None = None
+    def __init__(
+        self, chain: MarkovChain, counts: States, probabilities: Floats, loss_share: float
+    ) -> None:
+        self.slack, self.is_bound, self.loss_share = 0.0, True, loss_share
+        self.limits, self.species = chain.limits, len(chain.network.species)
+        self.vector, self.moment_errors = np.zeros(TALLIES), np.zeros((2, self.species))
+        self._uniformization: Uniformization | None = None
         self.place(chain, counts, probabilities)
 
     @property
@@ -42,16 +78,18 @@ class Window:
         return self.slack + float(self.tallies[ESCAPED])
 
     @property
-    def stepper(self) -> Uniformization:
-        if self._stepper is None:
-            self._stepper = Uniformization(self.space)
-        return self._stepper
+    def uniformization(self) -> Uniformization:
+        if self._uniformization is None:
+            self._uniformization = Uniformization(pattern_of(self.space), self.space.rates)
+        return self._uniformization
 
     def support(self) -> tuple[States, Floats]:
         """The counts in each state that has any probability, and those probabilities."""
         held = self.probabilities > 0
-        species = len(self.space.chain.network.species)
-        return self.space.states[held, :species], self.probabilities[held]
+        return self.space.states[held, : self.species], self.probabilities[held]
+
+    def spread(self, vector: Floats) -> Spread:
+        return Spread.of(self.space.states, vector[:-TALLIES], self.species)
 
     def place(self, chain: MarkovChain, counts: States, probabilities: Floats) -> None:
         """Start afresh from these distinct states, keeping the account."""
@@ -60,8 +98,8 @@ class Window:
         inside = fates == ESCAPED
         self.tallies[:] += sums(fates[~inside], probabilities[~inside], TALLIES)
         states = states[inside]
-        space = first_space(chain, states) if len(states) < 100 else StateSpace(chain, states)
-        self._move(space, states, probabilities[inside])
+        build = first_space if len(states) < _FEW_STATES else StateSpace
+        self._move(build(chain, states), states, probabilities[inside])
 
     def drop_remains(self, allowed: float) -> bool:
         """If no more than `allowed` is left, give it up: no later time needs any work."""
@@ -70,6 +108,12 @@ class Window:
             self.vector = np.append(np.zeros(self.space.size), self.tallies)
             self.tallies[ESCAPED] += left
         return left <= allowed
+
+    def note_loss(self, lost: float, flows: Floats, spread: Spread) -> None:
+        """Count what `lost` does to the moments. It left in proportion to the exits' `flows`."""
+        flows = flows * (self.space.fates == ESCAPED)
+        if lost > 0 and flows.any():
+            self.moment_errors += spread.errors(self.space.ends, flows / flows.sum()) * lost
 
     def widen(self, flows: Floats, allowed: float) -> None:
         """Take in more states, after `flows` through the exits were more than `allowed`."""
@@ -86,9 +130,9 @@ class Window:
         A travelling peak gets `lead` more counts along each axis, on the side that it heads for.
         """
         space, probabilities = self.space, self.probabilities
-        threshold = allowed / (4 * space.size + 1)
+        threshold = _DROPPED_SHARE * allowed / (space.size + _DROPPED_SHARE)
         time_spent, entered = probabilities * duration, probabilities.copy()
-        _follow(space.sources, space.targets, space.rates, space.real, time_spent, entered)
+        _add_inflows(space.sources, space.targets, space.rates, space.real, time_spent, entered)
         kept = entered > threshold
         beyond = ~kept & (entered > threshold * np.exp(-margin))
         flows = time_spent[space.sources[space.exits]] * space.rates[space.exits]
@@ -101,17 +145,19 @@ class Window:
             front = np.where(lead > 0, known.max(axis=0), known.min(axis=0))
             goal = np.where(lead == 0, np.nan, front + lead)
         fitted = around(space.chain, known, seeds, budgets, goal)
-        self.tallies[ESCAPED] += probabilities[~(kept | beyond)].sum()
+        dropped = np.where(kept | beyond, 0.0, probabilities)
+        self.tallies[ESCAPED] += dropped.sum()
+        self.moment_errors += self.spread(self.vector).errors(space.states, dropped)
         self._move(fitted, space.states[kept | beyond], probabilities[kept | beyond])
 
     def _move(self, space: StateSpace, states: States, probabilities: Floats) -> None:
         self.vector = np.append(space.vector(states, probabilities), self.tallies)
         self.space = space
-        self._stepper = None
+        self._uniformization = None
 
 
 @kernel
-def _follow(
+def _add_inflows(
     sources: Indices,
     targets: Indices,
     rates: Floats,

@@ -11,6 +11,7 @@ from rxnlang.expr.intervals import enclose
 from rxnlang.expr.nodes import Expr, names_in, walk
 from rxnlang.expr.operations import evaluate, expand_macros
 from rxnlang.network.network import Network
+from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.space.states import StateSpace
 from rxnlang.solvers.discontinuities import ENDS, HIDDEN, is_curve
 from rxnlang.support.arrays import Floats
@@ -51,7 +52,7 @@ class Pulses:
         # The even rows are the times themselves, and the odd ones the gaps between them.
         twice, hidden = np.repeat(times, 2)[:, None], np.zeros(len(self._parts))
         ends = {"t": times[:, None], ENDS[0].value: twice[:-1], ENDS[1].value: twice[1:]}
-        space.chain.limits.spend(len(self._parts) * (1e5 + 30 * twice.size * space.size))
+        space.chain.limits.spend(costs.pulse_search(len(self._parts), twice.size * space.size))
         for first in range(0, space.size, _BATCH):
             given = {**space.chain.given(space.states[first : first + _BATCH]), **ends}
             done: dict[Expr, Any] = {}

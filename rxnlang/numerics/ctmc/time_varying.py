@@ -1,6 +1,6 @@
 """Uniformization for rates that are polynomials in t, as they nearly are over a short step.
 
-With dp/dt = pace (P(t) - 1) p, the Taylor series of exp(pace t) p is still a Poisson mixture of
+With dp/dt = rate (P(t) - 1) p, the Taylor series of exp(rate t) p is still a Poisson mixture of
 iterates. Each power of t in P reaches one iterate further back.
 """
 
@@ -12,13 +12,13 @@ from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
 from rxnlang.kernels.compiling import helper, kernel
 from rxnlang.numerics.ctmc.blocks import WIDTH, add_product, add_rows, padded
-from rxnlang.solvers.cme.space.states import StateSpace
-from rxnlang.solvers.cme.transient.projection import Window
-from rxnlang.solvers.cme.transient.step_control import Pacing
-from rxnlang.solvers.cme.transient.uniformization import (
-    Steps,
+from rxnlang.numerics.ctmc.pattern import StepEstimate
+from rxnlang.numerics.ctmc.poisson import poisson_weights
+from rxnlang.numerics.ctmc.uniformization import (
+    LEAST_RATE,
+    StepMatrix,
+    Uniformization,
     finish_step,
-    poisson_weights,
     start_step,
 )
 from rxnlang.support.arrays import Floats, Indices
@@ -34,22 +34,33 @@ _TO_POWERS = np.array(
     ]
 )
 # Late iterates see the polynomials beyond the end of the step: the fewer the jumps, the farther.
-_FEWEST_JUMPS = 50
+FEWEST_JUMPS = 50
+# For the same reason, the uniformization rate allows for this many times the change in a step.
+_OVERSHOOT = 1.5
 _ROUNDING = 1e-15
+# The shares of the error allowed that go to shapes left out, and to Poisson's tail.
+_SHAPES_SHARE, _TAIL_SHARE = 1e-2, 1e-3
+# Estimates from the last terms of a sum are multiplied by this.
+_CAUTION = 10
+# A fit magnifies the rounding of the times about this much.
+_FIT_CONDITION = 16
+# The shares of a step at which the rates are needed.
+NODES = (_POINTS + 1) / 2
 
 
-class Crossing(NamedTuple):
-    """The vector at each output, and `flows` through the exits. The error goes as step^order."""
+class VaryingRates(NamedTuple):
+    """The rates of the transitions, from a table of what varies: rows with a column for each state.
 
-    vectors: Floats
-    flows: Floats
-    error: float
-    rounding: float
-    order: float
+    `whole` gives the rates, and `varying` the part of them that is linear in the table. No state's
+    transitions get more than its column's sum from that part.
+    """
+
+    whole: Callable[[Floats], Floats]
+    varying: Callable[[Floats], Floats]
 
 
 class Changes(NamedTuple):
-    """What the changes of the rates add to a step, laid out as in `Steps`.
+    """What the changes of the rates add to a step, laid out as in `StepMatrix`.
 
     Each row of `powers` is a polynomial. Its part reads a row of `mixes`, a sum of late iterates.
     """
@@ -59,78 +70,71 @@ class Changes(NamedTuple):
     mixes: Floats
     reads: Indices
     writes: Indices
-    chances: Floats
+    entries: Floats
     sources: Indices
     targets: Indices
     singles: Floats
 
 
-class Series:
-    """`step` is the duration to try next. A step `looks` at the rates at these shares of it."""
+class PolynomialStep:
+    """One step, fitted to the `tables` at the NODES, for an L1 error of about `allowed`.
 
-    has_outputs, looks = True, (_POINTS + 1) / 2
+    Its cost is known before it is taken, from its uniformization `rate` and number of `shapes`.
+    """
 
-    def __init__(self, window: Window, pacing: Pacing) -> None:
-        self._window, self._pacing, self.step = window, pacing, np.inf
-        self._shapes, self._pace = 1, window.stepper.pace
+    def __init__(
+        self,
+        uniformization: Uniformization,
+        rates: VaryingRates,
+        tables: Floats,
+        duration: float,
+        allowed: float,
+    ) -> None:
+        self._uniformization, self._rates = uniformization, rates
+        self._duration, self._allowed = duration, allowed
+        self._terms = terms = _TO_CHEBYSHEV @ tables.reshape(NODES.size, -1)
+        slight = _SHAPES_SHARE * allowed / duration
+        shapes, self._sizes, self._rest = _factored(terms[1:WIDTH], slight)
+        self._powers, self.shapes = shapes @ _TO_POWERS, len(shapes)
+        change = np.abs(self._powers).sum(axis=1) @ np.abs(self._sizes)
+        self._most = rates.whole(terms[0] + _OVERSHOOT * change)
+        self.rate = float(uniformization.pattern.rates_out(self._most).max(initial=LEAST_RATE))
 
-    @property
-    def longest(self) -> float:
-        return self._pacing.duration(self._pace)
-
-    def work(self, duration: float) -> float:
-        stepper = self._window.stepper
-        jumps = max(self._pace * duration, _FEWEST_JUMPS)
-        each = stepper.step_work + 2 * self._shapes * self._window.space.size
-        return 7e5 + 60 * self._window.space.rates.size + (20 + jumps + 8 * jumps**0.5) * each
-
-    def cross(
-        self, rates_at: Callable[[Floats], Floats], durations: Floats, allowed: float
-    ) -> Crossing | None:
-        """None if the rates have risen so much that the step is now beyond the `longest`."""
-        space, stepper, duration = self._window.space, self._window.stepper, float(durations[-1])
-        tables = rates_at(duration * self.looks)
-        terms = _TO_CHEBYSHEV @ tables.reshape(_POINTS.size, -1)
-        shapes, sizes, rest = _factored(terms[1:WIDTH], allowed / (100 * duration))
-        powers, self._shapes = shapes @ _TO_POWERS, len(shapes)
-        most = space.table_with(terms[0] + 1.5 * np.abs(powers).sum(axis=1) @ np.abs(sizes))
-        pace = float((most.sum(axis=0) * space.real).max(initial=0.0))
-        self._pace = max(pace, 1e-300)
-        if duration > 2 * self.longest:
-            return None
-        space.chain.limits.spend(self.work(duration))
-        mean = space.weigh(space.table_with(terms[0]))
-        stepper.set_rates(mean, max(pace, _FEWEST_JUMPS / duration))
-        mixture = _mixture(stepper.pace * durations, allowed / 1000)
-        ring, results = (stepper.rows(count) for count in (WIDTH, len(mixture)))
-        vector, held = self._window.vector, np.zeros(stepper.steps.singles.size)
+    def take(self, vector: Floats, durations: Floats, time_rounding: float = 0.0) -> StepEstimate:
+        """The last of the increasing `durations` is the step's own."""
+        uniformization, terms, duration = self._uniformization, self._terms, self._duration
+        size, rate = uniformization.pattern.size, max(self.rate, FEWEST_JUMPS / duration)
+        uniformization.set_rates(self._rates.whole(terms[0]), rate)
+        tail = _TAIL_SHARE * self._allowed
+        mixture = _mixture(rate * durations, tail)
+        ring, results = (uniformization.rows(count) for count in (WIDTH, len(mixture)))
+        held = np.zeros(uniformization.steps.singles.size)
         ring[0, WIDTH:][: vector.size] = vector
-        changes = self._changes(powers, sizes)
-        _run(stepper.steps, changes, stepper.pace * duration, mixture, ring, results, held)
+        _run(uniformization.steps, self._changes(), rate * duration, mixture, ring, results, held)
         results = results[:, WIDTH:][:, : vector.size]
-        stays = np.abs(results[-1, : space.size]) * duration
+        stays = np.abs(results[-1, :size]) * duration
         # A rate that is off moves probability from one state to another, which counts twice.
-        misfit = (np.abs(terms[WIDTH:]).sum(axis=0) + rest).reshape(-1, space.size).sum(axis=0)
-        unsummed = 10 * mixture[-2, -WIDTH:].max() * np.abs(ring).sum(axis=1).max()
-        flows = stepper.flows_at(np.abs(held), space.weigh(most))
+        misfit = (np.abs(terms[WIDTH:]).sum(axis=0) + self._rest).reshape(-1, size).sum(axis=0)
+        unsummed = _CAUTION * mixture[-2, -WIDTH:].max() * np.abs(ring).sum(axis=1).max()
         error = float(2 * misfit @ stays + unsummed)
         # The times are rounded, so a steep rate has a misfit that no shorter step would lessen.
-        blur = 16 * np.spacing(space.chain.values["t"]) / duration
-        noise = (blur * np.abs(terms[1])).reshape(-1, space.size).sum(axis=0) @ stays
-        rounding = 10 * _ROUNDING * mixture.shape[1] + float(noise)
-        return Crossing(results[:-1], flows, error, rounding, WIDTH)
+        blur = _FIT_CONDITION * time_rounding / duration
+        noise = (blur * np.abs(terms[1])).reshape(-1, size).sum(axis=0) @ stays
+        rounding = _CAUTION * _ROUNDING * mixture.shape[1] + float(noise)
+        flows = uniformization.flows(np.abs(held), self._most)
+        return StepEstimate(results[:-1], flows, error, rounding, WIDTH)
 
-    def _changes(self, powers: Floats, sizes: Floats) -> Changes:
-        space, stepper = self._window.space, self._window.stepper
+    def _changes(self) -> Changes:
+        stepper, powers, sizes = self._uniformization, self._powers, self._sizes
         steps, length = stepper.steps, stepper.steps.stay.size
         own = np.arange(0, length, WIDTH, dtype=np.int32)
         reads, writes = np.append(own, steps.reads), np.append(own, steps.writes)
-        chances = np.zeros((len(sizes), reads.size * WIDTH))
+        entries = np.zeros((len(sizes), reads.size * WIDTH))
         singles = np.zeros((len(sizes), steps.singles.size))
         for row, size in enumerate(sizes):
-            leaving, chances[row, length:], singles[row] = stepper.spread(_rates(space, size))
-            chances[row, WIDTH:][: space.size] = -leaving
-        blocks = chances.reshape(len(sizes), reads.size, WIDTH)
+            leaving, entries[row, length:], singles[row] = stepper.spread(self._rates.varying(size))
+            entries[row, WIDTH:][: leaving.size] = -leaving
+        blocks = entries.reshape(len(sizes), reads.size, WIDTH)
         shape, block = np.nonzero(blocks.any(axis=2))
         shape_of_single, single = np.nonzero(singles)
         return Changes(
@@ -139,15 +143,11 @@ class Series:
             stepper.rows(len(sizes)),
             (reads[block] + shape * length).astype(np.int32),
             writes[block],
-            blocks[shape, block].ravel() / stepper.pace,
+            blocks[shape, block].ravel() / stepper.rate,
             (steps.sources[single] + shape_of_single * length).astype(np.int32),
             steps.targets[single],
-            singles[shape_of_single, single] / stepper.pace,
+            singles[shape_of_single, single] / stepper.rate,
         )
-
-
-def _rates(space: StateSpace, timed: Floats) -> Floats:
-    return space.weigh(space.table_with(timed, alone=True))
 
 
 def _factored(terms: Floats, slight: float) -> tuple[Floats, Floats, Floats]:
@@ -184,7 +184,7 @@ def _add_rows(into: Floats, row: int, weights: Floats, at: int, ring: Floats) ->
 
 @kernel
 def _run(
-    steps: Steps,
+    steps: StepMatrix,
     changes: Changes,
     jumps: float,
     mixture: Floats,
@@ -207,7 +207,7 @@ def _run(
         start_step(steps, old, new)
         for at in range(changes.reads.size):
             add_product(
-                new, changes.writes[at], changes.chances, at * WIDTH, mixes, changes.reads[at]
+                new, changes.writes[at], changes.entries, at * WIDTH, mixes, changes.reads[at]
             )
         for at in range(changes.singles.size):
             shape, state = divmod(changes.sources[at], mixes.shape[1])

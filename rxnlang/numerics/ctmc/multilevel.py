@@ -4,33 +4,43 @@ The cycles are sped up by Anderson's acceleration. Corrections multiply, so
 probabilities stay positive; the coarsest chain is solved exactly, which weighs distant modes.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.kernels.interpreter import Code
 from rxnlang.numerics.ctmc.arrays import sums
-from rxnlang.numerics.ctmc.graphs import FLOOR, Graph, pair, restrict, sweep
+from rxnlang.numerics.ctmc.graphs import FLOOR, Graph, Places, pair, restrict, sweep
 from rxnlang.numerics.ctmc.gth import Envelope
-from rxnlang.solvers.cme.limits import Limits
 from rxnlang.support.arrays import Floats
 
-_COARSEST = 600
-_PAIRINGS = 3
-_HISTORY = 8
-_CYCLES = (4, 16, 60, 100, 200)
+# A chain this small is eliminated. A level merges pairs this many times, so about 8 states into 1.
+_COARSEST, _PAIRINGS = 600, 3
+# A level that keeps more than this share of the states is not worth its sweeps.
+_LEAST_COARSENING = 0.7
+# The results that Anderson's method mixes, and what keeps their normal equations regular.
+_HISTORY, _RIDGE = 8, 1e-10
+# The cycles on each hierarchy. Tails start far off, so where they matter the first ones are brief.
+_CYCLES_FOR_TAILS, _CYCLES = (4, 16), (60, 100, 200)
+# Changes are weighted by this power of the probability: with tails that matter, and without.
+_TAIL_POWER, _BULK_POWER = 0.1, 0.5
+# A relative change counts as this much L1 error, in probabilities that are clear of the floor.
+_RELATIVE_SHARE, _CLEAR = 1e-3, 1e30 * FLOOR
+_FIRST_SMOOTHINGS = 3
+# In updates of a state: for each transition to build a hierarchy and to visit a level; to cycle.
+_BUILDING_WORK, _VISITING_WORK, _CYCLE_OVERHEAD = 50, 10, 1e6
 # A slow drift can hide behind small changes, so the error is taken as this many of them.
 _CAUTION = 30
-# For each transition. Past this, merging has failed, and the coarsest chain is still large.
-_MOST_CYCLE_WORK = 300
+# For each transition, and in all. Past both, merging has failed and the coarsest chain is large.
+_MOST_CYCLE_WORK, _SMALL_CYCLE_WORK = 300, 1e8
 _NO_SUPPLY = np.empty(0)
 
 
 class Level(NamedTuple):
     """How the states of one graph are merged into those of the next."""
 
-    groups: Code
-    places: Code
+    groups: Places
+    places: Places
     coarse: Graph
 
     def restricted(self, graph: Graph, x: Floats) -> tuple[Floats, Floats]:
@@ -41,30 +51,36 @@ class Level(NamedTuple):
 
 @np.errstate(all="ignore")
 def aggregate(
-    graph: Graph, guess: Floats, accuracy: float, relative: bool, limits: Limits
+    graph: Graph,
+    guess: Floats,
+    accuracy: float,
+    relative: bool,
+    spend: Callable[[float], None] = lambda work: None,
 ) -> tuple[Floats, float]:
     """The stationary distribution of an irreducible chain, and an estimate of its L1 error.
 
     With `relative`, small probabilities must settle too. The error shows if it did not converge.
+    `spend` is told of each piece of work before it is done.
     """
     stay = 1 / sums(graph.sources, graph.rates, graph.size)
     x, error = np.maximum(guess / guess.sum(), FLOOR), np.inf
-    for _ in range(3):
+    for _ in range(_FIRST_SMOOTHINGS):
         _smooth(graph, stay, x)
-    # Each hierarchy is built on the latest x. Tails start far off, so their first ones are brief.
-    for cycles in _CYCLES if relative else _CYCLES[2:]:
-        limits.spend(50 * graph.sources.size)
-        hierarchy, mixer = _Hierarchy(graph, stay, x), _Anderson(x ** (0.1 if relative else 0.5))
-        if hierarchy.work > _MOST_CYCLE_WORK * graph.sources.size + 1e8:
+    power = _TAIL_POWER if relative else _BULK_POWER
+    # Each hierarchy is built on the latest x.
+    for cycles in _CYCLES_FOR_TAILS * relative + _CYCLES:
+        spend(_BUILDING_WORK * graph.sources.size)
+        hierarchy, mixer = _Hierarchy(graph, stay, x), _Anderson(x**power)
+        if hierarchy.work > _MOST_CYCLE_WORK * graph.sources.size + _SMALL_CYCLE_WORK:
             break
         for _ in range(cycles):
-            limits.spend(1e6 + hierarchy.work)
+            spend(_CYCLE_OVERHEAD + hierarchy.work)
             new = hierarchy.cycle(graph, stay, x.copy(), 0)
             new /= new.sum()
             change = np.log(new / x)
             error = _CAUTION * float(np.abs(new - x).sum())
             if relative:
-                error = max(error, 1e-3 * float(np.abs(change[new > 1e30 * FLOOR]).max()))
+                error = max(error, _RELATIVE_SHARE * float(np.abs(change[new > _CLEAR]).max()))
             if not accuracy <= error < np.inf:
                 return new, error
             x = mixer.next(new, change)
@@ -82,9 +98,9 @@ class _Hierarchy:
         self.work = 0.0
         while graph.size > _COARSEST:
             level = _coarsened(graph, x, x / stay)
-            if not 1 < level.coarse.size < 0.7 * graph.size:
+            if not 1 < level.coarse.size < _LEAST_COARSENING * graph.size:
                 break
-            self.work += 10 * graph.sources.size * 2 ** len(self._levels)
+            self.work += _VISITING_WORK * graph.sources.size * 2 ** len(self._levels)
             self._levels.append(level)
             (x, stay), graph = level.restricted(graph, x), level.coarse
         targets = np.repeat(np.arange(graph.size, dtype=np.int32), np.diff(graph.first))
@@ -138,7 +154,7 @@ class _Anderson:
         self._products[row, :used] = self._products[:used, row] = products
         lengths = np.sqrt(self._products.diagonal()[:used]) + 1e-150
         cosines = self._products[:used, :used] / np.outer(lengths, lengths)
-        shares = np.linalg.solve(cosines + 1e-10 * np.eye(used), 1 / lengths) / lengths
+        shares = np.linalg.solve(cosines + _RIDGE * np.eye(used), 1 / lengths) / lengths
         shares /= shares.sum()
         shares[row] -= 1
         mixed = result * np.exp((shares @ self._logs[:used]).clip(-1, 1))

@@ -1,0 +1,131 @@
+"""What each method costs, by which the solver chooses among them and judges a job hopeless.
+
+The unit is the update of one state in uniformization, about a nanosecond. Work is counted and not
+timed, so choices and refusals repeat. An estimate need only be right to a factor of 2 or so.
+Elimination and aggregation estimate their own work, in the same unit, from their own structure.
+"""
+
+import math
+
+from rxnlang.numerics.ctmc.extrapolation import SUBSTEP_ENDS
+from rxnlang.numerics.ctmc.krylov import IMPLICIT_STEPS, LARGEST_BASIS
+from rxnlang.numerics.ctmc.resolvent import Resolvent
+from rxnlang.numerics.ctmc.time_varying import FEWEST_JUMPS
+from rxnlang.numerics.ctmc.uniformization import Uniformization
+
+# Some seconds' worth: no job is called hopeless sooner.
+TRIAL = 4e9
+# Solving again for the moments may take this many times the first solve, or else a TRIAL.
+REFINEMENT = 20
+# The search for fixed points, for each entry of the Jacobian: hundreds of Newton solves.
+SEARCH_PER_ENTRY = 1e6
+# For each state: sorting the states and measuring their band.
+ORDERING = 100
+
+# Uniformization. A jump has a fixed overhead. The diagonal is vectorised, so a state costs less
+# than a block of transitions, which is the unit. Singles scatter, and passing ones wait in turn.
+_JUMP, _DIAGONAL, _SINGLE, _PASSING = 20, 0.5, 2, 3
+# A step takes this many times its mean number of jumps, to cover Poisson's tail.
+_POISSON_TAIL = 1.3
+# With the refits and the steps that are taken again, a stretch of steps costs this many times.
+_WITH_REFITS = 1.5
+# Below this work a step is mostly Python; above the second, a longer one only holds up progress.
+SHORTEST_STEP, LONGEST_STEP = 3e5, 5e8
+# Refitting a projection, in all and for each state, with enough margin to keep its share small.
+_REFIT, _REFIT_PER_STATE = 2e7, 4000
+
+# Krylov steps. No step costs less than this for each state, so stepping that does is kept.
+KRYLOV_PER_STATE = 2000
+# The small exponentials; most bases end near this size; listing and moving each state.
+_KRYLOV_OVERHEAD, _USUAL_BASIS, _KRYLOV_SETUP = 8e6, 40, 500
+# The calls that add one vector to a basis.
+_VECTOR_OVERHEAD = 2e5
+# Above this work, integrating the rate equations to see if a step can succeed costs little.
+DEAR_KRYLOV = 2e7
+# A rival run of uniformization would grow with the space too, though it need not hold all of it.
+_RIVAL_MARGIN, _RIVAL_GROWTH = 2, 0.8
+
+# Varying rates. Fitting the polynomials, in all and for each transition.
+_FIT, _FIT_PER_TRANSITION = 7e5, 60
+# Jumps past the mean: a fixed number, and this many standard deviations. A shape's work per state.
+_EXTRA_JUMPS, _EXTRA_DEVIATIONS, _SHAPE = 20, 8, 2
+# Each implicit substep, in all and for each transition; and the least for each state in a step.
+_SUBSTEP, _SUBSTEP_PER_TRANSITION, EXTRAPOLATION_PER_STATE = 1e5, 20, 10_000
+# Bounding one part of a rate over a step: the calls, and each state at each time.
+_BOUNDS, _BOUNDS_PER_VALUE = 1e5, 30
+
+# Steady states. Aggregation is the quicker once elimination passes this: per state, and in all.
+_AGGREGATION_PER_STATE, _AGGREGATION = 8000, 2e7
+# Elimination keeps the digits of tails, which is worth some seconds; and as a last resort, minutes.
+_ELIMINATION_FOR_TAILS, MOST_ELIMINATION = 5e9, 1e11
+# The share of the free memory that the factors may take: the space needs room to grow.
+FACTORS_SHARE = 0.7
+
+
+def jump(uniformization: Uniformization) -> float:
+    steps = uniformization.steps
+    singles = _SINGLE * steps.singles.size + _PASSING * uniformization.passing.size
+    return _JUMP + _DIAGONAL * uniformization.pattern.size + steps.reads.size + singles
+
+
+def mean_jumps(uniformization: Uniformization, duration: float) -> float:
+    return uniformization.rate * duration * jump(uniformization)
+
+
+def uniformization_step(uniformization: Uniformization, duration: float) -> float:
+    return _POISSON_TAIL * mean_jumps(uniformization, duration)
+
+
+def uniformization_stretch(uniformization: Uniformization, duration: float) -> float:
+    return _WITH_REFITS * mean_jumps(uniformization, duration)
+
+
+def rival_of_krylov(uniformization: Uniformization, duration: float, size: int) -> float:
+    """The work that a Krylov step must beat, once it has widened the space to `size` states."""
+    growth = (size / uniformization.pattern.size) ** _RIVAL_GROWTH
+    return _RIVAL_MARGIN * uniformization_stretch(uniformization, duration) * growth
+
+
+def between_refits(size: int) -> float:
+    return _REFIT + _REFIT_PER_STATE * size
+
+
+def krylov_step(resolvent: Resolvent) -> float:
+    """Allows for two trials of the space's width, each with its own factorisation."""
+    solves = (2 * IMPLICIT_STEPS + _USUAL_BASIS) * resolvent.solve_work
+    per_state = _KRYLOV_SETUP + _USUAL_BASIS**2 / 2
+    return _KRYLOV_OVERHEAD + 2 * resolvent.work + solves + resolvent.pattern.size * per_state
+
+
+def krylov_trial(resolvent: Resolvent) -> float:
+    return resolvent.work + IMPLICIT_STEPS * resolvent.solve_work
+
+
+def krylov_vector(resolvent: Resolvent, count: int) -> float:
+    return _VECTOR_OVERHEAD + resolvent.solve_work + count * resolvent.pattern.size
+
+
+def krylov_bytes(resolvent: Resolvent, outputs: int) -> float:
+    return resolvent.bytes + 8 * resolvent.pattern.size * (LARGEST_BASIS + outputs)
+
+
+def polynomial_step(uniformization: Uniformization, mean: float, shapes: int) -> float:
+    """For this mean number of jumps."""
+    pattern, mean = uniformization.pattern, max(mean, FEWEST_JUMPS)
+    jumps = _EXTRA_JUMPS + mean + _EXTRA_DEVIATIONS * math.sqrt(mean)
+    each = jump(uniformization) + _SHAPE * shapes * pattern.size
+    return _FIT + _FIT_PER_TRANSITION * pattern.sources.size + jumps * each
+
+
+def extrapolated_step(resolvent: Resolvent) -> float:
+    rates = _SUBSTEP + _SUBSTEP_PER_TRANSITION * resolvent.pattern.sources.size
+    return SUBSTEP_ENDS.size * (rates + resolvent.work + resolvent.solve_work)
+
+
+def pulse_search(parts: int, values: int) -> float:
+    return parts * (_BOUNDS + _BOUNDS_PER_VALUE * values)
+
+
+def affordable_elimination(size: int, tails: bool) -> float:
+    """Past this much work, aggregation is tried first."""
+    return max(_AGGREGATION_PER_STATE * size + _AGGREGATION, _ELIMINATION_FOR_TAILS * tails)

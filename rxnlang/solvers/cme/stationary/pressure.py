@@ -1,0 +1,104 @@
+"""How much each exit of a reflecting truncation may be changing its stationary distribution."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnlang.numerics.ctmc.arrays import sums
+from rxnlang.solvers.cme.space.states import ESCAPED, WALLED, StateSpace
+from rxnlang.solvers.cme.tails import Spread
+from rxnlang.support.arrays import Floats
+
+# A light tail falls by a factor of e within this share of the space's extent.
+_LIGHT_TAIL = 1 / 8
+# A heavy tail's power is read from two shells of counts, each this many times as far out as the
+# last, once the edge is this many counts from the mean.
+_SHELL, _LEAST_REACH = 1.3, 50
+# A tail that does not converge is given this power, which makes it many times the space's extent.
+_LEAST_POWER = 0.05
+# The reactions of a species are ordinarily up to this many times busier at the edge than in all.
+_ORDINARY_ACTIVITY = 40
+
+
+class Pressures(NamedTuple):
+    """For each exit: the L1 error, and the relative error of each species' mean and variance.
+
+    `moments` has a row for each order, then for each exit.
+    """
+
+    l1: Floats
+    moments: Floats
+
+    @property
+    def moment_errors(self) -> Floats:
+        return self.moments.sum(axis=1)
+
+
+def pressures_on(space: StateSpace, limit: Floats, flows: Floats, has_many_ends: bool) -> Pressures:
+    """`limit` is the distribution, and `flows` how often each exit is tried on the way to it.
+
+    It goes by probability and not by flow, so that a slow move from a likely state is followed.
+    """
+    species, escapes = len(space.chain.network.species), space.fates == ESCAPED
+    probabilities, sources = limit * space.real, space.sources[space.exits]
+    spread = Spread.of(space.states, probabilities, species)
+    at_edge = limit[sources] * space.shares[space.exits] * escapes
+    steps = space.ends - space.states[sources]
+    light = 2 + _LIGHT_TAIL * ((steps != 0) * space.extents).max(axis=1, initial=0)
+    reaches, powers = _tail_powers(space, probabilities, spread.means)
+    masses = np.empty((3, at_edge.size))
+    for order, row in enumerate(masses):
+        heavy = (steps[:, :species] > 0) * (reaches / np.maximum(powers - order, _LEAST_POWER))
+        row[:] = at_edge * np.maximum(light, heavy.max(axis=1, initial=0))
+    # On the way to a single end, no detour changes the limit.
+    astray = flows * escapes
+    moments = (masses[1:] + astray * has_many_ends)[:, :, None] * spread.weights(space.ends)
+    # Cutting off a mass and scaling up the rest each count once.
+    l1 = astray + 2 * masses[0] * _excess_activity(space, probabilities, spread)
+    return Pressures(l1, moments)
+
+
+def beyond_walls(space: StateSpace, probabilities: Floats) -> float:
+    """Twice the mass past the user's bounds, if each marginal went on falling as it does there."""
+    walls, bounds, beyond = space.ends[space.fates == WALLED], space.chain.bounds, 0.0
+    for column in range(bounds.low.size):
+        counts = space.states[:, column]
+        for depths, is_met in (
+            (bounds.high[column] - counts, (walls[:, column] > bounds.high[column]).any()),
+            (counts - bounds.low[column], (walls[:, column] < bounds.low[column]).any()),
+        ):
+            if is_met:
+                layers = np.unique(depths, return_inverse=True)[1]
+                outer, inner = sums(layers, probabilities, 2)[:2]
+                beyond += outer**2 / (inner - outer) if outer < inner else float(outer > 0)
+    return 2 * beyond / (1 + beyond) if beyond < 1 else 2.0
+
+
+def _tail_powers(space: StateSpace, probabilities: Floats, means: Floats) -> tuple[Floats, Floats]:
+    """How far each count reaches past its mean, and the power by which the mass beyond falls."""
+    reaches, powers = np.zeros(means.size), np.full(means.size, np.inf)
+    for column in np.flatnonzero(space.extents[: means.size] > _LEAST_REACH):
+        counts = np.ascontiguousarray(space.states[:, column])
+        reach = counts.max() - means[column]
+        near, middle, far = (means[column] + reach / _SHELL ** np.array([3, 2, 1])).astype(np.int64)
+        inner = probabilities[(counts > near) & (counts <= middle)].sum()
+        outer = probabilities[(counts > middle) & (counts <= far)].sum()
+        if reach > _LEAST_REACH and inner > 0 and outer > 0:
+            reaches[column] = reach
+            powers[column] = (np.log(inner) - np.log(outer)) / np.log(_SHELL)
+    return reaches, powers
+
+
+def _excess_activity(space: StateSpace, probabilities: Floats, spread: Spread) -> Floats:
+    """How many times over each exit counts, because a slow species changes mostly out there.
+
+    The weights of a switch that flips only at high counts are no better than the tail's digits.
+    """
+    chain, sources = space.chain, space.sources[space.exits]
+    index = chain.network.species_index
+    changes = np.array([[key in steps for steps in chain.steps] for key in index], np.float64)
+    rates = space.propensities[: len(chain.steps)]
+    usual = changes @ (rates @ probabilities)
+    shares = np.minimum(spread.variances, 1.0) / np.where(usual > 0, usual, np.inf)
+    busiest = (shares[:, None] * changes @ rates[:, sources]).max(axis=0, initial=0.0)
+    return np.maximum(busiest / _ORDINARY_ACTIVITY, 1.0)

@@ -1,0 +1,127 @@
+"""A Krylov step of a projection, on a space that is first widened to hold all of its course."""
+
+from functools import cache, partial
+
+import numpy as np
+
+from rxnlang.numerics.ctmc.krylov import IMPLICIT_STEPS, krylov_step
+from rxnlang.numerics.ctmc.resolvent import Resolvent
+from rxnlang.solvers.cme import costs
+from rxnlang.solvers.cme.limits import TooLarge
+from rxnlang.solvers.cme.space.expansion import widened
+from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, StateSpace
+from rxnlang.solvers.cme.tails import Spread
+from rxnlang.solvers.cme.transient.monitor import Monitor
+from rxnlang.solvers.cme.transient.projection import Projection, pattern_of
+from rxnlang.solvers.ode import ode
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import RxnError
+
+# Shares of a step's error: what the trial may lose, what widening aims at, and the basis's own.
+_TRIAL_SHARE, _WIDENING_SHARE, _BASIS_SHARE = 1 / 4, 1 / 20, 1 / 2
+# A trial that has lost this much has shown where to widen.
+_MUCH_LOST = 0.01
+# A basis seldom follows a peak for this many of its widths. And if it grows by this many factors
+# of e, the implicit steps of the trial give it a far too heavy tail.
+_FARTHEST, _WIDEST = 12.0, 1.5
+# The final pace is that over this share of the step. Below this count, no growth is fast.
+_LAST_SHARE, _LOW_COUNT = 0.01, 10
+
+
+def is_krylov_cheaper(projection: Projection, duration: float) -> bool:
+    rival = costs.uniformization_stretch(projection.uniformization, duration)
+    return costs.krylov_step(_resolvent(projection.space)) < rival
+
+
+def take_krylov_step(
+    projection: Projection, durations: Floats, allowed: float, monitor: Monitor
+) -> Floats | None:
+    """The vector after each duration, with the projection moved to their space and charged.
+
+    None, and nothing has changed, if the space grows too wide or the basis stalls.
+    """
+    space, limits, span = projection.space, projection.limits, float(durations[-1])
+    start, loss = np.append(projection.probabilities, np.zeros(TALLIES)), projection.loss_share
+    is_too_far = cache(partial(_is_too_far, projection, span))
+    while True:
+        resolvent = _resolvent(space)
+        work = costs.krylov_step(resolvent)
+        if (
+            space.bytes + costs.krylov_bytes(resolvent, len(durations)) > limits.free
+            or work > costs.rival_of_krylov(projection.uniformization, span, space.size)
+            or (
+                work > costs.DEAR_KRYLOV and space.size > 2 * projection.space.size and is_too_far()
+            )
+        ):
+            return None
+        limits.spend(costs.krylov_trial(resolvent))
+        resolvent.factor(IMPLICIT_STEPS / span, space.rates)
+        trial = _trial(resolvent, start)
+        lost = trial[-1][0][ESCAPED - TALLIES]
+        if lost <= _TRIAL_SHARE * allowed * loss:
+            break
+        try:
+            flows = np.sum([flows for _, flows in trial], axis=0)
+            space = widened(space, flows, _WIDENING_SHARE * allowed * loss)
+        except TooLarge:
+            return None
+        monitor.review(space)
+        start = space.vector(projection.space.states, projection.probabilities)
+        start = np.append(start, np.zeros(TALLIES))
+    moment_errors = _moment_errors(space, trial, projection.species)
+    del trial
+    found = krylov_step(
+        resolvent,
+        start,
+        durations * (IMPLICIT_STEPS / span),
+        _BASIS_SHARE * allowed,
+        lambda count: limits.spend(costs.krylov_vector(resolvent, count)),
+    )
+    if found is None:
+        return None
+    escaped = found.vectors[-1, ESCAPED - TALLIES]
+    if escaped > max(_BASIS_SHARE * allowed, found.error):
+        return None
+    found.vectors[:, -TALLIES:] += projection.tallies
+    projection.move_to(space)
+    projection.moment_errors += moment_errors * (min(escaped, lost) / lost if lost else 0.0)
+    projection.slack, projection.is_bound = projection.slack + found.error, False
+    return found.vectors
+
+
+def _resolvent(space: StateSpace) -> Resolvent:
+    space.chain.limits.spend(costs.ORDERING * space.size)
+    return Resolvent(pattern_of(space), space.states)
+
+
+def _trial(resolvent: Resolvent, vector: Floats) -> list[tuple[Floats, Floats]]:
+    """Implicit Euler steps, which spread further than the chain does: each vector and its flows."""
+    steps = [resolvent.step(vector)]
+    while len(steps) < IMPLICIT_STEPS and steps[-1][0][ESCAPED - TALLIES] <= _MUCH_LOST:
+        steps.append(resolvent.step(steps[-1][0]))
+    return steps
+
+
+def _moment_errors(space: StateSpace, trial: list[tuple[Floats, Floats]], species: int) -> Floats:
+    errors, escapes = np.zeros((2, species)), space.fates == ESCAPED
+    for vector, flows in trial if escapes.any() else ():
+        spread = Spread.of(space.states, vector[:-TALLIES], species)
+        errors += spread.errors(space.ends, flows * escapes)
+    return errors
+
+
+def _is_too_far(projection: Projection, duration: float) -> bool:
+    """Whether the rate equations move or multiply the counts too much, at their final pace."""
+    chain, (centre, variances) = projection.space.chain, projection.spread(projection.vector)
+    if chain.bounds.are_given:
+        return False
+    try:
+        path = ode(chain.held_at(centre), duration * np.array([1 - _LAST_SHARE, 1.0]))
+    except RxnError:
+        return False
+    earlier, final = np.array([path[key].values for key in chain.network.species_index]).T
+    # The peak is taken to keep its Fano factor, or to reach Poisson's.
+    widths = np.sqrt(1 + variances + final.clip(0) * np.maximum(1, variances / (1 + centre)))
+    rise = (final - earlier) / _LAST_SHARE
+    moves, grows = np.abs(rise) > _FARTHEST * widths, rise > _WIDEST * (final + _LOW_COUNT)
+    return bool((moves | grows).any())

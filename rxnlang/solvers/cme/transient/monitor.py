@@ -1,0 +1,52 @@
+"""Watches a solve in time: reports its progress, and stops one that explodes or is hopeless."""
+
+from collections.abc import Callable
+
+from rxnlang.solvers.cme import costs
+from rxnlang.solvers.cme.divergence import ExplosionCheck
+from rxnlang.solvers.cme.limits import INSTEAD, TooLong
+from rxnlang.solvers.cme.space.states import HIT, WALLED, StateSpace
+from rxnlang.solvers.cme.transient.projection import Projection
+from rxnlang.support.budget import Budget
+
+# Once this much probability has been absorbed, the rest may soon follow and end the job early.
+_DRAINING = 1e-3
+
+
+class Monitor:
+    """`wasted` is work on methods that failed, which says nothing of the pace."""
+
+    def __init__(
+        self, projection: Projection, until: float, report: Callable[[float], None]
+    ) -> None:
+        self._projection, self._until, self._report = projection, until, report
+        limits = projection.limits
+        self._now = self._start = self._end = 0.0
+        self.wasted, self._budget = limits.spent, Budget(limits.work, costs.TRIAL)
+        self._explosion = ExplosionCheck(projection.space.chain)
+
+    def begin(self, start: float, end: float) -> None:
+        """A piece of time begins, in which no rate jumps."""
+        self._now, self._start, self._end = start, start, end
+
+    def review(self, space: StateSpace) -> None:
+        self._explosion.review(space, self._end - self._now)
+
+    def reached(self, elapsed: float | None) -> None:
+        """A step has ended this far into the piece, or with None has failed."""
+        if elapsed is not None:
+            self._now = self._start + elapsed
+            self._report(self._now / self._until)
+        projection, end = self._projection, self._until
+        absorbed = projection.tallies[HIT]
+        if not projection.space.chain.bounds.reflect:
+            absorbed += projection.tallies[WALLED]
+        if absorbed > _DRAINING:
+            end = min(end, 2 * self._now)
+        if self._budget.is_hopeless(projection.limits.spent - self.wasted, self._now, end):
+            raise TooLong(
+                f"the master equation has reached t = {self._now:.3g} of {self._until:.3g} with "
+                f"{projection.space.size:,} states, and at this pace would pass the limit of "
+                f"{projection.limits.work:.2g} updates of a state",
+                f"{INSTEAD}; or stop earlier, or go on with max_work=inf.",
+            )
