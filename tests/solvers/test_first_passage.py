@@ -54,6 +54,39 @@ def test_times_too_long_for_a_float_and_conditions_never_met():
     assert np.isnan(never.mean_time)
 
 
+@pytest.mark.parametrize(
+    ("text", "condition"),
+    [
+        ("species x = 3000; x -> x+1 @ 2*x; x -> x-1 @ x + x^2/3000", "x == 0"),
+        ("x -> x+1 @ 10; x -> x-1 @ x", "x >= 1e9"),
+    ],
+)
+def test_what_is_certain_is_so_however_long_it_takes(text, condition):
+    found = rxnlang.parse(text).first_passage(condition)
+    assert [found, found.mean_time] == pytest.approx([1, math.inf])
+
+
+def test_two_ends_that_are_both_out_of_reach_are_not_weighed():
+    herd = rxnlang.parse("species x = 3000; x -> x+1 @ 2*x; x -> x-1 @ x + x^2/3000")
+    with pytest.raises(rxnlang.UnsupportedError, match="too long"):
+        herd.first_passage("x >= 20000")
+
+
+def test_the_few_paths_that_pass_a_threshold_decide_the_mean_time():
+    counts = np.arange(1, 3000.0)
+    births = 6 * counts * counts**8 / (counts**8 + 60.0**8) + 0.5 * counts
+    deaths = counts + counts**2 / 50
+    exact = (np.cumprod(np.append(1, births[:-1] / deaths[:-1])) / deaths).sum()
+    text = "species x = 1; x -> x+1 @ 6*x*hill(x, 60, 8) + 0.5*x; x -> x-1 @ x + x^2/50"
+    assert exact > 1e9
+    assert rxnlang.parse(text).first_passage("x == 0").mean_time == pytest.approx(exact, rel=1e-5)
+
+
+def test_runs_that_never_meet_a_condition_leave_it_in_doubt():
+    found = COUNTER.first_passage("x >= 12", [1], runs=100, seed=1)
+    assert (found.item(), found.error.item()) == pytest.approx((0, 0.01))
+
+
 def test_a_burst_can_jump_over_a_condition():
     model = rxnlang.parse("p -> p + geometric(20) @ 1")
     assert model.first_passage("p >= 100").mean_time == pytest.approx(6)
@@ -115,6 +148,6 @@ def test_sampled_paths_agree():
 
 
 def test_sampled_paths_that_never_end_are_refused(monkeypatch):
-    monkeypatch.setattr("rxnlang.solvers.first_passage.sampled._PATIENCE", 1e6)
+    monkeypatch.setattr("rxnlang.solvers.first_passage.sampled._MOST_FIRINGS", 1e6)
     with pytest.raises(rxnlang.UnsupportedError, match="still going"):
         rxnlang.parse("species x = 1; x -> x+1 @ x").first_passage("x == 0", runs=10, seed=1)

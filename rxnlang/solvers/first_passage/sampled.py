@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rxnlang.expr.nodes import ZERO, apply, name, names_in, total
 from rxnlang.expr.operations import evaluate
@@ -25,14 +25,16 @@ from rxnlang.support.errors import UnsupportedError
 
 # With no times, paths that neither stop nor die out are followed for this many firings in all,
 # and this many more for each path that has ended.
-_PATIENCE, _PATIENCE_PER_END = 1e9, 1e7
+_MOST_FIRINGS, _FIRINGS_PER_END = 1e9, 1e7
+# How much the horizon grows, once the total propensity has risen more than so many times.
+_GROWTH_BY_RISE = ((2, 1.3), (1, 1.6), (-math.inf, 4.0))
 
 
 class Ends(NamedTuple):
-    """When each path met the condition (NaN if it did not), and how busy those still going are."""
+    """When each path met the condition (NaN if it did not), and its total propensity if going."""
 
     times: Floats
-    paces: Floats
+    rates: Floats
     attrs: dict[str, Any]
 
 
@@ -52,30 +54,37 @@ def by_simulation(
         ends = _sample(network, stops, float(times[-1]), options)
     met, count = np.sort(ends.times[~np.isnan(ends.times)]), ends.times.size
     probability = (met.size if times is None else np.searchsorted(met, times, "right")) / count
-    more: dict[str, Any] = {"error": np.sqrt(probability * (1 - probability) / count)}
+    # That no run, or every run, met the condition does not make the answer certain.
+    variance = np.maximum(probability * (1 - probability), 1 / count)
+    more: dict[str, ArrayLike] = {"error": np.sqrt(variance / count)}
     if times is None:
         more["mean_time"] = met.mean() if met.size else math.nan
         more["mean_time_error"] = met.std(ddof=1) / met.size**0.5 if met.size > 1 else math.nan
     # The model and the stop that were sampled are our own rewriting of the user's.
     settings = {key: value for key, value in ends.attrs.items() if key != "stop"}
     start = start_label(options.get("start"))
-    return probability, more, settings | provenance(network, settings["method"], start=start)
+    return Answer(
+        probability, more, settings | provenance(network, settings["method"], start=start)
+    )
 
 
 def _to_the_end(network: Network, stops: StopConditions, options: dict[str, Any]) -> Ends:
     """Run the same seed for ever longer, until every path has stopped or can do nothing more."""
     ends = _sample(network, stops, 0.0, options)
-    horizon, growth = 1 / (ends.paces.max() or 1.0), 4.0
-    while busy := float(ends.paces.sum()):
-        going = np.count_nonzero(ends.paces)
-        if busy * horizon > _PATIENCE + _PATIENCE_PER_END * min(going, ends.paces.size - going):
+    horizon, growth = 1 / (ends.rates.max() or 1.0), 1.0
+    while firing_rate := float(ends.rates.sum()):
+        going = np.count_nonzero(ends.rates)
+        if firing_rate * horizon > _MOST_FIRINGS + _FIRINGS_PER_END * min(
+            going, ends.rates.size - going
+        ):
             raise UnsupportedError(
                 f"{going:,} of the runs are still going at t = {horizon / growth:.3g}",
                 "Give times, or `before` to end those that will not get there, or leave out runs.",
             )
         ends = _sample(network, stops, horizon, options)
         # Paths that are multiplying would outrun a horizon that leapt ahead.
-        growth = 1.3 if ends.paces.sum() > 2 * busy else 1.6 if ends.paces.sum() > busy else 4.0
+        rise = ends.rates.sum() / firing_rate
+        growth = next(factor for least, factor in _GROWTH_BY_RISE if rise > least)
         horizon *= growth
     return ends
 
@@ -84,9 +93,9 @@ def _sample(network: Network, stops: StopConditions, until: float, options: dict
     taken = {*network.quantities, *(item.name for item in network.definitions)}
     taken.update(reaction.label for reaction in network.reactions if reaction.label)
     needed = set() if stops.before is ZERO else names_in(stops.hit) - {"t"}
-    pace = total(propensity(network, reaction) for reaction in network.reactions)
+    rate = total(propensity(network, reaction) for reaction in network.reactions)
     # What decides between the conditions may be a parameter, which only an observable records.
-    shown = {"<pace": pace, **{key: name(key) for key in sorted(needed)}}
+    shown = {"<rate": rate, **{key: name(key) for key in sorted(needed)}}
     labels = {key: free_name(f"last{number}", taken) for number, key in enumerate(shown)}
     added = tuple(Definition(labels[key], value, True) for key, value in shown.items())
     either = stops.hit if stops.before is ZERO else apply("or", *stops)
@@ -104,5 +113,5 @@ def _sample(network: Network, stops: StopConditions, until: float, options: dict
         # `t > 5` stops a path at 5, where it is not yet true.
         moments = (stopped, stopped * (1 + INSTANT))
         met &= sum(evaluate(stops.hit, {**last, "t": moment}) for moment in moments) > 0
-    paces = np.where(np.isnan(stopped), last["<pace"], 0.0)
-    return Ends(np.where(met, stopped, np.nan), paces, runs.attrs)
+    rates = np.where(np.isnan(stopped), last["<rate"], 0.0)
+    return Ends(np.where(met, stopped, np.nan), rates, runs.attrs)

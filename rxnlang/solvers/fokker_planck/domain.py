@@ -18,7 +18,7 @@ from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.solvers.cme import cme
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.lookup import distinct
-from rxnlang.solvers.cme.stationary.modes import Points, fixed_points, leads_away
+from rxnlang.solvers.cme.stationary.modes import Modes, Points, leads_away
 from rxnlang.solvers.fokker_planck.grids import corners
 from rxnlang.solvers.ode import integrate, settle
 from rxnlang.solvers.start import Start, start_distribution
@@ -153,8 +153,10 @@ class Domain:
         start = self._states(self._probabilities @ self._points, 1.0).clip(0)
         values = dict(zip(self.counts, start.tolist(), strict=True))
         network = self._network.frozen().with_values(values)
-        counts, stable, _ = fixed_points(network)
-        away, chain = ~stable, MarkovChain(network, passing=True)
+        chain = MarkovChain(network, passing=True)
+        modes = Modes(chain, chain.as_rows(np.rint(start[None]).astype(np.int64)))
+        counts, stable = modes.points.counts, modes.may_attract
+        away = ~stable
         away[~stable] = [leads_away(chain, point) for point in counts[~stable]]
         return Points(counts, stable, away)
 
