@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from rxnlang import language
+from rxnlang.equations.jumps import known_means
 from rxnlang.formats import loading
 from rxnlang.network.network import Network
 from rxnlang.support.errors import UnknownNameError, suggest
@@ -78,14 +79,14 @@ class Model:
     @property
     def species(self) -> dict[str, float | None]:
         """Each start value, in file order. A random one is given as its mean."""
-        values = self._network.known_values
+        values = known_means(self._network)
         starts = ((item.name, values[item.name]) for item in self._network.species)
         return {key: int(x) if x is not None and x.is_integer() else x for key, x in starts}
 
     @property
     def parameters(self) -> dict[str, float | None]:
         """Each value, in file order: None if it has none, and its mean if it is random."""
-        values = self._network.known_values
+        values = known_means(self._network)
         return {item.name: values[item.name] for item in self._network.parameters}
 
     @cached_property

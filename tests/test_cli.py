@@ -112,6 +112,13 @@ def test_check_show_convert_and_examples(run, tmp_path):
     assert "3 species" in run("check sir")[1]
 
 
+def test_check_warns_and_still_succeeds(run, tmp_path):
+    (tmp_path / "b.rxn").write_text(TEXT + "param spare = 1")
+    status, output, messages = run("check b.rxn")
+    assert (status, output[:9]) == (0, "b.rxn: ok")
+    assert messages.startswith("b.rxn:5:7: warning: the parameter 'spare' is never used")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -1,5 +1,6 @@
 import pickle
 
+import numpy as np
 import pytest
 
 import rxnlang
@@ -18,6 +19,23 @@ def test_set_gives_a_new_model_whose_formulas_follow():
     assert model.parameters["d"] == 0.5
     assert model.set(d=7).set({"lambda": 8}).parameters["d"] == 7
     assert rxnlang.parse(str(changed)) == changed != model
+
+
+def test_set_and_sweep_take_numbers_out_of_results():
+    model = rxnlang.parse("param k = 2; species x = 3; x -> 0 @ k*x")
+    result = model.ode([0, 1])["x"]
+    for value in (result[0], result[:1], result.values[0], np.array(3), np.float32(3), np.int8(3)):
+        assert model.set(k=value, x=value) == model.set(k=3)
+    swept = model.sweep(k=[result[0], result[0] / 3]).ode([1])
+    np.testing.assert_allclose(swept["x"][:, 0], 3 * np.exp([-3, -1]), rtol=1e-6)
+    with pytest.raises(TypeError, match="must be a number"):
+        model.set(k=result)
+
+
+def test_a_random_value_is_shown_as_its_true_mean():
+    model = rxnlang.parse("param k ~ poisson(2), j = k^2; species x ~ round(beta(1, 2)), y = 1/k")
+    assert model.parameters == {"k": 2, "j": 6}
+    assert model.species == pytest.approx({"x": 0.25, "y": np.nan}, nan_ok=True)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The commands. Each is a thin call of the Python interface."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from rxnlang.cli.fitting import fit
 from rxnlang.cli.options import executor_at, open_model, output_times, tell
 from rxnlang.cli.output import Destination, spare_input
 from rxnlang.model import example_names, example_path
+from rxnlang.network.lint import likely_slips
 from rxnlang.version import __version__
 
 app = Typer(
@@ -41,10 +43,12 @@ def _root(
 
 @app.command()
 def check(file: given.File, settings: given.Settings = None, scale: given.Scale = None) -> None:
-    """Report every error in a model, or else its size."""
-    model = open_model(file, settings, scale)
-    print(f"{file}: ok, {model.describe()}")
-    waiting = [key for key, value in model.parameters.items() if value is None]
+    """Report every error in a model, or else its size and any likely slips."""
+    network = open_model(file, settings, scale)._network
+    for problem in likely_slips(network, imported=file.suffix.lower() not in ("", ".rxn")):
+        tell(str(replace(problem, cause=f"warning: {problem.cause}")) + "\n")
+    print(f"{file}: ok, {network.describe()}")
+    waiting = [item.name for item in network.parameters if network.known_values[item.name] is None]
     if waiting:
         print(f"Without values, so fit only for `show` until they are set: {', '.join(waiting)}")
 

@@ -4,6 +4,7 @@ The solvers and the printed equations both come from here. `kramers_moyal` gives
 `drift_terms` and `diffusion_terms` the same sums as arrays, with no formula for each reaction.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations_with_replacement, count
@@ -16,13 +17,12 @@ from rxnlang.expr.expectation import covariance, expectation, joint_moment
 from rxnlang.expr.nodes import ZERO, Expr, fold, name, names_in
 from rxnlang.expr.operations import evaluate
 from rxnlang.expr.polynomials import Monomial, Polynomial, summed
-from rxnlang.network.features import Feature, features_of
 from rxnlang.network.kinetics import flux, propensity, rate_table
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Event, Reaction
 from rxnlang.network.stoichiometry import Indices, net_changes, ranks, reaction_arrays, starts
 from rxnlang.support.arrays import Floats
-from rxnlang.support.errors import Span
+from rxnlang.support.errors import Span, UnsupportedError
 
 Rate = Callable[[Network, Reaction], Expr]
 
@@ -88,21 +88,34 @@ def covariance_of(network: Network, first: Expr, second: Expr, span: Span | None
 
 def mean_start(network: Network) -> dict[str, float]:
     """`network.values()`, with the true mean of each value that is drawn or follows a draw."""
-    values = network.values()
-    means = _start_means(network)
-    given = {**values, "t": 0.0} if means else values
-    return values | {key: float(evaluate(mean, given)) for key, mean in means.items()}
+    return network.values() | {key: _start_mean(network, key) for key in _random_starts(network)}
+
+
+def known_means(network: Network) -> dict[str, float | None]:
+    """The same for `network.known_values`. A mean that cannot be found is NaN."""
+    means = dict(network.known_values) if _random_starts(network) else network.known_values
+    for key in _random_starts(network):
+        try:
+            means[key] = None if means[key] is None else _start_mean(network, key)
+        except UnsupportedError:
+            means[key] = math.nan
+    return means
+
+
+def _start_mean(network: Network, key: str) -> float:
+    return float(evaluate(_start_formula(network, key), network.known_values))
 
 
 @per_structure
-def _start_means(network: Network) -> dict[str, Expr]:
-    if features_of(network).keys().isdisjoint((Feature.RANDOM_STARTS, Feature.RANDOM_PARAMETERS)):
-        return {}
-    return {
-        key: expectation(value, network.quantities[key].span, names_in(value))
-        for key, value in start_outcomes(network).items()
-        if draws_in(value)
-    }
+def _start_formula(network: Network, key: str) -> Expr:
+    value = _random_starts(network)[key]
+    return expectation(value, network.quantities[key].span, names_in(value))
+
+
+@per_structure
+def _random_starts(network: Network) -> dict[str, Expr]:
+    outcomes = start_outcomes(network) if draws_in(*network.formulas.values()) else {}
+    return {key: value for key, value in outcomes.items() if draws_in(value)}
 
 
 def step_moments(

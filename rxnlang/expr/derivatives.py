@@ -64,6 +64,8 @@ def _chain_rule(node: Expr, slopes: list[Expr]) -> Expr:
             return _power_rule(node, *slopes)
         case "if":
             return choose(args[0], slopes[1], slopes[2])
+        case "guarded":
+            return slopes[0] if slopes[0].op == "number" else node.with_args([slopes[0], *args[1:]])
         case "mod":
             return slopes[0] - slopes[1] * apply("floor", args[0] / args[1])
         case "min" | "max":

@@ -103,6 +103,9 @@ def _bounds(node: Expr, args: list[Interval]) -> Interval:
         case "tan":
             pole = _passes(args[0], math.pi / 2, math.pi)
             return _unbounded_if(pole, (apply(op, low), apply(op, high)))
+        case "guarded":
+            supplies = [most for _, most in args[1:]]
+            return apply(op, low, *supplies), apply(op, high, *supplies)
         case "mod":
             return _modulo(*args)
         case "if":

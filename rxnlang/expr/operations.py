@@ -48,6 +48,11 @@ def _factorial(x: Any) -> Any:
     return gamma(x + 1.0)
 
 
+def _guarded(rate: Any, supply: Any) -> Any:
+    """A reaction's rate, or 0 if that is not finite and a reactant's `supply` is not above 0."""
+    return np.where((supply <= 0) & ~np.isfinite(rate), 0.0, rate)
+
+
 def _truth(test: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: test(*operands) * 1.0
 
@@ -79,6 +84,7 @@ OPERATIONS: dict[str, Operation] = {
     "min": Operation(None, np.minimum, trend=1),
     "max": Operation(None, np.maximum, trend=1),
     "mod": Operation(2, np.mod),
+    "guarded": Operation(None, _guarded),
     "factorial": Operation(1, _factorial, (Sign.ANY, Sign.POSITIVE, Sign.POSITIVE)),
     "exp": Operation(1, np.exp, _POSITIVE, 1),
     "log": Operation(1, np.log, trend=1, domain=_FROM_ZERO),

@@ -39,10 +39,10 @@ PEAK_SHARE = 0.02
 # cancels, as in x/(1 - exp(-x)), stay infinite however short the step.
 _RESOLUTION = 1e-9
 
-_POLYNOMIAL = ("number", "name", "add", "neg", "mul")
+_POLYNOMIAL = ("number", "name", "add", "neg", "mul", "guarded")
 _CORNERS = ("abs", "min", "max")
 _JUMPS = (*CONDITIONS, "if", "floor", "ceil", "mod")
-_MONOTONE = {"add", "neg", "mul", "div", "exp", "log", "log10", "log2", "sqrt", "tanh", "atan"}
+_MONOTONE = {*_POLYNOMIAL, "div", "exp", "log", "log10", "log2", "sqrt", "tanh", "atan"}
 
 
 def hidden_height(low: T, high: T, first: T, last: T) -> T:

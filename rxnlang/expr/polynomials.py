@@ -72,6 +72,8 @@ def _visit(node: Expr, args: list[Polynomial]) -> Polynomial:
             return summed(term for arg in args for term in arg.items())
         case "neg":
             return {monomial: -value for monomial, value in args[0].items()}
+        case "guarded":
+            return args[0]
         case "mul":
             return times(*args)
         case "div" if not varying[1]:

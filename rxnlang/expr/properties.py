@@ -46,6 +46,8 @@ def node_sign(node: Expr, args: list[Sign]) -> Sign:
         return sign_of_number(node.value)
     if op not in OPERATIONS:
         return Sign.ANY
+    if op == "guarded":
+        return args[0] | Sign.ZERO
     if op == "if":
         then = args[1] if args[0] is not Sign.ZERO else Sign(0)
         return then | args[2] if Sign.ZERO in args[0] else then
@@ -132,7 +134,7 @@ def _zeroing_operands(node: Expr) -> tuple[bool, list[int]]:
         ]
         return not needed, needed
     is_zero_at_zero = op in OPERATIONS and OPERATIONS[op].signs[1] is Sign.ZERO
-    return True, [0] if is_zero_at_zero or op in ("div", "mod") else []
+    return True, [0] if is_zero_at_zero or op in ("div", "mod", "guarded") else []
 
 
 def zeroing_names(expr: Expr, done: dict[Expr, frozenset[str]] | None = None) -> frozenset[str]:
@@ -176,6 +178,25 @@ def nonzero_condition(expr: Expr, varying: Collection[str], positive: Collection
         return reduce(lambda left, right: apply(joiner, left, right), parts) if parts else ONE
 
     return fold(expand_macros(expr), visit)
+
+
+def singular_operands(expr: Expr, signs: Mapping[str, Sign], others: Sign) -> dict[Expr, Sign]:
+    """The operands, with their signs, that may make some part of it infinite or NaN."""
+    plain, known = expand_macros(expr), dict[Expr, Sign]()
+    sign_of(plain, signs, others, known)
+    found = []
+    for node, args in ((node, [known[arg] for arg in node.args]) for node in known):
+        if node.op in ("div", "mod") and Sign.ZERO in args[1]:
+            found.append(node.args[1])
+        elif node.op == "pow":
+            is_whole = node.args[1].op == "number" and node.args[1].value.is_integer()
+            is_pole = Sign.ZERO in args[0] and Sign.NEGATIVE in args[1]
+            found += node.args[: is_pole or (Sign.NEGATIVE in args[0] and not is_whole)]
+        elif node.op == "factorial" or (node.op in OPERATIONS and OPERATIONS[node.op].domain):
+            safe = Sign.POSITIVE if node.op.startswith("log") else Sign.NOT_NEGATIVE
+            is_bounded = node.op in ("asin", "acos", "atanh", "acosh")
+            found += node.args[: is_bounded or args[0] not in safe]
+    return {operand: known[operand] for operand in found}
 
 
 def depends_on(names: Iterable[str]) -> Callable[[Expr], bool]:

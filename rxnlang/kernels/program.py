@@ -4,6 +4,7 @@ Numbers and parameters live in registers too, so no kernel holds a model's value
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -138,6 +139,10 @@ def _lower(node: Expr, args: list[Expr]) -> Expr:
             else:
                 result = Expr(node.op, (result, arg))
         return result
+    if node.op == "guarded":
+        rate, lacks = args[0], [apply("le", supply, 0) for supply in args[1:]]
+        is_lost = apply("ne", apply("sub", rate, rate), 0)
+        return apply("if", apply("and", reduce(partial(apply, "or"), lacks), is_lost), 0, rate)
     if node.op in ("gt", "ge"):
         return apply("lt" if node.op == "gt" else "le", *args[::-1])
     if node.op == "draw" and node.value[0] in _INVERTED:

@@ -9,7 +9,7 @@ from rxnlang.expr.distributions import DISTRIBUTIONS
 from rxnlang.expr.nodes import ZERO, Expr
 from rxnlang.language.families import Families
 from rxnlang.language.lowering import INVALID, Lowering
-from rxnlang.language.names import BUILT_IN, ODE_ONLY, family_of
+from rxnlang.language.names import BUILT_IN, ODE_ONLY, directed_labels, family_of
 from rxnlang.language.reactions import Form, Reactions, form_of
 from rxnlang.language.scope import KINDS, Scope
 from rxnlang.language.source import Mistake, Node, Source
@@ -122,6 +122,10 @@ class Builder:
     def _find_species(self, statement: Node) -> None:
         if statement.type in ("reaction", "labelled"):
             reaction = statement if statement.type == "reaction" else statement.args[1]
+            if statement.type == "labelled":
+                label = statement.args[0]
+                keys = directed_labels(label.value) if reaction.value == "<->" else [label.value]
+                self._scope.labels |= dict.fromkeys(keys, label)
             form = self._forms[statement] = form_of(self._source, reaction)
             if "species" in self._scope.inferred_kinds:
                 for node in form.certain_species():

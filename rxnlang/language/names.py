@@ -38,7 +38,7 @@ FUNCTIONS: dict[str, int | None] = {
     **{
         key: operation.arity
         for key, operation in (OPERATIONS | MACROS).items()
-        if key not in ("add", "neg", "mul", "div", "pow", *CONDITIONS)
+        if key not in ("add", "neg", "mul", "div", "pow", "guarded", *CONDITIONS)
     },
     "sum": None,
     "inf": 0,

@@ -4,11 +4,12 @@ import math
 
 from rxnlang.expr.nodes import Expr, fold, name, names_in, walk
 from rxnlang.expr.operations import CONDITIONS, Sign, expand_macros
-from rxnlang.expr.properties import node_sign
+from rxnlang.expr.properties import factors, node_sign, sign_of
 from rxnlang.language.checks import fixed_value
 from rxnlang.language.limits import MAX_MASS_ACTION_ORDER
 from rxnlang.language.lowering import INVALID
 from rxnlang.language.source import Node, Source
+from rxnlang.network.counts import NET_RATE
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Reaction
 
@@ -35,19 +36,32 @@ def check_propensity(source: Source, network: Network, reaction: Reaction, node:
 def _guarded_spelling(
     source: Source, network: Network, reaction: Reaction, node: Node, absent: str
 ) -> str:
-    if node.type == "add" and any(term.type == "neg" for term in node.args):
-        return "For a net rate, give each direction its own, as in `A <-> B @ kf*A, kr*B`."
+    rate = network.inline(reaction.rate)
+    if _is_net_rate(network, rate):
+        return NET_RATE
+    if sign_of(rate, {}, Sign.POSITIVE) is Sign.NEGATIVE:
+        return "A propensity is never negative: leave out the minus, and multiply by the reactants."
     is_simple = node.end - node.start < 60 and "mass_action" not in source.quote(node)
     written = source.quote(node) if is_simple else "k"
     needs_parentheses = is_simple and not node.grouped and node.type in ("add", *CONDITIONS)
     factor = f"({written})" if needs_parentheses else written
-    used = names_in(network.inline(reaction.rate))
+    used = names_in(rate)
     missing = [(key, n) for key, n in reaction.reactants if key == absent or key not in used]
     product = "*".join([factor, *(_falling(key, count) for key, count in missing)])
     law = written if absent not in used and len(missing) == len(reaction.reactants) else "k"
     return (
         f"What follows @ is the whole propensity: write `{product}` or `mass_action({law})`. "
         "If it is meant, write the reaction as an update, as in `x -> x - 1`."
+    )
+
+
+def _is_net_rate(network: Network, rate: Expr) -> bool:
+    """Whether a factor is a difference that counts take part in."""
+    return any(
+        factor.op == "add"
+        and sign_of(factor, {}, Sign.POSITIVE) is Sign.ANY
+        and not names_in(factor).isdisjoint(network.species_index)
+        for factor in factors(rate.args[0] if rate.op == "neg" else rate)[0]
     )
 
 

@@ -13,6 +13,7 @@ from rxnlang.language.propensities import check_propensity
 from rxnlang.language.scope import Scope
 from rxnlang.language.source import Mistake, Source
 from rxnlang.network.network import Network
+from rxnlang.network.stoichiometry import reaction_arrays
 from rxnlang.support.collector import collector_paused
 from rxnlang.support.errors import ModelError, Span
 
@@ -87,5 +88,6 @@ def _scope_of(source: Source, network: Network) -> Scope:
     ):
         for item in items:
             scope.add(item.name, kind)
+    scope.labels = dict.fromkeys(reaction_arrays(network).labels.values())
     scope.functions = {function.name: len(function.arguments) for function in network.functions}
     return scope

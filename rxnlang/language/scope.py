@@ -27,6 +27,7 @@ class Scope:
         self.places: dict[str, Node] = {}
         self.families: dict[str, list[str]] = {}
         self.functions: dict[str, int] = {}
+        self.labels: dict[str, Node | None] = {}
         self.excused: set[str] = set()
         self.inferred_kinds: set[str] = set()
 
@@ -77,6 +78,13 @@ class Scope:
         growing = members and name != family and wanted == self.kinds[members[0]]
         if name == "time" and wanted == "param":
             self._source.report(node, "'time' is reserved: it labels results", "Write t.")
+        elif name in self.labels and wanted == "param":
+            remedy = (
+                "To use its propensity, write `let v = ...` and use v both here and after its @. "
+                f"To count its firings, record {name} in a run. For anything else, rename one."
+            )
+            cause = f"'{name}' labels a reaction, and has no value"
+            self._source.report(node, cause, remedy, self.labels[name])
         elif wanted in self.inferred_kinds and (growing or not members):
             return wanted if self.declare(node, wanted) else None
         elif members and name == family:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from rxnlang.expr.distributions import distribution_of, draws_in
-from rxnlang.expr.nodes import TIME, Expr, fold, name, names_in, substitute
+from rxnlang.expr.nodes import TIME, ZERO, Expr, fold, name, names_in, substitute
 from rxnlang.expr.operations import LARGEST_COUNT, evaluate, is_count, is_whole
 from rxnlang.network.features import Feature, features_of
 from rxnlang.network.kinetics import is_constant
@@ -15,6 +15,7 @@ from rxnlang.network.stoichiometry import net_changes, reaction_arrays
 from rxnlang.support.errors import InvalidStateError, ModelError, Problem, Span
 
 NOT_FINITE = "Look for a division by zero, an overflow, or a log or root of a negative number."
+NET_RATE = "For a net rate, give each direction its own, as in `A <-> B @ kf*A, kr*B`."
 _SHOWN_SPECIES = 8
 
 
@@ -143,7 +144,7 @@ def bad_propensity(
 ) -> InvalidStateError:
     """The error for a propensity that is negative, NaN or infinite in a state that is reached."""
     if -float("inf") < value < 0:
-        remedy = "A propensity is never negative. If it should stop at zero, write max(0, ...)."
+        remedy = f"A propensity is never negative. {NET_RATE} To stop at 0, write max(0, ...)."
     else:
         remedy = NOT_FINITE
     return InvalidStateError(
@@ -162,10 +163,16 @@ def negative_count(
     time: float | None = None,
 ) -> InvalidStateError:
     """The error for a reaction that would fire, in `state`, without enough of `species`."""
+    step = network.inline(reaction.change.get(species, ZERO))
+    needed = dict(reaction.reactants).get(species) or (step.op == "number" and -step.value)
+    if needed > 0:
+        remedy = f"Its propensity must be 0 with too little '{species}': multiply it by "
+        remedy += f"({species} >= {needed:g}){', or use mass_action' * bool(reaction.reactants)}."
+    else:
+        remedy = f"Limit its step to what there is, as in `{species} - min({species}, ...)`."
     return InvalidStateError(
         f"{describe_reaction(network, reaction)} would make '{species}' negative "
         + _where(network, reaction, state, time),
-        f"Its propensity must be 0 when there is too little '{species}', "
-        f"as in k*{species} or if({species} >= 1, k, 0).",
+        remedy,
         reaction.span,
     )

@@ -8,8 +8,9 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.expr.nodes import ONE, Expr, fold, name
-from rxnlang.expr.properties import MAX_FACTORS, factors
+from rxnlang.expr.nodes import ONE, Expr, apply, fold, name, names_in, walk
+from rxnlang.expr.operations import Sign
+from rxnlang.expr.properties import MAX_FACTORS, factors, singular_operands
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Reaction
 from rxnlang.network.stoichiometry import (
@@ -23,6 +24,7 @@ from rxnlang.network.stoichiometry import (
 )
 
 _MAX_UNROLLED_POWER = 4
+_ALWAYS_FINITE = ("name", "number", "mul", "add", "neg", "mass_action")
 
 
 class ProductLaw(NamedTuple):
@@ -70,7 +72,33 @@ def _expand_mass_action(network: Network, reaction: Reaction, discrete: bool) ->
                 product *= name(species) ** count
         return product
 
-    return fold(network.inline(reaction.rate), visit)
+    rate = network.inline(reaction.rate)
+    if not (reaction.reactants and _may_not_be_finite(network, rate)):
+        return fold(rate, visit)
+    # A chemical form cannot fire without its reactants, even if its formula is then 0/0.
+    supplies = (
+        name(key) - (math.ceil(count) - 1) * discrete for key, count in reaction.reactants if count
+    )
+    return apply("guarded", fold(rate, visit), *supplies)
+
+
+@per_structure
+def _may_not_be_finite(network: Network, rate: Expr) -> bool:
+    """Whether a count of 0, or a divisor that is set to 0, can make an inlined rate so."""
+    if all(node.op in _ALWAYS_FINITE for node in walk([rate])):
+        return False
+    operands = singular_operands(network.inline(rate, derived=True), *_signs(network))
+    return any(
+        sign is Sign.ZERO or not names_in(operand).isdisjoint(network.species_index)
+        for operand, sign in operands.items()
+    )
+
+
+@per_structure
+def _signs(network: Network) -> tuple[dict[str, Sign], Sign]:
+    signs = dict.fromkeys(network.zero_divisors(), Sign.ZERO)
+    signs |= dict.fromkeys((*network.species_index, *network.assigned, "t"), Sign.NOT_NEGATIVE)
+    return signs, Sign.POSITIVE
 
 
 def scaled_constant(args: list[Expr] | tuple[Expr, ...], reaction: Reaction) -> Expr:

@@ -10,9 +10,22 @@ from graphlib import TopologicalSorter
 from numbers import Real
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import numpy as np
+
 from rxnlang.expr.distributions import draws_in, with_mean_draws
-from rxnlang.expr.nodes import TIME, ZERO, Expr, fold, name, names_in, number, substitute
-from rxnlang.expr.operations import evaluate
+from rxnlang.expr.nodes import (
+    TIME,
+    ZERO,
+    Expr,
+    fold,
+    fold_all,
+    name,
+    names_in,
+    number,
+    substitute,
+    walk,
+)
+from rxnlang.expr.operations import evaluate, expand_macro
 from rxnlang.network.inlining import Inliner
 from rxnlang.network.statements import Definition, Event, Function, Quantity, Reaction
 from rxnlang.support.collector import collector_paused
@@ -158,16 +171,7 @@ class Network:
 
     def with_values(self, values: Mapping[str, float]) -> Network:
         """The network with these parameter or start values. A formula is replaced."""
-        for key, value in values.items():
-            if key not in self.quantities:
-                remedy = suggest(str(key), self.quantities)
-                raise UnknownNameError(f"'{key}' is not a parameter or species", remedy)
-            if not isinstance(value, Real):
-                raise TypeError(f"the value of '{key}' must be a number, not {value!r}")
-            if math.isnan(value):
-                raise ValueError(f"the value of '{key}' must be a number, not NaN")
-            if key in self.species_index and not 0 <= value < math.inf:
-                raise ValueError(f"species '{key}' cannot start at {value}: give 0 or more")
+        values = {key: self._checked_value(key, value) for key, value in values.items()}
 
         def updated(items: tuple[Quantity, ...]) -> tuple[Quantity, ...]:
             return tuple(
@@ -183,9 +187,43 @@ class Network:
             parameters=updated(self.parameters),
             variables=updated(self.variables),
         )
-        if all(self.quantities[key].is_input for key in values):
+        given = [self.quantities[key] for key in values]
+        zeroed = {item.name for item in given if (item.value is ZERO) != (values[item.name] == 0)}
+        if all(item.is_input for item in given) and not (zeroed and zeroed & self._divisors()):
             object.__setattr__(network, "_memory", self._memory)
         return network
+
+    def _checked_value(self, key: str, given: object) -> float:
+        if key not in self.quantities:
+            remedy = suggest(str(key), self.quantities)
+            raise UnknownNameError(f"'{key}' is not a parameter, species or variable", remedy)
+        # One number out of a result is a NumPy scalar, or an array that holds only that.
+        if not isinstance(given, Real) and getattr(given, "size", None) == 1:
+            given = np.asarray(given).item()
+        if not isinstance(given, Real):
+            raise TypeError(f"the value of '{key}' must be a number, not {given!r}")
+        value = float(given)
+        if math.isnan(value):
+            raise ValueError(f"the value of '{key}' must be a number, not NaN")
+        if key in self.species_index and not 0 <= value < math.inf:
+            raise ValueError(f"species '{key}' cannot start at {given}: give 0 or more")
+        return value
+
+    def zero_divisors(self) -> list[str]:
+        """The parameters in the divisors of chemical forms' rates that are 0, as a K may be.
+
+        They count as part of the structure, so that other rates need no guard against 0/0.
+        """
+        zeros = [item.name for item in self.parameters if item.value is ZERO]
+        return [key for key in zeros if key in self._divisors()]
+
+    @per_structure
+    def _divisors(self) -> set[str]:
+        rates = {reaction.rate for reaction in self.reactions if reaction.reactants}
+        inlined = (self.inline(rate, derived=True) for rate in rates)
+        nodes = walk(fold_all(inlined, expand_macro, {}))
+        found = names_in(*(node.args[1] for node in nodes if node.op == "div"))
+        return found & {item.name for item in self.parameters}
 
     def inline(self, expr: Expr, *, derived: bool = False) -> Expr:
         """Expand `let`, `observe` and `fn`, and with `derived` the derived parameters too."""

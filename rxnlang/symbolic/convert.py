@@ -142,6 +142,8 @@ def _convert(node: Expr, args: list[Any]) -> Any:
         then, otherwise = map(_as_number, args[1:])
         return sympy.Piecewise((then, _as_condition(args[0])), (otherwise, True))
     args = list(map(_as_number, args))
+    if op == "guarded":
+        return args[0]
     if op == "mean":
         return _average(node.value, args)
     if op == "choose":

@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 import sympy
 
 from rxnlang.equations.closures import as_closure
-from rxnlang.equations.jumps import Rate, drift_and_diffusion, kramers_moyal
+from rxnlang.equations.jumps import Rate, drift_and_diffusion, known_means, kramers_moyal
 from rxnlang.equations.moments import MAX_MOMENTS, Hierarchy, as_order
 from rxnlang.expr.nodes import ZERO, name, names_in
 from rxnlang.network.features import CHANGING, Feature, features_of
@@ -54,7 +54,7 @@ class Symbolic:
     @cached_property
     def values(self) -> dict[sympy.Symbol, float]:
         """The parameters that have a value, for `subs`."""
-        known = self._network.known_values
+        known = known_means(self._network)
         pairs = ((item.name, known[item.name]) for item in self._network.parameters)
         return {self.symbols[key]: value for key, value in pairs if value is not None}
 

@@ -114,7 +114,7 @@ def test_the_samplers_take_just_the_domain(key):
 def test_reading_a_model_with_draws_imports_no_large_library():
     script = (
         "import sys, rxnlang\n"
-        "rxnlang.parse('species x ~ round(gamma(2, 3)); x -> x + poisson(2) @ 1').species\n"
+        "rxnlang.parse('species x ~ round(gamma(2, 3)); x -> x + poisson(2) @ 1').describe()\n"
         "assert not {'scipy', 'sympy', 'numba'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

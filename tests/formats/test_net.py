@@ -70,6 +70,8 @@ _FREE = (5 - 4 - 10 + math.sqrt(81 + 4 * 5 * 4)) / 2
         ("1 0 Ele k", (-2.5, 0, 0)),
         ("1,3 2,3 2*Sat k K", (-50 / 9, 50 / 9, 0)),
         ("1,2 2 Hill k K 2", (-25 / 41, 0, 0)),
+        ("1,1 2 Sat k K", (-25 / 9, 12.5 / 9, 0)),
+        ("1,1 2 Hill k K 2", (-125 / 41, 62.5 / 41, 0)),
         ("1,3 3 MM k K", (-5 * _FREE / (4 + _FREE), 0, 0)),
     ],
 )
@@ -83,6 +85,25 @@ def test_rate_laws_and_fixed_species(load, reaction, slopes):
 def test_identical_reactants_count_pairs_and_are_not_halved_again(load):
     left = load("1 2 k #", "2,2 0 k #").cme([1]).marginal("S2").sel(S2=2).item()
     assert left == pytest.approx(math.exp(-0.5 * 2 * 1), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("reaction", "propensity"),
+    [
+        ("1,1 2 Sat k K", 0.5 * 5 / 9 * 4),
+        ("1,1 2 Sat k K K", 0.5 * 5 / 9 * 4 / 9),
+        ("1,2,2 0 Sat k K", 0.5 * 5 / 9 * 2 * 1),
+        ("1,1,1 2 Hill k K 2", 0.5 * 25 / 41 * 4 * 3),
+        ("1,3,3 2 Hill k K 2", 0.5 * 25 / 41 * 10 * 9),
+        ("1,1 1,2 MM k K", 0.5 * 5 * (math.sqrt(24) - 2) / (math.sqrt(24) + 2)),
+    ],
+)
+def test_older_laws_count_a_repeated_reactant_as_bionetgen_does(load, reaction, propensity):
+    model = load("1 2 k #", f"{reaction} #")
+    found = model.reactions[0].propensity.subs(model.species | model.parameters)
+    assert float(found) == pytest.approx(propensity)
+    assert rxnlang.parse(str(model)) == model
+    assert model.set(S1=0).cme([1]).mean("S2").item() == 2
 
 
 def test_names_that_clash_are_kept_apart(load):

@@ -6,7 +6,7 @@ import pytest
 
 import rxnlang
 from tests.support.reference import REFERENCE, needs_reference
-from tests.support.sbml_files import SbmlFile, tag
+from tests.support.sbml_files import SbmlFile, roadrunner_amounts, tag
 
 
 def reversible(folder, left, right, law):
@@ -124,6 +124,49 @@ def test_with_a_scale_a_square_counts_pairs(tmp_path):
     assert model.species == {"A": 3}
     assert model.cme([0.2]).marginal("A").sel(A=3).item() == pytest.approx(math.exp(-1.2), 1e-5)
     assert model.set(Omega=100).species == {"A": 150}
+
+
+@pytest.mark.parametrize(
+    ("left", "law", "propensity"),
+    [
+        ("A A", "k*A*A", 2 * 5 * 4),
+        ("A A", "0.5*A^2*k", 5 * 4),
+        ("A A", "cell*k*(A/cell)^2", 2 * 5 * 4 / 4),
+        ("A A", "cell*second_order(k, A/cell)", 2 * 5 * 4 / 4),
+        ("A B A A", "B*A*k*A^2/cell^3", 2 * 3 * 5 * 4 * 3 / 64),
+        ("A A A A A", "k*A^5", 2 * 120),
+        ("A A B", "k*A^2*B/(1 + B)", 2 * 5 * 4 * 3 / 4),
+        ("A A", "cell*(k*A^2 + B*A*A)", 4 * 5 * 5 * 4),
+        ("A A", "piecewise(k*A^2, time < 9, 0)", 2 * 5 * 4),
+        ("X X A", "k*X^2*A", 2 * 7 * 6 * 5),
+        ("A A", "k*A*(A - 1)/2", 5 * 4),
+        ("A", "k*A^2", 2 * 25),
+        ("A A", "k*A^2/(15 + A^2)", 2 * 25 / 40),
+    ],
+)
+def test_in_a_file_of_counts_mass_action_counts_pairs(tmp_path, left, law, propensity):
+    sbml = SbmlFile(tmp_path, size=4).species(A=5, B=3, C=0).species(X=7, boundary=True)
+    sbml.parameters(k=2).function("second_order", "lambda(k, s, k*s*s)").reaction(left, "C", law)
+    model = sbml.load()
+    values = {"t": 0, **model.species, **model.parameters}
+    for copy in copies(model, tmp_path):
+        assert float(copy.reactions[0].propensity.subs(values)) == pytest.approx(propensity)
+    theirs = roadrunner_amounts(sbml.path, ["C"], [0, 0.01])["C"][-1]
+    assert model.ode([0.01])["C"].item() == pytest.approx(theirs, rel=1e-6)
+
+
+def test_each_direction_of_a_net_rate_counts_pairs(tmp_path):
+    text = str(reversible(tmp_path, "A A", "B B", "kf*A^2 - kr*B*B"))
+    assert "2 A <-> 2 B @ mass_action(kf), mass_action(kr)" in text
+
+
+@pytest.mark.parametrize("names", ["param k = 2", "param k = 2, cell = 1"])
+def test_a_square_that_rxnlang_wrote_stays_as_written(tmp_path, names):
+    model = rxnlang.parse(f"{names}; species A = 5; R1: 2 A -> A @ k*A*A")
+    model.save(tmp_path / "own.xml")
+    assert (
+        rxnlang.load(tmp_path / "own.xml").reactions[0].propensity == model.reactions[0].propensity
+    )
 
 
 def test_a_scale_that_loses_a_start_value_says_so(tmp_path):

@@ -75,17 +75,27 @@ class ReactionReader:
 
 
 def _saturating(law: str, rate: Expr, constants: list[Expr], amounts: list[Expr], at: Span) -> Expr:
-    """BioNetGen's older rate laws, whose reactants count in the order listed."""
+    """BioNetGen's older rate laws, whose reactants count in the order listed.
+
+    In a run, Sat and Hill take a second A above the line as A - 1, like mass action. MM does not.
+    """
+    has_repeats, pairs = len(set(amounts)) < len(amounts), zip(amounts, constants, strict=False)
     if law == "Sat" and 0 < len(constants) <= len(amounts):
-        saturated = (apply("mm", *pair) for pair in zip(amounts, constants, strict=False))
+        if has_repeats:
+            divisors = (half + amount for amount, half in pairs)
+            return apply("mass_action", rate) / math.prod(divisors, start=ONE)
+        saturated = (apply("mm", *pair) for pair in pairs)
         return math.prod((rate, *saturated, *amounts[len(constants) :]), start=ONE)
     if law == "Hill" and len(constants) == 2 and amounts:
         if constants[1] is ZERO:
-            raise ModelError("the exponent of a Hill law cannot be 0", span=at)
-        return math.prod((rate, apply("hill", amounts[0], *constants), *amounts[1:]), start=ONE)
-    if law == "MM" and len(constants) == 1 and len(amounts) == 2:
+            raise ModelError("the exponent of a Hill law cannot be 0", "Give one above 0.", at)
+        curve = apply("hill", amounts[0], *constants)
+        if has_repeats:
+            return apply("mass_action", rate) * curve / amounts[0]
+        return math.prod((rate, curve, *amounts[1:]), start=ONE)
+    if law == "MM" and len(constants) == 1 and len(set(amounts[1:])) == 1:
         # The free substrate solves a quadratic, as the enzyme binds part of the total.
-        (substrate, enzyme), half = amounts, constants[0]
+        substrate, enzyme, half = amounts[0], (len(amounts) - 1) * amounts[1], constants[0]
         excess = total((substrate, -half, -enzyme))
         free = (excess + apply("sqrt", excess**2 + 4 * substrate * half)) / 2
         return rate * enzyme * apply("if", apply("gt", substrate, 0), apply("mm", free, half), 0)

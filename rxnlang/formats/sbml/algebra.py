@@ -1,11 +1,11 @@
 """Reading the structure of a kinetic law: its factors, its zeros and its two directions."""
 
 from collections import Counter
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
-from rxnlang.expr.nodes import ZERO, Expr, apply, choose, fold, names_in, number, total
+from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, choose, fold, names_in, number, total
 from rxnlang.expr.operations import Sign, evaluate
-from rxnlang.expr.properties import factors, node_sign, quotient, zeroing_names
+from rxnlang.expr.properties import MAX_FACTORS, factors, node_sign, quotient, zeroing_names
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network
 
@@ -29,6 +29,44 @@ def _cancel_in_product(expr: Expr, sizes: Set[Expr]) -> Expr:
         above.remove(factor)
         below.remove(factor)
     return quotient(above, below)
+
+
+def without_powers(law: Expr, powers: Mapping[str, float]) -> Expr | None:
+    """What an inlined law has besides these powers of names, if it is their product with the rest.
+
+    The rest may hold only those names whose power is 1.
+    """
+    if law.op in ("add", "if"):
+        terms = law.args[law.op == "if" :]
+        rests = [term if term is ZERO else without_powers(term, powers) for term in terms]
+        found = [rest for rest in rests if rest is not None]
+        return law.with_args([*law.args[: law.op == "if"], *found]) if found == rests else None
+    left, above = dict(powers), list[Expr]()
+    pending, below = factors(law)
+    while pending:
+        factor = pending.pop(0)
+        base, power = factor.args if factor.op == "pow" else (factor, ONE)
+        if (
+            base.op == "name"
+            and power.op == "number"
+            and 0 < power.value <= left.get(base.value, 0)
+        ):
+            left[base.value] -= power.value
+        elif base.op in ("mul", "div") and power.value in range(2, MAX_FACTORS - len(pending)):
+            more, under = factors(base)
+            pending[:0], below = more * int(power.value), below + under * int(power.value)
+        else:
+            above.append(factor)
+    if any(left.values()):
+        # What is missing may be in each term of a sum, or each branch of a choice.
+        inner = next((part for part in above if names_in(part) & left.keys()), ONE)
+        missing = {key: power for key, power in left.items() if power}
+        rest = without_powers(inner, missing) if inner.op in ("add", "if") else None
+        if rest is None:
+            return None
+        above[above.index(inner)] = rest
+    repeated = (key for key, power in powers.items() if power != 1)
+    return quotient(above, below) if names_in(*above, *below).isdisjoint(repeated) else None
 
 
 class Laws:

@@ -9,7 +9,7 @@ from xml.parsers import expat
 import libsbml
 
 from rxnlang.formats.importing import as_note
-from rxnlang.formats.sbml.marks import FILE_ORDER
+from rxnlang.formats.sbml.marks import COMPARTMENT, FILE_ORDER
 from rxnlang.support.errors import ModelError, Problem, Span, UnsupportedError
 
 # libsbml recurses once per level of XML, and once per operand of a sum or product.
@@ -56,6 +56,19 @@ def read_document(path: Path) -> Any:
         firsts = {problem.cause: problem for problem in reversed(problems)}
         raise UnsupportedError(reversed(firsts.values()))
     return document
+
+
+def is_written_by_rxnlang(model: libsbml.Model) -> bool:
+    """By the outline that every release has given a model of counts, and other programs do not."""
+    if model.getNumCompartments() != 1 or model.isSetId() or model.isSetName():
+        return False
+    cell = model.getCompartment(0)
+    return (
+        re.fullmatch(rf"{COMPARTMENT}(_\d*)?", cell.getId()) is not None
+        and (cell.getSize(), cell.getSpatialDimensions(), cell.getConstant()) == (1, 3, True)
+        and (model.getSubstanceUnits(), model.getExtentUnits()) == ("item", "item")
+        and not model.isSetTimeUnits()
+    )
 
 
 def has_math(element: Any) -> bool:

@@ -14,3 +14,5 @@ MASS_ACTION = "rxnlang_mass_action"
 FIRINGS = "rxnlang_firings"
 # A priority that only keeps simultaneous events in the order of the file.
 FILE_ORDER = "rxnlang_file_order"
+# The one compartment.
+COMPARTMENT = "cell"

@@ -8,14 +8,14 @@ from typing import Any
 
 from rxnlang.expr.nodes import ONE, TIME, ZERO, Expr, apply, fold, name, number, total
 from rxnlang.formats.importing import excess, within_limits
-from rxnlang.formats.sbml.algebra import Laws, cancel
+from rxnlang.formats.sbml.algebra import Laws, cancel, without_powers
 from rxnlang.formats.sbml.document import has_math
 from rxnlang.formats.sbml.marks import MASS_ACTION
 from rxnlang.formats.sbml.symbols import Symbols
 from rxnlang.language import unguarded_reactant
 from rxnlang.language.limits import MAX_MASS_ACTION_ORDER
 from rxnlang.language.names import directed_labels
-from rxnlang.network.kinetics import flux, product_law
+from rxnlang.network.kinetics import flux
 from rxnlang.network.network import Network
 from rxnlang.network.statements import Quantity, Reaction, Side
 from rxnlang.support.errors import ModelError, Problem, Span
@@ -23,7 +23,10 @@ from rxnlang.support.errors import ModelError, Problem, Span
 
 @dataclass(frozen=True)
 class Process:
-    """An SBML reaction, without its boundary species. `rate` is in our unit of amount."""
+    """An SBML reaction, with `rate` in our unit of amount.
+
+    Boundary species are left out of its sides, and their counts on each side are in `boundary`.
+    """
 
     label: str
     rate: Expr
@@ -31,6 +34,7 @@ class Process:
     products: dict[str, Expr]
     reversible: bool
     span: Span
+    boundary: tuple[Counter[str], Counter[str]]
 
     @property
     def steps(self) -> dict[str, Expr]:
@@ -40,7 +44,13 @@ class Process:
         return {key: step for key, step in steps.items() if step is not ZERO}
 
     def backwards(self, rate: Expr) -> "Process":
-        return replace(self, rate=rate, reactants=self.products, products=self.reactants)
+        return replace(
+            self,
+            rate=rate,
+            reactants=self.products,
+            products=self.reactants,
+            boundary=(self.boundary[1], self.boundary[0]),
+        )
 
 
 def read_laws(symbols: Symbols) -> tuple[dict[str, Expr], list[Quantity]]:
@@ -75,13 +85,17 @@ def read_process(
     """Call after all other formulas are read. `ruled` holds the ids that rules set."""
     reaction = symbols.reactions[key]
 
-    def side(references: Iterable[Any]) -> dict[str, Expr]:
+    boundary = Counter[str](), Counter[str]()
+
+    def side(references: Iterable[Any], held: Counter[str]) -> dict[str, Expr]:
         counts: dict[str, Expr] = {}
         for reference in references:
             which, span = reference.getSpecies(), symbols.span(reference)
             symbols.require(which, symbols.species, "species", span)
             species = symbols.species[which]
             if species.getBoundaryCondition():
+                if reference.getStoichiometry().is_integer():
+                    held[symbols.names[which]] += int(reference.getStoichiometry())
                 continue
             if which in ruled or species.getConstant():
                 cause = f"'{which}' is constant or set by a rule, so no reaction may change it"
@@ -96,10 +110,11 @@ def read_process(
     return Process(
         symbols.names[key],
         symbols.scale * law,
-        side(reaction.getListOfReactants()),
-        side(reaction.getListOfProducts()),
+        side(reaction.getListOfReactants(), boundary[0]),
+        side(reaction.getListOfProducts(), boundary[1]),
         reaction.getReversible(),
         symbols.span(reaction),
+        boundary,
     )
 
 
@@ -129,6 +144,7 @@ class ReactionBuilder:
         )
         self._laws = Laws(self._with_amounts)
         self._unsplit: list[Process] = []
+        self._boundary: dict[str | None, Counter[str]] = {}
 
     def build(self, processes: Iterable[Process]) -> tuple[Reaction, ...]:
         directions = (
@@ -170,6 +186,7 @@ class ReactionBuilder:
         return direction.reactants.keys() <= needed and not made & needed
 
     def _reaction(self, process: Process) -> Reaction:
+        self._boundary[process.label] = process.boundary[0]
         rate = cancel(process.rate, self._symbols.sizes)
         reactants, products = _as_side(process.reactants), _as_side(process.products)
         if reactants is not None and products is not None:
@@ -181,7 +198,7 @@ class ReactionBuilder:
         return Reaction(rate, updates=steps, label=process.label, span=process.span)
 
     def _with_mass_action(self, reaction: Reaction) -> Expr:
-        """k*A^2 counts pairs if rxnlang wrote it so, or if it is a law for concentrations."""
+        """The rate, with the function that rxnlang writes for `mass_action` read back as that."""
         counts = [count for _, count in reaction.reactants]
         if set(counts) <= {1} or sum(counts) > MAX_MASS_ACTION_ORDER:
             return reaction.rate
@@ -195,17 +212,32 @@ class ReactionBuilder:
                     return apply("mass_action", args[0])
             return node.with_args(args)
 
-        if self._symbols.scale is ONE:
-            return fold(reaction.rate, restored)
-        law = product_law(network, network.inline(reaction.rate))
-        if law is None or any(offset for _, offset in law.factors):
-            return reaction.rate
-        others = Counter(key for key, _ in law.factors)
-        if any(others[key] != count for key, count in reaction.reactants):
-            return reaction.rate
-        kept = (name(key) for key in others.elements() if key not in dict(reaction.reactants))
-        constant = within_limits(math.prod(kept, start=law.constant), reaction.span)
-        return apply("mass_action", cancel(constant, self._symbols.sizes))
+        return fold(reaction.rate, restored) if self._symbols.scale is ONE else reaction.rate
+
+    def counting_pairs(self, reaction: Reaction) -> Reaction:
+        """A built reaction, with a law such as k*A^2 for `2 A` as mass action. The ODE is the same.
+
+        A repeated boundary species is a reactant that is given back.
+        """
+        held = tuple(
+            (key, float(count))
+            for key, count in self._boundary[reaction.label].items()
+            if count > 1 and key in self._network.species_index
+        )
+        for more in dict.fromkeys((held, ())) if not reaction.updates else ():
+            powers = dict(reaction.reactants + more)
+            if set(powers.values()) <= {1} or sum(powers.values()) > MAX_MASS_ACTION_ORDER:
+                continue
+            rest = without_powers(self._network.inline(reaction.rate), powers)
+            if rest is not None:
+                constant = cancel(within_limits(rest, reaction.span), self._symbols.sizes)
+                return replace(
+                    reaction,
+                    rate=apply("mass_action", constant),
+                    reactants=reaction.reactants + more,
+                    products=reaction.products + more,
+                )
+        return reaction
 
 
 def _as_side(counts: Mapping[str, Expr]) -> Side | None:

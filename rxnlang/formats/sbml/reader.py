@@ -8,7 +8,7 @@ from rxnlang.expr.derivatives import differentiate
 from rxnlang.expr.nodes import ZERO, Expr, name, names_in, number, total, walk
 from rxnlang.formats.importing import require_no_cycle, within_limits
 from rxnlang.formats.sbml.algebra import cancel
-from rxnlang.formats.sbml.document import has_math, read_document
+from rxnlang.formats.sbml.document import has_math, is_written_by_rxnlang, read_document
 from rxnlang.formats.sbml.events import read_jumps, with_events
 from rxnlang.formats.sbml.quantities import Quantities
 from rxnlang.formats.sbml.reactions import (
@@ -69,6 +69,8 @@ def read_sbml(path: Path, scale: float | None = None) -> Network:
         problems = unit_problems(model, symbols, network) + problems
     else:
         check_scaled(model, symbols, network)
+    if scale is not None or not (problems or is_written_by_rxnlang(model)):
+        network = replace(network, reactions=tuple(map(builder.counting_pairs, network.reactions)))
     symbols.names.warn_of_renaming(str(path))
     network = replace(_without_unused(network), not_stochastic=problems)
     network.inline(ZERO)  # Refuses functions that expand past the limit.

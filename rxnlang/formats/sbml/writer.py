@@ -11,7 +11,7 @@ from rxnlang.expr.distributions import draws_in
 from rxnlang.expr.nodes import TIME, ZERO, Expr, apply, fold, name, names_in
 from rxnlang.formats.importing import Names
 from rxnlang.formats.sbml.algebra import Laws
-from rxnlang.formats.sbml.marks import FAST_CLOCK, FILE_ORDER, FIRINGS, MASS_ACTION
+from rxnlang.formats.sbml.marks import COMPARTMENT, FAST_CLOCK, FILE_ORDER, FIRINGS, MASS_ACTION
 from rxnlang.formats.sbml.mathml_writer import MathWriter, element, number_text
 from rxnlang.network.features import Feature, features_of
 from rxnlang.network.inlining import Inliner
@@ -84,7 +84,7 @@ class _Writer:
 
     def model(self) -> Element:
         network = self._network
-        cell = self._helper("cell")
+        cell = self._helper(COMPARTMENT)
         self._add("Compartments", "compartment", id=cell, size="1", spatialDimensions="3")
         self._lists["Compartments"][0].set("constant", "true")
         for species in network.species:
