@@ -5,8 +5,8 @@ import pytest
 
 import rxnlang
 from rxnlang.language import parse
-from rxnlang.solvers.discontinuities import Signals
-from rxnlang.solvers.timeline import instants, outputs_before
+from rxnlang.solvers.discontinuities import Piece, Signals
+from rxnlang.solvers.timeline import Advance, Fire, Output, instants, outputs_before, walk_timeline
 
 
 def pieces_of(rate, end=100.0):
@@ -33,8 +33,37 @@ def test_an_output_at_an_instant_is_not_before_it():
     assert outputs_before(np.array([0.2, 0.3, 0.4]), 0.1 * 3) == 1
 
 
+def walked(times, dense):
+    def halves(start, end):
+        middle = (start + end) / 2
+        return [Piece(start, middle, np.inf, middle), Piece(middle, end, np.inf, end)]
+
+    network = parse("species x; at 0: x = 1; at 2: x = 2; at 6: x = 3; at 7: x = 4")
+    steps = list(walk_timeline(network, np.array(times, float), halves, dense=dense))
+    assert sum(step.share for step in steps if isinstance(step, Advance)) == pytest.approx(1)
+    return [
+        (step.start, step.end, step.outputs.tolist()) if isinstance(step, Advance) else step
+        for step in steps
+    ]
+
+
+def test_a_dense_walk_gives_outputs_on_the_way_and_after_the_events_at_their_time():
+    assert walked([0, 0.5, 2, 5, 6], dense=True) == [
+        *(Fire(0, (0,)), (0, 1, [0, 0.5]), (1, 2, [])),
+        *(Fire(2, (1,)), (2, 4, [2]), (4, 6, [5])),
+        *(Fire(6, (2,)), Output(6, 1)),
+    ]
+
+
+def test_any_other_walk_stops_at_each_output():
+    assert walked([0.5, 2, 3], dense=False) == [
+        *(Fire(0, (0,)), (0, 0.5, []), Output(0.5, 1), (0.5, 1, []), (1, 2, [])),
+        *(Fire(2, (1,)), Output(2, 1), (2, 2.5, []), (2.5, 3, []), Output(3, 1)),
+    ]
+
+
 @pytest.mark.parametrize(
-    ("period", "message"), [(0, "period of 0"), (1e-9, "more than"), (-1, "is -1")]
+    ("period", "message"), [(0, "period of this event is 0"), (1e-9, "more than"), (-1, "is -1")]
 )
 def test_impossible_periods_are_refused(period, message):
     network = parse("species x; param T = 1; every T: x = 1").with_values({"T": period})

@@ -1,0 +1,195 @@
+"""A network's events become the table that `kernels.events` runs, in any solver's program."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from rxnlang.expr.derivatives import differentiate
+from rxnlang.expr.nodes import (
+    ONE,
+    TIME,
+    ZERO,
+    Expr,
+    apply,
+    choose,
+    fold,
+    name,
+    names_in,
+    substitute,
+    total,
+    walk,
+)
+from rxnlang.expr.operations import expand_macros
+from rxnlang.kernels import events as kernel
+from rxnlang.kernels.events import EventTable
+from rxnlang.kernels.program import Assembler, Block
+from rxnlang.network.kinetics import is_constant
+from rxnlang.network.network import Network
+from rxnlang.network.statements import INSTANT, Event
+from rxnlang.support.errors import ModelError, SimulationError
+
+_KINDS = {"at": kernel.AT, "every": kernel.EVERY, "when": kernel.WHEN, "once": kernel.ONCE}
+# For this share of the time so far, two sides that have crossed still count as equal. It is within
+# an instant, and longer than the uncertainty of any solver's search for the crossing.
+_EQUAL_FOR = INSTANT / 4
+# At a pole the two sides part infinitely fast, which must not pass for having just crossed.
+_WIDEST_NEAR_POLES = 1e-3
+
+
+def memory_name(position: int) -> str:
+    """The register with a condition's last value, for a program that lists it among its inputs."""
+    return f"#event {position}"
+
+
+def build_event_table(
+    network: Network,
+    assembler: Assembler,
+    conditions: Mapping[int, Expr],
+    actions: Sequence[Block],
+    events: Sequence[Event] | None = None,
+) -> EventTable:
+    """Add the triggers and the queue of `events`, by default the network's own, to a program.
+
+    `conditions` has what `event_conditions` gives, after any rewriting that the solver needs.
+    `actions` has each event's code, whose last output, if any, is whether its values were fit.
+    The times are hoisted: run the program's first hoisted block before `start_events`.
+    """
+    events = network.events if events is None else events
+    tests = assembler.block(conditions.values())
+    trigger_of = dict(zip(conditions, tests.outputs, strict=True))
+    (always,) = assembler.block([ONE]).outputs
+    rows = []
+    for position, (event, action) in enumerate(zip(events, actions, strict=True)):
+        if event.is_timed:
+            times = (event.trigger, event.first or event.trigger)
+            trigger, first = assembler.block(network.inline(t, derived=True) for t in times).outputs
+        else:
+            trigger = first = trigger_of[position]
+        memory = assembler.slots.get(memory_name(position)) or assembler.reserve(1)
+        is_valid = action.outputs[-1] if action.outputs else always
+        rows.append((_KINDS[event.kind], trigger, first, memory, *action[:2], is_valid))
+    return EventTable(
+        np.array(rows, kernel.EVENT_ROW),
+        np.array(list(conditions), np.uint32),
+        tests.start,
+        tests.stop,
+        assembler.reserve(kernel.queue_registers(len(events))),
+    )
+
+
+def event_conditions(
+    network: Network,
+    events: Iterable[Event] | None = None,
+    species_derivative: Callable[[str], Expr] | None = None,
+) -> dict[int, Expr]:
+    """The inlined condition of each event that has one, by the event's position.
+
+    A solver in which counts move continuously gives each one's derivative in time.
+    """
+    variables = {item.name: item.rate or ZERO for item in network.variables}
+
+    def derivative(key: str) -> Expr:
+        if key in variables:
+            return network.inline(variables[key], derived=True)
+        if species_derivative and key in network.species_index:
+            return species_derivative(key)
+        return ONE if key == "t" else ZERO
+
+    def visit(node: Expr, args: list[Expr]) -> Expr:
+        node = node.with_args(args)
+        is_equality = node.op in ("eq", "ne")
+        if not (is_equality or (node.op in ("le", "ge") and _is_pinched(node, compared))):
+            return node
+        if not species_derivative and TIME in args and is_constant(network, args[args[0] is TIME]):
+            # A run's clock stops at the very number.
+            return node
+        equal = _just_crossed(args[0], args[1], derivative)
+        if equal is None:
+            return node
+        if is_equality:
+            return equal if node.op == "eq" else apply("not", equal)
+        return apply("or", node, equal)
+
+    conditions = {}
+    for position, event in enumerate(network.events if events is None else events):
+        if not event.is_timed:
+            condition = expand_macros(network.inline(event.trigger, derived=True))
+            compared = set(walk([condition]))
+            conditions[position] = fold(condition, visit)
+    return conditions
+
+
+def _is_pinched(node: Expr, others: set[Expr]) -> bool:
+    """Whether `a <= b` comes with `a >= b`, so that together they may spell `a == b`."""
+    opposite = "ge" if node.op == "le" else "le"
+    return apply(opposite, *node.args) in others or apply(node.op, *node.args[::-1]) in others
+
+
+def _just_crossed(left: Expr, right: Expr, derivative: Callable[[str], Expr]) -> Expr | None:
+    """Whether two sides are equal or have crossed within this instant; None if they only jump.
+
+    Sides that move continuously may pass each other between one float and the next.
+    """
+    gap = left - right
+    speed = total(differentiate(gap, key) * derivative(key) for key in sorted(names_in(gap)))
+    if speed is ZERO:
+        return None
+    sign = apply("min", apply("max", speed * 1e300, -1), 1)
+    passed = _EQUAL_FOR * (TIME * speed + sign * (apply("abs", left) + apply("abs", right)))
+    if any(map(_may_have_pole, walk([gap]))):
+        widest = _WIDEST_NEAR_POLES * (1 + apply("min", apply("abs", left), apply("abs", right)))
+        passed = apply("min", apply("max", passed, -widest), widest)
+    passed = choose(apply("le", apply("abs", passed), np.inf), passed, 0)
+    return apply(
+        "and", apply("ge", gap, apply("min", passed, 0)), apply("le", gap, apply("max", passed, 0))
+    )
+
+
+def _may_have_pole(node: Expr) -> bool:
+    if node.op in ("div", "pow") and node.args[1].op == "number":
+        return node.op == "pow" and node.args[1].value < 0
+    return node.op in ("div", "pow", "tan", "log", "log2", "log10", "atanh")
+
+
+def local_names(network: Network) -> list[str]:
+    """The inputs that a program needs for `sequential_steps`."""
+    steps = (step for event in network.events for step in event.assignments)
+    return [_local(step.target) for step in steps if step.local]
+
+
+def sequential_steps(network: Network, event: Event) -> list[tuple[str, Expr]]:
+    """An event's inlined assignments, for `Assembler.assignments`: each sees those before it."""
+    local: dict[Expr, Expr] = {}
+    steps = []
+    for step in event.assignments:
+        value = network.inline(substitute(step.value, local), derived=True)
+        steps.append((_local(step.target) if step.local else step.target, value))
+        if step.local:
+            local[name(step.target)] = name(_local(step.target))
+    return steps
+
+
+def _local(key: str) -> str:
+    return f"#local {key}"
+
+
+def impossible_time(event: Event, first: float, period: float) -> ModelError:
+    """The error for the event at which `start_events` failed, given its registers' values."""
+    if event.kind == "every" and not period > 0:
+        return ModelError(
+            f"the period of this event is {period:g}", "Give a period above 0.", event.span
+        )
+    remedy = "The model starts at t = 0: give 0 or more."
+    return ModelError(f"the time of this event is {first:g}", remedy, event.span)
+
+
+def endless_cascade(event: Event, time: float) -> SimulationError:
+    """The error for ENDLESS, given `last_event`."""
+    cause = f"over {kernel.MAX_CASCADE:,} times at t = {time:.6g}"
+    if event.is_timed:
+        return SimulationError(f"this event repeats {cause}", "Give a longer period.", event.span)
+    return SimulationError(
+        f"events set each other off {cause}",
+        "Make sure that the assignments leave the conditions false, or use `once`.",
+        event.span,
+    )
