@@ -143,6 +143,16 @@ def expand_macro(node: Expr, args: list[Expr]) -> Expr:
     return MACROS[node.op].function(*args) if node.op in MACROS else node.with_args(args)
 
 
+def expand_for_print(node: Expr, args: list[Expr]) -> Expr:
+    """As `expand_macro`, but with Hill functions as textbooks write them, which may overflow."""
+    if node.op == "pi":
+        return node
+    if node.op not in ("hill", "hillr"):
+        return expand_macro(node, args)
+    x, half, power = args
+    return (x if node.op == "hill" else half) ** power / (half**power + x**power)
+
+
 def expand_macros(expr: Expr, done: dict[Expr, Expr] | None = None) -> Expr:
     return fold(expr, expand_macro, done)
 

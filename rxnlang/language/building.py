@@ -186,9 +186,11 @@ class Builder:
         elif kind == "var":
             self._draft.rates[key] = rate, target
         elif family_of(key) not in self._scope.excused:
-            what = KINDS[kind] if key in self._scope.places and kind else "not declared"
+            is_declared = not self._scope.is_undeclared_parameter(key)
+            what = KINDS[kind] if kind and is_declared else "not declared"
             cause = f"only a `var` has a rate of change, and '{key}' is {what}"
-            self._source.report(target, cause, f"Declare it with `var {key} = 1`.")
+            instead = " instead" * (what != "not declared")
+            self._source.report(target, cause, f"Declare it with `var {key} = 1`{instead}.")
 
     def _require_rates(self) -> None:
         for key, kind in self._scope.kinds.items():

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
 
-from lark import Lark, Tree, UnexpectedToken
+from lark import Lark, Token, Tree, UnexpectedToken
 
 from rxnlang.language import hints
 from rxnlang.language.limits import MAX_NESTING
@@ -177,15 +177,17 @@ def _resume_at(source: Source, tokens: list[Node], unclosed: Node | None) -> int
 
 
 def _parse(source: Source, tokens: list[Node], unclosed: Node | None, start: str) -> Recipe:
-    state = _grammar()[0].parse_interactive(start=start).parser_state
+    parser = _grammar()[0].parse_interactive(start=start)
+    leaves = [Token(token.type, token.value) for token in tokens]
     try:
-        for token in tokens:
-            tree = state.feed_token(token, token.type == "$END")  # type: ignore[arg-type]
+        for leaf in leaves:
+            tree = parser.feed_token(leaf)
     except UnexpectedToken:
         explain = hints.explain if start == "statement" else hints.explain_condition
-        raise explain(source, tokens, tokens.index(token), unclosed) from None
+        index = [other is leaf for other in leaves].index(True)
+        raise explain(source, tokens, index, unclosed) from None
     branches = list(tree.iter_subtrees()) if isinstance(tree, Tree) else []
-    place = {id(part): index for index, part in enumerate((*tokens[:-1], *branches))}
+    place = {id(part): index for index, part in enumerate((*leaves[:-1], *branches))}
     methods = _Trees()
     return [
         (getattr(methods, branch.data), [place[id(part)] for part in branch.children])

@@ -218,7 +218,12 @@ class Reactions:
 
     def _species(self, node: Node) -> str:
         kind = self._scope.find(node, "species")
-        if kind and kind != "species":
+        if self._scope.is_undeclared_parameter(node.value):
+            key = node.value
+            species = (other for other, kind in self._scope.kinds.items() if kind == "species")
+            remedy = offer(key, species, f"Declare it with `species {key} = ...`.")
+            self._source.report(node, f"'{key}' is not declared as a species", remedy)
+        elif kind and kind != "species":
             self._source.report(
                 node,
                 f"'{node.value}' is {KINDS[kind]}, and reactions change only species",

@@ -50,11 +50,19 @@ class Scope:
             return False
         other = name if name in self.kinds else family if family in self.kinds else None
         other = other or self.families.get(name, [""])[0]
-        if other:
+        if other and self.is_undeclared_parameter(other) and name == other:
+            cause = f"'{name}' has a meaning only in this statement, but is also used outside it"
+            remedy = "Give the other use a name of its own."
+            self._source.report(target, cause, remedy, self.places[other])
+        elif other:
             cause = f"'{other if other == name else family}' is defined twice"
             remedy = f"It is already {KINDS[self.kinds[other]]}. Remove or rename one of them."
             self._source.report(target, cause, remedy, self.places[other])
         return not other
+
+    def is_undeclared_parameter(self, name: str) -> bool:
+        """Whether it counts as a parameter only because nothing declares it."""
+        return self.kinds.get(name) == "param" and "param" in self.inferred_kinds
 
     def is_unreserved(self, target: Node) -> bool:
         family = family_of(target.value)

@@ -5,6 +5,8 @@ it raises NotImplementedError. Systems are solved one feedback loop at a time.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 
 import sympy
 from sympy.polys.matrices import DomainMatrix
@@ -15,19 +17,13 @@ from sympy.utilities.iterables import strongly_connected_components
 
 from rxnlang.symbolic.convert import exact, require_printable
 from rxnlang.symbolic.display import as_text
-from rxnlang.symbolic.prospects import (
-    MAX_NONLINEAR_LOOP,
-    general_degree,
-    general_factors,
-    is_worth_factoring,
-)
 
 State = dict[sympy.Symbol, sympy.Expr]
 
 # Factoring pays only on formulas short enough to read.
 _LONGEST_TIDIED = 400
-# With fewer unknowns the polynomial itself is soon found. With more, the trial is slow too.
-_TRIED_WITH_NUMBERS = range(3, 13)
+# Multiplied out, each level of nested powers of sums at least doubles the degree.
+_MOST_NESTED_POWERS = 2
 
 
 def steady_states(rates: State, laws: State, positive: set[sympy.Symbol]) -> list[State]:
@@ -70,8 +66,15 @@ def tidy(formula: sympy.Expr) -> sympy.Expr:
 
 
 def factored(formula: sympy.Expr) -> sympy.Expr:
+    """Unless it has powers of sums nested deeply, as a cascade of Hill functions gives."""
+
+    @cache
+    def levels(part: sympy.Basic) -> int:
+        is_level = part.is_Pow and part.base.is_Add and part.exp.is_Integer and abs(part.exp) > 1
+        return bool(is_level) + max(map(levels, part.args), default=0)
+
     require_printable(formula, {})
-    return sympy.factor(formula) if is_worth_factoring(formula) else formula
+    return sympy.factor(formula) if levels(formula) <= _MOST_NESTED_POWERS else formula
 
 
 def _vanishes(formula: sympy.Expr) -> bool:
@@ -139,23 +142,15 @@ def _roots(equations: list[sympy.Expr], unknowns: list[sympy.Symbol]) -> list[St
 
 
 def _rational_roots(equations: list[sympy.Expr], unknowns: list[sympy.Symbol]) -> list[State]:
-    try:
+    with suppress(NonlinearError):
         if values := linear_solution(equations, unknowns):
             return [dict(zip(unknowns, map(tidy, values), strict=True))]
-    except NonlinearError:
-        if len(unknowns) > MAX_NONLINEAR_LOOP:
-            raise NotImplementedError(
-                f"{len(unknowns):,} species share one nonlinear feedback loop, "
-                f"and the search takes up to {MAX_NONLINEAR_LOOP}"
-            ) from None
     above, below = zip(*(sympy.together(rate).as_numer_denom() for rate in equations), strict=True)
     if not all(part.is_polynomial(*unknowns) for part in above + below):
         raise NotImplementedError(
             f"the rates of {', '.join(map(str, unknowns))} are not ratios of polynomials in them "
             "(an exponent must be a whole number, not a parameter)"
         )
-    if len(unknowns) in _TRIED_WITH_NUMBERS and (degree := general_degree(above, unknowns)):
-        raise NotImplementedError(f"{unknowns[-1]} is a root of a polynomial of degree {degree}")
     basis = sympy.groebner(above, *unknowns, order="lex", field=True)
     if basis.exprs == [1]:
         return []
@@ -173,9 +168,10 @@ def _rational_roots(equations: list[sympy.Expr], unknowns: list[sympy.Symbol]) -
 
 def _isolated_roots(basis: list[sympy.Expr], unknowns: list[sympy.Symbol]) -> list[State]:
     last = unknowns[-1]
-    for factor in general_factors(basis[-1], last):
+    factors = sympy.factor_list(sympy.together(basis[-1]).as_numer_denom()[0])[1]
+    for factor in (sympy.Poly(factor, last) for factor, _ in factors):
         # The general cubic's and quartic's formulas fill pages, and pass through complex numbers.
-        if len(factor.free_symbols) > 1:
+        if factor.degree() > 2 and factor.length() > 2 and len(factor.free_symbols) > 1:
             raise NotImplementedError(f"{last} is a root of {as_text(factor.as_expr()):.200}")
     try:
         found = sympy.solve_poly_system(basis, *unknowns, strict=True) or []

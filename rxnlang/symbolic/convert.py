@@ -2,19 +2,23 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import sympy
 from sympy.functions.elementary.hyperbolic import HyperbolicFunction
 from sympy.logic.boolalg import Boolean
 
+from rxnlang.expr.derivatives import differentiate
 from rxnlang.expr.distributions import distribution_of, draws_in
-from rxnlang.expr.nodes import Expr, fold, name, number, substitute
-from rxnlang.expr.operations import MACROS, OPERATIONS, evaluate
+from rxnlang.expr.nodes import Expr, fold, name, names_in, number, substitute
+from rxnlang.expr.operations import MACROS, OPERATIONS, evaluate, expand_for_print
 from rxnlang.expr.quadrature import Integrand
 from rxnlang.network.names import free_name
 from rxnlang.support.errors import Span, UnsupportedError
+
+Gradient = dict[sympy.Symbol, sympy.Expr]
 
 # A formula is printed without sharing, and by recursion.
 MAX_SIZE = 100_000
@@ -63,9 +67,6 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "log10": lambda x: sympy.log(x, 10),
     "log2": lambda x: sympy.log(x, 2),
     "pi": lambda: sympy.pi,
-    "hill": lambda x, half, n: _power(x, n) / (_power(half, n) + _power(x, n)),
-    "hillr": lambda x, half, n: _power(half, n) / (_power(half, n) + _power(x, n)),
-    "mm": lambda x, half: x / (half + x),
     "round": lambda x: sympy.Piecewise(
         (sympy.ceiling(x - sympy.S.Half), x < 0), (sympy.floor(x + sympy.S.Half), True)
     ),
@@ -78,6 +79,7 @@ class Converter:
 
     def __init__(self) -> None:
         self._done: dict[Expr, Any] = {}
+        self._derivatives: dict[str, dict[Expr, Expr]] = defaultdict(dict)
         self._extents: dict[sympy.Basic, tuple[int, int]] = {}
 
     def __call__(self, expr: Expr, span: Span | None = None) -> sympy.Expr:
@@ -91,7 +93,18 @@ class Converter:
             problem = error.problems[0]
             raise UnsupportedError(problem.cause, problem.remedy, span) from None
 
+    def gradient(self, terms: Iterable[tuple[Expr, Span | None]], by: Container[str]) -> Gradient:
+        """The derivatives of a sum by those of its names that are in `by`."""
+        found = defaultdict(list)
+        for term, span in terms:
+            for key in sorted(key for key in names_in(term) if key in by):
+                derivative = differentiate(term, key, self._derivatives[key], for_print=True)
+                found[sympy.Symbol(key)].append(self(derivative, span))
+        return {symbol: sympy.Add(*parts) for symbol, parts in found.items()}
+
     def _visit(self, node: Expr, args: list[Any]) -> Any:
+        if node.op in ("hill", "hillr", "mm"):
+            return fold(expand_for_print(node, list(node.args)), self._visit, self._done)
         result = _convert(node, args)
         if isinstance(result, sympy.Expr):
             factor, rest = result.as_coeff_Mul()
@@ -146,8 +159,8 @@ def _convert(node: Expr, args: list[Any]) -> Any:
         return args[0]
     if op == "mean":
         return _average(node.value, args)
-    if op == "choose":
-        return sympy.binomial(*args)
+    if op in ("choose", "digamma"):
+        return (sympy.binomial if op == "choose" else sympy.digamma)(*args)
     if op not in OPERATIONS and op not in MACROS:
         return sympy.Function(node.value[0] if op == "draw" else node.value or op)(*args)
     if args and all(arg.is_number and arg.is_extended_real for arg in args):

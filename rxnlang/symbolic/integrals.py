@@ -14,35 +14,37 @@ from rxnlang.symbolic.convert import exact
 
 
 def integral(
-    slope: sympy.Expr,
+    integrand: sympy.Expr,
     count: sympy.Symbol,
     positive: set[sympy.Symbol],
     values: dict[sympy.Symbol, float],
 ) -> sympy.Expr:
     """Parameters stay symbols, except those at whose `values` the general formula divides by 0."""
     known = {key: exact(sympy.Float(value)) for key, value in values.items()}
-    result = _integral(exact(slope), count, positive)
+    result = _integral(exact(integrand), count, positive)
     divisors = (power.base for power in result.atoms(sympy.Pow) if power.exp.is_negative)
     special = {key for base in divisors if base.xreplace(known) == 0 for key in base.free_symbols}
     if special:
-        return _integral(exact(slope).xreplace({k: known[k] for k in special}), count, positive)
+        return _integral(exact(integrand).xreplace({k: known[k] for k in special}), count, positive)
     return result
 
 
-def _integral(slope: sympy.Expr, count: sympy.Symbol, positive: set[sympy.Symbol]) -> sympy.Expr:
-    if slope.has(sympy.nan, sympy.zoo):
+def _integral(
+    integrand: sympy.Expr, count: sympy.Symbol, positive: set[sympy.Symbol]
+) -> sympy.Expr:
+    if integrand.has(sympy.nan, sympy.zoo):
         raise NotImplementedError("the diffusion is zero")
     signed = {
         symbol: sympy.Dummy(symbol.name, real=True, positive=symbol in {*positive, count} or None)
-        for symbol in slope.free_symbols | {count}
+        for symbol in integrand.free_symbols | {count}
     }
-    x, slope = signed[count], slope.xreplace(signed)
-    if slope.is_rational_function(x):
-        fractions = sympy.Add.make_args(sympy.apart(sympy.cancel(slope), x))
+    x, integrand = signed[count], integrand.xreplace(signed)
+    if integrand.is_rational_function(x):
+        fractions = sympy.Add.make_args(sympy.apart(sympy.cancel(integrand), x))
         result = sympy.Add(*(_of_fraction(fraction, x) for fraction in fractions))
     else:
-        result = sympy.integrate(slope, x)
-    if result.has(sympy.Integral) or not _agree(result.diff(x), slope):
+        result = sympy.integrate(integrand, x)
+    if result.has(sympy.Integral) or not _agree(result.diff(x), integrand):
         raise NotImplementedError("sympy has no sound formula for this integral")
     result = result.replace(
         lambda part: isinstance(part, sympy.log) and part.args[0].is_real,

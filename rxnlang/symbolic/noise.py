@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import combinations_with_replacement, product
 from typing import NamedTuple
@@ -19,16 +20,32 @@ from rxnlang.symbolic.closed_forms import (
     steady_states,
     tidy,
 )
-from rxnlang.symbolic.convert import exact, require_printable
-from rxnlang.symbolic.slopes import slopes
+from rxnlang.symbolic.convert import Gradient, exact, require_printable
 
 Entries = dict[tuple[int, int], sympy.Expr]
+
+
+class Observed(NamedTuple):
+    """A function of the counts, with its derivatives by all the species."""
+
+    formula: sympy.Expr
+    gradient: Gradient
+
+    def reduced(self, laws: State) -> Observed:
+        """In the independent species alone. The `laws` are linear in those."""
+        formula, terms = self.formula.xreplace(laws), defaultdict(list)
+        for key, derivative in self.gradient.items():
+            law = laws.get(key, key)
+            for other in law.free_symbols & formula.free_symbols:
+                terms[other].append(derivative.xreplace(laws) * law.coeff(other))
+        return Observed(formula, {key: sympy.Add(*parts) for key, parts in terms.items()})
 
 
 class Dynamics(NamedTuple):
     """The drift and diffusion of the independent species, and the others' formulas in `laws`."""
 
     rates: State
+    gradients: dict[sympy.Symbol, Gradient]
     diffusion: dict[tuple[sympy.Symbol, sympy.Symbol], sympy.Expr]
     laws: State
     positive: set[sympy.Symbol]
@@ -44,14 +61,20 @@ class Dynamics(NamedTuple):
                 pending += [self.rates[key], self.diffusion.get((key, key), sympy.S.Zero)]
         dropped = self.rates.keys() - kept
         return self._replace(
-            rates={key: rate for key, rate in self.rates.items() if key in kept},
-            diffusion={pair: value for pair, value in self.diffusion.items() if kept >= {*pair}},
+            rates={
+                key: rate.xreplace(self.laws) for key, rate in self.rates.items() if key in kept
+            },
+            diffusion={
+                pair: value.xreplace(self.laws)
+                for pair, value in self.diffusion.items()
+                if kept >= {*pair}
+            },
             laws={key: law for key, law in self.laws.items() if not law.free_symbols & dropped},
         )
 
 
 def covariance(
-    dynamics: Dynamics, wanted: Sequence[sympy.Expr], state: State | None
+    dynamics: Dynamics, wanted: Sequence[Observed], state: State | None
 ) -> sympy.ImmutableMatrix:
     """Of these functions of the counts. A variance is written as mean times Fano factor."""
     means, entries = _noise(dynamics, wanted, state)
@@ -63,31 +86,38 @@ def covariance(
     return result
 
 
-def fano(dynamics: Dynamics, wanted: sympy.Expr, state: State | None) -> sympy.Expr:
+def fano(dynamics: Dynamics, wanted: Observed, state: State | None) -> sympy.Expr:
     (mean,), entries = _noise(dynamics, [wanted], state)
     return _above_poisson(entries[0, 0] / mean)
 
 
 def _noise(
-    dynamics: Dynamics, wanted: Sequence[sympy.Expr], state: State | None
+    dynamics: Dynamics, wanted: Sequence[Observed], state: State | None
 ) -> tuple[list[sympy.Expr], Entries]:
-    wanted = [exact(formula.xreplace(dynamics.laws)) for formula in wanted]
-    dynamics = dynamics.upstream_of(wanted)
+    wanted = [observed.reduced(dynamics.laws) for observed in wanted]
+    whole, dynamics = dynamics, dynamics.upstream_of([observed.formula for observed in wanted])
     laws, index = dynamics.laws, {key: i for i, key in enumerate(dynamics.rates)}
+
+    def row(observed: Observed) -> dict[int, sympy.Expr]:
+        return {
+            index[key]: exact(value) for key, value in observed.gradient.items() if key in index
+        }
+
     jacobian = {
-        (index[key], j): slope
-        for key, rate in dynamics.rates.items()
-        for j, slope in slopes(rate.xreplace(laws), index).items()
+        (i, j): derivative
+        for key, i in index.items()
+        for j, derivative in row(
+            Observed(whole.rates[key], whole.gradients[key]).reduced(whole.laws)
+        ).items()
     }
     states = [state] if state else steady_states(dynamics.rates, laws, dynamics.positive)
     state = _the_stable_one(states, jacobian, dynamics)
     diffusion = {
-        (index[a], index[b]): value.xreplace(laws).xreplace(state)
-        for (a, b), value in dynamics.diffusion.items()
+        (index[a], index[b]): value.xreplace(state) for (a, b), value in dynamics.diffusion.items()
     }
-    at_rest = {pair: slope.xreplace(state) for pair, slope in jacobian.items()}
+    at_rest = {pair: entry.xreplace(state) for pair, entry in jacobian.items()}
     solved = _covariances(len(index), at_rest, diffusion)
-    weights = [slopes(formula, index) for formula in wanted]
+    weights = list(map(row, wanted))
     entries = {}
     for a, b in combinations_with_replacement(range(len(wanted)), 2):
         terms = [
@@ -96,7 +126,7 @@ def _noise(
             if solved[_pair((i, j))] != 0
         ]
         entries[a, b] = factored(sympy.Add(*terms)) if len(terms) > 1 else sympy.Add(*terms)
-    return [tidy(formula.xreplace(state)) for formula in wanted], entries
+    return [tidy(exact(formula).xreplace(state)) for formula, _ in wanted], entries
 
 
 def _the_stable_one(states: list[State], jacobian: Entries, dynamics: Dynamics) -> State:
@@ -121,7 +151,7 @@ def _may_be_stable(state: State, jacobian: Entries, dynamics: Dynamics) -> bool:
     known |= {key: exact(sympy.Float(value)) for key, value in dynamics.values.items()}
     if any(is_no_count(value, known) for value in state.values()):
         return False
-    at_rest = {pair: slope.xreplace(state).xreplace(known) for pair, slope in jacobian.items()}
+    at_rest = {pair: entry.xreplace(state).xreplace(known) for pair, entry in jacobian.items()}
     size = len(dynamics.rates)
     for block in loops({i: {j for j in range(size) if (i, j) in at_rest} for i in range(size)}):
         matrix = sympy.Matrix([[at_rest.get((i, j), 0) for j in block] for i in block])
@@ -138,16 +168,16 @@ def _may_be_stable(state: State, jacobian: Entries, dynamics: Dynamics) -> bool:
 def _covariances(size: int, jacobian: Entries, diffusion: Entries) -> Entries:
     """The symmetric C with J C + C J' + D = 0, by block substitution as in Bartels and Stewart."""
     rows: list[dict[int, sympy.Expr]] = [{} for _ in range(size)]
-    for (i, j), slope in jacobian.items():
-        rows[i][j] = tidy(exact(slope))
+    for (i, j), entry in jacobian.items():
+        rows[i][j] = tidy(exact(entry))
     solved: Entries = {}
     blocks = loops({i: set(row) for i, row in enumerate(rows)})
 
     def rate(i: int, j: int) -> sympy.Expr:
         return sympy.Add(
             exact(diffusion.get((i, j), sympy.S.Zero)),
-            *(slope * solved[_pair((k, j))] for k, slope in rows[i].items()),
-            *(slope * solved[_pair((i, k))] for k, slope in rows[j].items()),
+            *(entry * solved[_pair((k, j))] for k, entry in rows[i].items()),
+            *(entry * solved[_pair((i, k))] for k, entry in rows[j].items()),
         )
 
     for first, second in combinations_with_replacement(blocks, 2):

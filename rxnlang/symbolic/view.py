@@ -1,26 +1,25 @@
 """`model.symbolic`: the formulas of a model, as sympy objects."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from itertools import combinations_with_replacement
 
 import sympy
 
 from rxnlang.equations.closures import as_closure
-from rxnlang.equations.jumps import Rate, drift_and_diffusion, known_means, kramers_moyal
+from rxnlang.equations.jumps import drift_and_diffusion, known_means, kramers_moyal
 from rxnlang.equations.moments import MAX_MOMENTS, Hierarchy, as_order
-from rxnlang.expr.nodes import ZERO, name, names_in
+from rxnlang.expr.nodes import ZERO, Expr, name, names_in
 from rxnlang.network.features import CHANGING, Feature, features_of
 from rxnlang.network.kinetics import flux, propensity
 from rxnlang.network.network import Network
-from rxnlang.support.errors import Problem, UnknownNameError, UnsupportedError, suggest
+from rxnlang.support.errors import Problem, Span, UnknownNameError, UnsupportedError, suggest
 from rxnlang.symbolic import closed_forms, master, totals
-from rxnlang.symbolic.convert import Converter
+from rxnlang.symbolic.convert import Converter, Gradient
 from rxnlang.symbolic.display import Equations, Formulas, covariance_label, sparse_matrix
 from rxnlang.symbolic.integrals import integral
-from rxnlang.symbolic.noise import Dynamics, Entries, covariance, fano
-from rxnlang.symbolic.slopes import slopes
+from rxnlang.symbolic.noise import Dynamics, Entries, Observed, covariance, fano
 from rxnlang.symbolic.time_limit import DEFAULT_SECONDS, within
 
 # An ensemble's equations would need the law of these as well as of the counts.
@@ -73,15 +72,15 @@ class Symbolic:
     @cached_property
     def odes(self) -> Equations:
         """The rate of each species, then each `var`. Random steps enter by their means."""
-        network, drift = self._network, self._jumps(1, flux)
-        rates = {key: drift.get((i,), sympy.S.Zero) for i, key in enumerate(self._species)}
-        for item in network.variables:
-            rates[item.name] = self._convert(network.inline(item.rate or ZERO), item.span)
+        rates = {
+            key: sympy.Add(*(self._convert(*term) for term in terms))
+            for key, terms in self._rate_terms.items()
+        }
         return Equations(rates, rates=True, note=self._note())
 
     @cached_property
     def jacobian(self) -> sympy.ImmutableSparseMatrix:
-        """The slope of each of `odes` (rows) by each species and `var` (columns)."""
+        """The derivative of each of `odes` (rows) by each species and `var` (columns)."""
         return sparse_matrix(len(self.odes), len(self.odes), self._jacobian)
 
     @cached_property
@@ -116,8 +115,8 @@ class Symbolic:
         rates = {
             unknown[i, j].name: sympy.Add(
                 self._diffusion.get((i, j), sympy.S.Zero),
-                *(slope * unknown[k, j] for k, slope in self._slopes[i].items()),
-                *(slope * unknown[i, k] for k, slope in self._slopes[j].items()),
+                *(entry * unknown[k, j] for k, entry in self._rows[i].items()),
+                *(entry * unknown[i, k] for k, entry in self._rows[j].items()),
             )
             for i, j in pairs
         }
@@ -160,7 +159,7 @@ class Symbolic:
 
         Where several steady states are stable, `state` is the one of `steady_states()` to use.
         """
-        wanted = [self.symbols[key] for key in self._species]
+        wanted = list(map(self._observed, self._species))
         job = (covariance, self._dynamics("noise()"), wanted, self._state(state))
         return within(timeout, "the stationary noise", "model.lna()", *job)
 
@@ -180,7 +179,7 @@ class Symbolic:
         if key not in known:
             cause = f"'{key}' is not a species or observable"
             raise UnknownNameError(cause, suggest(str(key), known))
-        wanted = self._convert(self._network.inline(name(key)))
+        wanted = self._observed(key)
         job = (fano, self._dynamics("fano()"), wanted, self._state(state))
         return within(timeout, f"the Fano factor of {key}", "model.lna()", *job)
 
@@ -214,21 +213,36 @@ class Symbolic:
         notes = ["between events" * bool(self._network.events), "for one cell" * random, *more]
         return "; ".join(filter(None, notes))
 
-    def _jumps(self, order: int, rate: Rate) -> dict[Sequence[int], sympy.Expr]:
-        terms = defaultdict(list)
-        for monomial, value, reaction in kramers_moyal(self._network, self._species, order, rate):
-            if len(monomial) == order:
-                terms[monomial].append(self._convert(value, reaction.span))
-        return {monomial: sympy.Add(*parts) for monomial, parts in terms.items()}
+    @cached_property
+    def _rate_terms(self) -> dict[str, list[tuple[Expr, Span | None]]]:
+        """The terms of each of `odes`, as trees."""
+        network = self._network
+        terms: dict[str, list[tuple[Expr, Span | None]]] = {key: [] for key in self._species}
+        for (i,), value, reaction in kramers_moyal(network, self._species, 1, flux):
+            terms[self._species[i]].append((value, reaction.span))
+        for item in network.variables:
+            terms[item.name] = [(network.inline(item.rate or ZERO), item.span)]
+        return terms
 
     @cached_property
-    def _slopes(self) -> list[dict[int, sympy.Expr]]:
-        index = {self.symbols[key]: i for i, key in enumerate(self.odes)}
-        return [slopes(rate, index) for rate in self.odes.values()]
+    def _gradients(self) -> dict[sympy.Symbol, Gradient]:
+        rates = self._rate_terms
+        return {self.symbols[k]: self._convert.gradient(terms, rates) for k, terms in rates.items()}
+
+    @cached_property
+    def _rows(self) -> list[dict[int, sympy.Expr]]:
+        index = {symbol: i for i, symbol in enumerate(self._gradients)}
+        return [{index[key]: row[key] for key in row} for row in self._gradients.values()]
+
+    def _observed(self, key: str) -> Observed:
+        tree = self._network.inline(name(key))
+        return Observed(
+            self._convert(tree), self._convert.gradient([(tree, None)], self._rate_terms)
+        )
 
     @property
     def _jacobian(self) -> Entries:
-        return {(i, j): slope for i, row in enumerate(self._slopes) for j, slope in row.items()}
+        return {(i, j): entry for i, row in enumerate(self._rows) for j, entry in row.items()}
 
     @property
     def _stoichiometry(self) -> Entries:
@@ -242,7 +256,11 @@ class Symbolic:
     @cached_property
     def _diffusion(self) -> Entries:
         self._refuse("diffusion", ())
-        upper = {(i, j): value for (i, j), value in self._jumps(2, flux).items()}
+        terms = defaultdict(list)
+        for monomial, value, reaction in kramers_moyal(self._network, self._species, 2, flux):
+            if len(monomial) == 2:
+                terms[monomial].append(self._convert(value, reaction.span))
+        upper = {(i, j): sympy.Add(*parts) for (i, j), parts in terms.items()}
         return upper | {(j, i): value for (i, j), value in upper.items()}
 
     @cached_property
@@ -260,6 +278,7 @@ class Symbolic:
         counts = [self.symbols[key] for key in self._species]
         return Dynamics(
             {count: self.odes[count.name] for count in counts if count not in self._laws},
+            self._gradients,
             {(counts[i], counts[j]): value for (i, j), value in self._diffusion.items() if i <= j},
             self._laws,
             self._positive,

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import sympy
+from scipy import stats
 from sympy import Symbol, symbols
 
 from rxnlang import ModelError, UnsupportedError, example, parse
@@ -64,10 +65,39 @@ def test_variables_time_and_events_are_shown():
     assert "between events" in str(view.odes)
 
 
-def test_slopes_are_defined_at_zero_and_at_kinks():
+def test_derivatives_are_defined_at_zero_and_at_kinks():
     slope = parse("x -> x+1 @ hill(x, 2, a) + abs(x - 3) + floor(x) + mod(x, 5)").symbolic.jacobian
     assert slope[0, 0].subs(a, 2).subs(x, 0) == 0
     assert slope[0, 0].subs({a: 2, x: 4}) == sympy.Rational(2 * 4 * 4, 20**2) + 2
+
+
+@pytest.mark.parametrize(
+    ("rate", "derivative"),
+    [
+        ("hillr(x, a, b)", -(a**b) * b * x ** (b - 1) / (a**b + x**b) ** 2),
+        ("sqrt(x) + pi*log10(x)", 1 / (2 * sympy.sqrt(x)) + sympy.pi / (x * sympy.log(10))),
+        ("a^x", a**x * sympy.log(a)),
+        ("factorial(x)", sympy.factorial(x) * sympy.digamma(x + 1)),
+    ],
+)
+def test_derivatives_are_exact_and_free_of_numerical_guards(rate, derivative):
+    assert parse(f"x -> x+1 @ {rate}").symbolic.jacobian[0, 0] == derivative
+
+
+def test_a_mean_with_no_formula_is_a_sum_or_an_integral():
+    view = parse("x -> x + sqrt(poisson(k)) @ 1; p -> p + exp(-gamma(2, k)) @ 1").symbolic
+    assert view.odes["x"].has(sympy.Sum)
+    counts = np.arange(60)
+    expected = np.sqrt(counts) @ stats.poisson(3).pmf(counts), 1 / 16
+    assert [float(rate.subs(k, 3).evalf()) for rate in view.odes.values()] == pytest.approx(
+        expected
+    )
+
+
+def test_noise_where_a_conserved_total_cancels_in_a_rate():
+    text = "species A = 9, B, m; A <-> B @ A, 2*B; 0 <-> m @ 2*(A + B), m; observe y = A + m"
+    view = parse(text).symbolic
+    assert (view.fano("m"), view.fano("y")) == (1, sympy.Rational(20, 24))
 
 
 def test_conservation_laws_are_positive_and_follow_the_start():
@@ -266,20 +296,14 @@ def test_a_notebook_shows_a_large_matrix_by_its_size():
     assert jacobian[:2, :2]._repr_latex_() == sympy.Matrix([[-1, 0], [1, -1]])._repr_latex_()
 
 
-def test_a_general_cubic_in_a_large_loop_is_known_without_a_search():
-    with pytest.raises(UnsupportedError, match="root of a polynomial of degree 3"):
-        example("vilar").symbolic.steady_states()
+def test_a_general_cubic_is_reported_by_its_polynomial():
+    with pytest.raises(UnsupportedError, match=r"x is a root of .*x\^3"):
+        parse("0 <-> x @ k/(1 + x^2), d*x").symbolic.steady_states()
 
 
 def test_a_cubic_that_factors_is_still_solved():
     text = "x -> x+1 @ 6*a^3 + 6*a*z^2; x -> x-1 @ 11*a^2*x + x^3; 0 <-> y @ x, y; 0 <-> z @ y, z"
     assert {state["z"] for state in parse(text).symbolic.steady_states()} == {a, 2 * a, 3 * a}
-
-
-def test_a_huge_nonlinear_loop_is_not_tried():
-    ring = "0 <-> x[i] @ k, x[i]*x[mod(i + 1, 101)] for i in 0..100"
-    with pytest.raises(UnsupportedError, match="101 species share one nonlinear"):
-        parse(ring).symbolic.steady_states()
 
 
 def repressors(genes):
