@@ -1,7 +1,7 @@
 """The exact likelihood of single-cell counts, and the parameters that maximise it.
 
-`data` gives `cells`. `dynamics` becomes a `lattice` of states, a `course` carries probability over
-it, and a `readout` turns that into the `likelihood`, which `search` climbs.
+`data` gives `cells`. One of the `likelihoods` makes an `objective` of them, which `optimise` climbs
+and `profiles` follows downhill, for the `result`.
 """
 
 from rxnlang.inference.api import fit, log_likelihood

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping
 from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,7 @@ import pandas as pd
 
 from rxnlang.inference.data import Columns, Measurements, Time
 from rxnlang.inference.groups import fit_groups
-from rxnlang.inference.likelihoods.likelihood import Experiment, Likelihood, impossible_cell
-from rxnlang.inference.likelihoods.readout import Capture
+from rxnlang.inference.likelihoods.cme import Capture, CmeObjective, Experiment, exact_value
 from rxnlang.inference.result import Fit
 from rxnlang.inference.sheets import Data
 from rxnlang.inference.task import Task, as_bounds
@@ -41,17 +41,16 @@ def log_likelihood(
 
     `data` has a row for each cell, and every cell is a different one. `columns` maps species or
     observables to its columns, and species that are not counted are summed out. `time` names the
-    column of times; without it the cells are at steady state. `capture` is the chance that a
+    column of times; without it the cells are at steady state. `capture` is the probability that a
     molecule is counted. The states are chosen so that the error is within `tol` for each cell.
     """
     require(network, "fit")
     tol, measured = as_tolerance(tol, _LEAST_TOL), Measurements(network, data, columns, time)
     experiment = Experiment(network, (), start, tuple(measured.columns), capture)
-    likelihood = Likelihood(experiment, measured.cells())
-    _, found = likelihood.resolve(np.empty(0), likelihood.first_resolution(), tol)
-    if found.value == -math.inf:
-        warnings.warn(str(impossible_cell(likelihood, found)), stacklevel=3)
-    return found.value
+    value, impossible = exact_value(experiment, measured.cells(), tol)
+    if impossible:
+        warnings.warn(str(impossible), stacklevel=3)
+    return value
 
 
 def fit(
@@ -96,7 +95,9 @@ def fit(
     settings = {"free": str(bounds), "columns": ", ".join(counted), "time": time, "tol": tol}
     settings |= {"capture": str(capture), "start": start_label(start)}
     attrs = provenance(network, "fit", seed=seed, starts=starts, **settings)
-    task = Task(experiment, bounds, own, starts, seed, tol, attrs)
+    task = Task(
+        middle, partial(CmeObjective.of, experiment, tol=tol), bounds, own, starts, seed, attrs
+    )
     if by is not None:
         labels, groups = measured.groups(by)
         index = pd.Index(labels, name=by, tupleize_cols=False)

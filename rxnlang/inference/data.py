@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rxnlang.expr.operations import is_count
 from rxnlang.inference.cells import MISSING, Cells
-from rxnlang.inference.independence import Rows, require_independent
+from rxnlang.inference.independence import CellRows, require_independent
 from rxnlang.inference.sheets import Data, Sheet
 from rxnlang.network.network import Network
 from rxnlang.solvers.capabilities import require
@@ -143,7 +143,9 @@ class Measurements:
         times = sheet.numbers(taken[-1]) if isinstance(time, str) else sheet.labels(taken[-1])[0]
         moments = np.unique(times[used], return_inverse=True)[1]
         groups = 0 * used if grouping is None else sheet.labels(grouping)[0][used]
-        require_independent(sheet, Rows(used, self._counts[used], moments, groups), taken, grouping)
+        require_independent(
+            sheet, CellRows(used, self._counts[used], moments, groups), taken, grouping
+        )
 
     def _refuse(self, wrong: NDArray[np.bool_], column: int, reason: str) -> None:
         if wrong.any():

@@ -1,15 +1,13 @@
 """The fitted distributions beside the data's."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from rxnlang.inference.cells import MISSING, Cells
-from rxnlang.inference.likelihoods.course import Resolution
-from rxnlang.inference.likelihoods.likelihood import Likelihood
 from rxnlang.support.arrays import Floats
 
 if TYPE_CHECKING:
@@ -19,9 +17,12 @@ if TYPE_CHECKING:
 _MOST_PANELS = 24
 
 
-def histograms(likelihood: Likelihood, point: Floats, resolution: Resolution) -> pd.DataFrame:
-    cells, tables = likelihood.cells, []
-    for column, probe in enumerate(likelihood.experiment.probes):
+def histograms(
+    cells: Cells, names: Sequence[str], probabilities: Callable[[Cells], Floats]
+) -> pd.DataFrame:
+    """`probabilities` gives that of each kind of cell that it is asked about."""
+    tables = []
+    for column, name in enumerate(names):
         seen = cells.counts[:, column] != MISSING
         shape = int(cells.moments.max()) + 1, int(1.1 * cells.counts[:, column].max()) + 3
         observed = np.zeros(shape, np.int64)
@@ -33,14 +34,11 @@ def histograms(likelihood: Likelihood, point: Floats, resolution: Resolution) ->
         moments, counts = np.indices(shape).reshape(2, -1)
         every = np.full((counts.size, cells.counts.shape[1]), MISSING)
         every[:, column] = counts
-        asked = Likelihood(
-            likelihood.experiment, Cells(every, np.ones(counts.size), moments, cells.times)
-        )
-        chances = np.exp(asked.evaluate(point, resolution, hopeless=math.inf).logs)
+        expected = probabilities(Cells(every, np.ones(counts.size), moments, cells.times))
         totals = observed.sum(axis=1)[moments]
-        table: dict[str, Any] = {} if cells.times is None else {"time": cells.times[moments]}
-        table |= {"name": probe.name, "count": counts, "observed": observed.ravel()}
-        tables.append(pd.DataFrame(table).assign(expected=totals * chances)[totals > 0])
+        table: dict[str, object] = {} if cells.times is None else {"time": cells.times[moments]}
+        table |= {"name": name, "count": counts, "observed": observed.ravel()}
+        tables.append(pd.DataFrame(table).assign(expected=totals * expected)[totals > 0])
     return pd.concat(tables, ignore_index=True)
 
 

@@ -31,7 +31,7 @@ _STRONG, _MARGIN = 0.6, 2.0
 _LEADING_COLUMNS = 20
 
 
-class Rows(NamedTuple):
+class CellRows(NamedTuple):
     """The rows of a sheet that have counts, with the order of their times, and their groups."""
 
     positions: Codes
@@ -40,7 +40,9 @@ class Rows(NamedTuple):
     groups: Codes
 
 
-def require_independent(sheet: Sheet, rows: Rows, taken: Collection[int], by: int | None) -> None:
+def require_independent(
+    sheet: Sheet, rows: CellRows, taken: Collection[int], by: int | None
+) -> None:
     """Refuse a table in which a column other than those `taken` follows cells through time."""
     if not np.ptp(rows.moments):
         return
@@ -67,7 +69,7 @@ def require_independent(sheet: Sheet, rows: Rows, taken: Collection[int], by: in
         )
 
 
-def _successive(rows: Rows, labels: Codes, is_named: bool) -> tuple[Codes, Codes]:
+def _successive(rows: CellRows, labels: Codes, is_named: bool) -> tuple[Codes, Codes]:
     """Pairs of rows that would be one cell at one time and the next."""
     table = pd.DataFrame({"group": rows.groups, "label": labels, "moment": rows.moments})
     table = table[labels >= 0]
@@ -81,11 +83,11 @@ def _successive(rows: Rows, labels: Codes, is_named: bool) -> tuple[Codes, Codes
     return order[:-1][is_same], order[1:][is_same]
 
 
-def _is_one_path(rows: Rows) -> bool:
+def _is_one_path(rows: CellRows) -> bool:
     return not pd.DataFrame({"group": rows.groups, "moment": rows.moments}).duplicated().any()
 
 
-def _correlation(rows: Rows, earlier: Codes, later: Codes, is_named: bool) -> str:
+def _correlation(rows: CellRows, earlier: Codes, later: Codes, is_named: bool) -> str:
     """What the counts of the pairs show, in words; nothing if they pass for independent."""
     for ranks in _centred_ranks(rows).T:
         first, second = ranks[earlier], ranks[later]
@@ -101,7 +103,7 @@ def _correlation(rows: Rows, earlier: Codes, later: Codes, is_named: bool) -> st
     return ""
 
 
-def _centred_ranks(rows: Rows) -> Floats:
+def _centred_ranks(rows: CellRows) -> Floats:
     """Each count's rank among those of its time and group, less their mean; 0 if it is missing."""
     counts = pd.DataFrame(rows.counts).where(rows.counts != MISSING)
     together = counts.groupby([rows.groups, rows.moments])

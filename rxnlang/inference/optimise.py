@@ -1,6 +1,6 @@
 """The search for the most likely parameters: climbs on their logs, from several starts.
 
-A climb keeps one resolution, so that its surface is smooth. Each top is then checked at the
+A climb keeps one objective, so that its surface is smooth. Each top is then checked at the
 tolerance, and climbed again at a finer resolution if that changes it.
 """
 
@@ -11,45 +11,54 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.inference.likelihoods.likelihood import Likelihood, impossible_cell
-from rxnlang.numerics.trust_region import Peak, ascend
+from rxnlang.inference.objective import Objective
+from rxnlang.numerics.trust_region import Iterate, maximise
 from rxnlang.support.arrays import Floats
-from rxnlang.support.errors import SimulationError
 
 # A change in log-likelihood that moves no estimate by more than about a seventh of its error.
 SLIGHT = 0.01
+# A value costs a small share of a climb, so each start is the best of several.
 _CANDIDATES_PER_START = 5
-_NEAR_TOP = 3.0
+# A climb is taken to end at a known top once it is within this much of it, and its derivative
+# towards it over the drop is near the 2 of a parabola.
+_NEAR_TOP, _PARABOLIC = 3.0, (1.4, 2.6)
+# A resolution may have misled the climbs if refining it changes each cell's share by this much.
+_MISLEADING = 1e-4
 _RESTARTS = 4
-_NEAR_BOUND = 1e-6
-_HESSIAN_STEP = 1e-4
+# Both are in the log of a parameter.
+_NEAR_BOUND, _HESSIAN_STEP = 1e-6, 1e-4
 
 
 class Search:
     """Points are the logs of the free parameters, from `low` to `high`."""
 
-    def __init__(self, likelihood: Likelihood, low: Floats, high: Floats, tol: float) -> None:
-        self.likelihood, self.low, self.high, self._tol = likelihood, low, high, tol
-        self.resolution = likelihood.first_resolution()
+    def __init__(self, objective: Objective, low: Floats, high: Floats) -> None:
+        self.objective, self.low, self.high = objective, low, high
 
     def starts(self, count: int, seed: int, own: Floats) -> Floats:
         """The model's `own` values if they are in bounds, then the best of a Latin hypercube."""
-        random, size = np.random.default_rng(seed), _CANDIDATES_PER_START * count
-        strata = random.permuted(np.tile(np.arange(size), (self.low.size, 1)), axis=1).T
-        points = self.low + (self.high - self.low) * (strata + random.random(strata.shape)) / size
-        values = [
-            self.likelihood.evaluate(point, self.resolution, hopeless=math.inf).value
-            for point in points
-        ]
-        ranked = points[np.argsort(np.negative(values), kind="stable")]
+        ranked = self.ranked(self.hypercube(count, seed))
         usable = ((self.low <= own) & (own <= self.high)).all()
         return np.vstack([own, ranked])[int(not usable) :][:count]
 
-    def best_of(self, starts: Floats, report: Callable[[float], None]) -> tuple[Peak, list[Peak]]:
+    def hypercube(self, starts: int, seed: int) -> Floats:
+        """Candidates for this many starts. Importing scipy.stats.qmc would outlast many fits."""
+        random, size = np.random.default_rng(seed), _CANDIDATES_PER_START * starts
+        strata = random.permuted(np.tile(np.arange(size), (self.low.size, 1)), axis=1).T
+        return self.low + (self.high - self.low) * (strata + random.random(strata.shape)) / size
+
+    def ranked(self, points: Floats) -> Floats:
+        """The most likely first."""
+        values = [self.objective.rough_value(point) for point in points]
+        return points[np.argsort(np.negative(values), kind="stable")]
+
+    def best_of(
+        self, starts: Floats, report: Callable[[float], None]
+    ) -> tuple[Iterate, list[Iterate]]:
         """The highest peak with its value at the tolerance, and where each start led."""
-        misleading = max(SLIGHT, 1e-4 * self.likelihood.cells.size)
+        misleading = max(SLIGHT, _MISLEADING * self.objective.size)
         while True:
-            peaks: list[Peak] = []
+            peaks: list[Iterate] = []
             for start in starts:
                 tick = partial(report, len(peaks) / (len(starts) + 1))
                 peaks.append(self.climb(start, known=peaks, tick=tick))
@@ -61,7 +70,7 @@ class Search:
             if abs(value - rough.value) < misleading:
                 return self.settle(rough.point), peaks
 
-    def settle(self, start: Floats) -> Peak:
+    def settle(self, start: Floats) -> Iterate:
         """Climb until the resolution is good enough at the top."""
         while True:
             peak = self.climb(start)
@@ -70,45 +79,14 @@ class Search:
                 return peak._replace(value=value)
             start = peak.point
 
-    def check(self, point: Floats) -> tuple[float, bool]:
-        """The value at the tolerance, and whether the resolution had to be made finer."""
-        if self.make_room(point):
-            return math.nan, True
-        likelihood, before = self.likelihood, self.resolution
-        safe, exact = likelihood.resolve(point, before, self._tol)
-        if exact.value == -math.inf:
-            raise impossible_cell(likelihood, exact)
-        # The safe resolution rests on bounds, and a cheaper one is often as good to climb at. That
-        # matters most in a time course.
-        allowed = (
-            self._tol * likelihood.cells.size * (0.1 if likelihood.cells.times is None else 10)
-        )
-        stepped = before._replace(density=safe.density)
-        for chosen in dict.fromkeys([before, stepped, stepped._replace(high=safe.high), safe]):
-            if (
-                chosen == safe
-                or likelihood.distance(likelihood.evaluate(point, chosen), exact) < allowed
-            ):
-                break
-        self.resolution = chosen
-        return exact.value, chosen != before
+    def check(self, point: Floats, *, roughly: bool = False) -> tuple[float, bool]:
+        """The value at the tolerance, and whether the objective had to be refined."""
+        before = self.objective
+        self.objective, value = before.refine(point, roughly=roughly)
+        return value, self.objective is not before
 
-    def make_room(self, point: Floats) -> bool:
-        """Double a box that is far too small. It drives a climb to values that need a vast
-        one, so it grows by stages."""
-        before = self.resolution
-        self.resolution = self.likelihood.roomier(point, before)
-        return self.resolution != before
-
-    def measure(self, point: Floats, hopeless: float = -math.inf) -> Peak:
-        found = self.likelihood.evaluate(point, self.resolution, taped=True, hopeless=hopeless)
-        gradient = found.gradient()
-        if not math.isfinite(gradient.sum()):
-            raise SimulationError(
-                "the likelihood has no slope at these values",
-                "Look for a root or a log of 0 in a rate, and narrow the bounds to avoid it.",
-            ).at(self.likelihood.chosen(point))
-        return Peak(point, self.likelihood.height(found), gradient)
+    def measure(self, point: Floats, to_beat: float = -math.inf) -> Iterate:
+        return Iterate(point, *self.objective.value_and_grad(point, to_beat))
 
     def climb(
         self,
@@ -116,9 +94,9 @@ class Search:
         curvature: Floats | None = None,
         *,
         held: int | None = None,
-        known: Sequence[Peak] = (),
+        known: Sequence[Iterate] = (),
         tick: Callable[[], None] = lambda: None,
-    ) -> Peak:
+    ) -> Iterate:
         """The top that a start leads to, with one parameter `held` where it is. `curvature` is a
         guess at minus the Hessian.
 
@@ -127,20 +105,20 @@ class Search:
         low, high = self.low.copy(), self.high.copy()
         if held is not None:
             low[held] = high[held] = start[held]
-        for best in ascend(self.measure, start, low, high, curvature):
+        for best in maximise(self.measure, start, low, high, curvature):
             tick()
             for top in known:
                 if _is_under(best, top):
                     return top
         return best
 
-    def polish(self, peak: Peak) -> tuple[Peak, Floats, bool]:
+    def polish(self, peak: Iterate) -> tuple[Iterate, Floats, bool]:
         """The peak, the covariance of the logs there, and whether Newton's step agrees."""
         for _ in range(_RESTARTS):
             curvature = self._curvature(peak)
-            loose = ~self.pressed(peak)
-            step = np.zeros(loose.size)
-            step[loose] = self._inverse(curvature, loose) @ peak.gradient[loose]
+            free = ~self.pressed(peak)
+            step = np.zeros(free.size)
+            step[free] = self._inverse(curvature, free) @ peak.gradient[free]
             gain = step @ peak.gradient / 2
             if gain < SLIGHT / 10:
                 break
@@ -149,17 +127,17 @@ class Search:
             if higher.value < peak.value + SLIGHT / 100:
                 break
             peak = higher
-        return peak, self._inverse(curvature, np.ones(loose.size, bool)), bool(gain < SLIGHT)
+        return peak, self._inverse(curvature, np.ones(free.size, bool)), bool(gain < SLIGHT)
 
     def at_bound(self, point: Floats) -> NDArray[np.bool_]:
         return np.minimum(point - self.low, self.high - point) < _NEAR_BOUND
 
-    def pressed(self, peak: Peak) -> NDArray[np.bool_]:
+    def pressed(self, peak: Iterate) -> NDArray[np.bool_]:
         """Which parameters would go on past a bound."""
         outwards = np.sign(2 * peak.point - self.low - self.high)
         return self.at_bound(peak.point) & (peak.gradient * outwards > 0)
 
-    def _curvature(self, peak: Peak) -> Floats:
+    def _curvature(self, peak: Iterate) -> Floats:
         """Minus the Hessian, from differences of exact gradients."""
         inwards = np.where(2 * peak.point < self.low + self.high, _HESSIAN_STEP, -_HESSIAN_STEP)
         rows = [
@@ -169,19 +147,17 @@ class Search:
         return (curvature + curvature.T) / 2
 
     def _inverse(self, curvature: Floats, among: NDArray[np.bool_]) -> Floats:
-        """A direction that is flat, or bends the wrong way, counts as wide as the bounds."""
+        """A direction that is flat, or curves the wrong way, counts as wide as the bounds."""
         widths = (self.high - self.low)[among]
-        bends, directions = np.linalg.eigh(
+        eigenvalues, directions = np.linalg.eigh(
             curvature[np.ix_(among, among)] * np.outer(widths, widths)
         )
         directions = directions * widths[:, None]
-        return directions / np.maximum(bends, 1.0) @ directions.T
+        return directions / np.maximum(eigenvalues, 1.0) @ directions.T
 
 
-def _is_under(found: Peak, top: Peak) -> bool:
-    """Whether a point is a little below a top, and slopes up to it as it would on one parabola."""
+def _is_under(found: Iterate, top: Iterate) -> bool:
+    """Whether a point is a little below a top, and rises to it as it would on one parabola."""
     drop = top.value - found.value
-    return (
-        0 < drop < _NEAR_TOP
-        and 1.4 < float(found.gradient @ (top.point - found.point)) / drop < 2.6
-    )
+    rise = float(found.gradient @ (top.point - found.point))
+    return 0 < drop < _NEAR_TOP and _PARABOLIC[0] < rise / drop < _PARABOLIC[1]

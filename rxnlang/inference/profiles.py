@@ -1,38 +1,43 @@
 """Profile-likelihood intervals.
 
 One parameter is held while the rest are fitted again. The root of twice the fall in likelihood is
-nearly linear in its log, and the gradient gives the slope, so Newton's method needs few steps.
+nearly linear in its log, and the gradient gives the derivative, so Newton's method needs few steps.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from itertools import chain
 
 import numpy as np
 
 from rxnlang.inference.optimise import SLIGHT, Search
-from rxnlang.numerics.trust_region import Peak
+from rxnlang.numerics.trust_region import Iterate
 from rxnlang.support.arrays import Floats
 
 _MOST_STEPS = 60
+# Steps in the log of the held parameter. One above the safe length may lose the ridge.
 _LONGEST_STEP, _SAFE_STEP, _LEAST_STEP = 1.5, 0.2, 1e-4
+# An end is found once the root is this close to the quantile.
 _CLOSE = 0.01
-# If another parameter's bound gives this share of the slope, it made the end and the data did not.
+# If another parameter's bound gives this share of the derivative, it made the end, not the data.
 _BOUND_SHARE = 0.25
 # Other peaks count as rivals down to this far below the top, if their logs are this far from it.
 _RIVAL_DROP, _APART = 5.0, 0.1
+# The top is a plateau if the log of any parameter has a variance above this.
 _WIDE_VARIANCE = 1.0
+_FRESH_STARTS = 4
 
 
 class Profiles:
     """A profile follows a ridge down from the outermost of the fit's `peaks` that is high enough.
 
     Its end holds only if no climb gets higher there: from the other peaks, or, if the top is a
-    plateau, from the middle of the bounds. `gain` is the most by which any has passed the top.
+    plateau, from all over the bounds. `gain` is the most by which any has passed the top.
     """
 
     def __init__(
-        self, search: Search, point: Floats, covariance: Floats, peaks: Sequence[Peak]
+        self, search: Search, point: Floats, covariance: Floats, peaks: Sequence[Iterate]
     ) -> None:
         # The top must be at the resolution that the profiles are climbed at.
         self._search, self._top = search, search.measure(point)
@@ -43,11 +48,24 @@ class Profiles:
             gaps = np.abs(peak.point - [point, *self._rivals]).max(axis=1)
             if peak.value > self._top.value - _RIVAL_DROP and gaps.min() > _APART:
                 self._rivals.append(peak.point)
-        if covariance.diagonal().max() > _WIDE_VARIANCE:
+        self._is_plateau = covariance.diagonal().max() > _WIDE_VARIANCE
+        if self._is_plateau:
             self._rivals.append((search.low + search.high) / 2)
 
     def end(self, held: int, side: int, quantile: float) -> float:
         """The log of one end of an interval, or infinity on that `side` if the data set none."""
+        *_, last = self._ends(held, side, quantile)
+        return last
+
+    def is_open(self, held: int, quantile: float) -> bool:
+        """Whether either `end` is infinite. The long searches are left until nothing else is."""
+        profiles = [self._ends(held, side, quantile) for side in (-1, 1)]
+        # Both sides are followed, since either may find a peak that the fit has missed.
+        first = [next(ends) for ends in profiles]
+        return any(map(math.isinf, chain(first, *profiles)))
+
+    def _ends(self, held: int, side: int, quantile: float) -> Iterator[float]:
+        """The end as it stands before each search of the whole plateau. The last one holds."""
         # What one profile does to the resolution must not bear on the next.
         search, top, variance = copy(self._search), self._top, self._covariance[held, held]
         origin, bound = top.point[held], (search.high if side > 0 else search.low)[held]
@@ -65,23 +83,26 @@ class Profiles:
             peak = search.climb(guess, self._curvature, held=held)
             self.gain = max(self.gain, peak.value - top.value)
             root = math.sqrt(max(2 * (top.value - peak.value), 1e-12))
-            slope = -side * peak.gradient[held] / root
+            derivative = -side * peak.gradient[held] / root
             # The likelihood has a cliff where the time of a jump passes that of some cells.
             is_cliff = far - near < _LEAST_STEP
             is_end = is_cliff or abs(root - quantile) < _CLOSE
-            if search.check(peak.point)[1] if is_end else search.make_room(peak.point):
+            if search.check(peak.point, roughly=not is_end)[1]:
                 # What was inside or outside may not be so at the finer resolution.
                 near, far = least, math.inf
                 continue
-            if is_end and (higher := self._higher(search, peak, held)):
+            if is_end:
+                higher = self._higher(search, peak, held, self._rivals)
+                if not higher:
+                    if not is_cliff and _is_made_by_a_bound(search, peak, held):
+                        break
+                    rest = 0.0 if is_cliff else (quantile - root) / max(derivative, 1.0)
+                    yield origin + side * (distance + rest)
+                    higher = self._higher(search, peak, held, self._across(search, peak, held))
+                if not higher:
+                    return
                 inner, near, far = higher, distance, math.inf
                 continue
-            if is_end:
-                push = np.abs(np.delete(peak.gradient * search.pressed(peak), held)).max(initial=0)
-                if not is_cliff and push > _BOUND_SHARE * abs(peak.gradient[held]):
-                    return side * math.inf
-                rest = 0.0 if is_cliff else (quantile - root) / max(slope, 1.0)
-                return origin + side * (distance + rest)
             trend = (peak.point - inner.point) / (step or 1.0)
             if root > quantile:
                 far, leap = distance, abs(step)
@@ -89,18 +110,41 @@ class Profiles:
                 break
             else:
                 inner, near = peak, distance
-            distance += min((quantile - root) / slope if slope > 0 else math.inf, _LONGEST_STEP)
+            distance += min(
+                (quantile - root) / derivative if derivative > 0 else math.inf, _LONGEST_STEP
+            )
             if distance >= far and far - near < _SAFE_STEP < leap:
                 # The long step there may only have lost the ridge.
                 distance, far = far, math.inf
             elif not near < distance < far:
                 distance = (near + far) / 2
-        return side * math.inf
+        yield side * math.inf
 
-    def _higher(self, search: Search, peak: Peak, held: int) -> Peak | None:
-        for rival in self._rivals:
+    def _across(self, search: Search, peak: Iterate, held: int) -> Iterator[Floats]:
+        """Starts for finding any other ridge of a plateau. Many run along a parameter's bound."""
+        if not self._is_plateau or peak.point.size == 1:
+            return
+        yield self._top.point
+        points = search.hypercube(_FRESH_STARTS, held)
+        points[:, held] = peak.point[held]
+        yield from search.ranked(points)[:_FRESH_STARTS]
+        for other in np.delete(np.arange(peak.point.size), held):
+            for bound in (search.low, search.high):
+                points[:, other], before = bound[other], points[:, other].copy()
+                yield search.ranked(points)[0]
+                points[:, other] = before
+
+    def _higher(
+        self, search: Search, peak: Iterate, held: int, rivals: Iterable[Floats]
+    ) -> Iterate | None:
+        for rival in rivals:
             start = np.where(np.arange(rival.size) == held, peak.point, rival)
             found = search.climb(start, held=held, known=[peak])
             if found.value > peak.value + 5 * SLIGHT:
                 return found
         return None
+
+
+def _is_made_by_a_bound(search: Search, peak: Iterate, held: int) -> bool:
+    push = np.abs(np.delete(peak.gradient * search.pressed(peak), held)).max(initial=0)
+    return bool(push > _BOUND_SHARE * abs(peak.gradient[held]))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from rxnlang.inference.histograms import histograms, plot_histograms
+from rxnlang.inference.histograms import plot_histograms
 from rxnlang.inference.optimise import Search
 from rxnlang.inference.profiles import Profiles
 from rxnlang.network.network import Network
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # A parameter whose log has a smaller standard error, this many of them from its bounds, is
 # determined without asking its profile.
 _SURE_ERROR, _SURE_ERRORS = 0.15, 4.0
+# Differences in log-likelihood: within one peak, to a peak that the fit missed, and to a rival.
 _SAME_PEAK, _MISSED_GAIN, _RIVAL_PEAK = 0.1, 0.5, 2.0
 
 
@@ -36,6 +37,7 @@ class Fit:
 
     def __init__(
         self,
+        network: Network,
         search: Search,
         starts: Floats,
         bounds: Mapping[str, tuple[float, float]],
@@ -47,9 +49,10 @@ class Fit:
             self._peak, self._covariance, self.converged = search.polish(peak)
         self._search, self._wrap, self._starts, self._peaks = search, wrap, starts, peaks
         self._intervals: dict[tuple[str, float], tuple[float, float]] = {}
-        self.bounds, self.attrs = dict(bounds), attrs
-        self.cells, self.log_likelihood = search.likelihood.cells.size, self._peak.value
-        chosen = search.likelihood.chosen(self._peak.point)
+        self._is_open: dict[str, bool] = {}
+        self._network, self.bounds, self.attrs = network, dict(bounds), attrs
+        self.cells, self.log_likelihood = search.objective.size, self._peak.value
+        chosen = dict(zip(search.objective.names, np.exp(self._peak.point).tolist(), strict=True))
         # exp(log(x)) can miss a bound by rounding.
         self.parameters = {k: min(max(chosen[k], low), high) for k, (low, high) in bounds.items()}
         at_bound = search.at_bound(self._peak.point)
@@ -58,7 +61,7 @@ class Fit:
     @property
     def model(self) -> Any:
         """The model with the fitted values."""
-        return self._wrap(self._search.likelihood.dynamics.network.with_values(self.parameters))
+        return self._wrap(self._network.with_values(self.parameters))
 
     @property
     def aic(self) -> float:
@@ -77,7 +80,12 @@ class Fit:
     @property
     def intervals(self) -> dict[str, tuple[float, float]]:
         """Each parameter's 95% `interval`, computed when first asked for."""
-        return self._intervals_of(list(self.parameters))
+        found = {}
+        with progress("Profiling") as report:
+            for key in self.parameters:
+                found[key] = self.interval(key)
+                report(len(found) / len(self.parameters))
+        return found
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """A profile-likelihood interval. An end that the data do not set is 0 or infinity."""
@@ -87,13 +95,9 @@ class Fit:
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level}")
         if (name, level) not in self._intervals:
             held = list(self.parameters).index(name)
-            quantile = NormalDist().inv_cdf((1 + level) / 2)
-            low, high = (self._profiles.end(held, side, quantile) for side in (-1, 1))
+            low, high = (self._profiles.end(held, side, _quantile(level)) for side in (-1, 1))
             self._intervals[name, level] = math.exp(low), math.exp(high)
-            if self._profiles.gain > _MISSED_GAIN:
-                self.converged = False
-                cause = "a profile found values more likely than the fit's"
-                warnings.warn(f"{cause}: fit again with more starts", stacklevel=2)
+            self._report_missed_peak()
         return self._intervals[name, level]
 
     @property
@@ -110,12 +114,21 @@ class Fit:
             for key, sure in zip(self.parameters, is_sure, strict=True)
             if not sure or (key, 0.95) in self._intervals
         ]
-        found = self._intervals_of(doubtful)
-        return tuple(key for key, (low, high) in found.items() if low == 0 or high == math.inf)
+        with progress("Profiling") as report:
+            for done, key in enumerate(doubtful, 1):
+                if (key, 0.95) in self._intervals:
+                    low, high = self._intervals[key, 0.95]
+                    self._is_open[key] = low == 0 or high == math.inf
+                elif key not in self._is_open:
+                    held = list(self.parameters).index(key)
+                    self._is_open[key] = self._profiles.is_open(held, _quantile(0.95))
+                    self._report_missed_peak()
+                report(done / len(doubtful))
+        return tuple(key for key in doubtful if self._is_open[key])
 
     def histograms(self) -> pd.DataFrame:
         """For each time, name and count: the cells `observed`, and those `expected` by the fit."""
-        return histograms(self._search.likelihood, self._peak.point, self._search.resolution)
+        return self._search.objective.histograms(self._peak.point)
 
     def plot(self, names: str | Sequence[str] | None = None) -> "Figure":
         """The fitted distribution over the histogram of each column at each time."""
@@ -157,13 +170,15 @@ class Fit:
     def _profiles(self) -> Profiles:
         return Profiles(self._search, self._peak.point, self._covariance, self._peaks)
 
-    def _intervals_of(self, names: list[str]) -> dict[str, tuple[float, float]]:
-        found = {}
-        with progress("Profiling") as report:
-            for key in names:
-                found[key] = self.interval(key)
-                report(len(found) / len(names))
-        return found
+    def _report_missed_peak(self) -> None:
+        if self._profiles.gain > _MISSED_GAIN:
+            self.converged = False
+            cause = "a profile found values more likely than the fit's"
+            warnings.warn(f"{cause}: fit again with more starts", stacklevel=3)
+
+
+def _quantile(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def _in_words(low: float, high: float) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rxnlang.inference.cells import Cells
-from rxnlang.inference.likelihoods.likelihood import Experiment, Likelihood
+from rxnlang.inference.objective import Objective
 from rxnlang.inference.optimise import Search
 from rxnlang.inference.result import Fit
 from rxnlang.network.network import Network
@@ -21,21 +21,20 @@ Bounds = dict[str, tuple[float, float]]
 class Task(NamedTuple):
     """`own` has the model's own values of the free parameters, with 0 where it has none."""
 
-    experiment: Experiment
+    network: Network
+    objective_for: Callable[[Cells], Objective]
     bounds: Bounds
     own: Floats
     starts: int
     seed: int
-    tol: float
     attrs: dict[str, Any]
 
     def fit(self, cells: Cells, wrap: Callable[[Network], Any]) -> Fit:
         low, high = np.log(list(self.bounds.values())).T
-        search = Search(Likelihood(self.experiment, cells), low, high, self.tol)
+        search = Search(self.objective_for(cells), low, high)
         own = np.log(self.own, where=self.own > 0, out=np.full(low.size, -np.inf))
-        return Fit(
-            search, search.starts(self.starts, self.seed, own), self.bounds, self.attrs, wrap
-        )
+        starts = search.starts(self.starts, self.seed, own)
+        return Fit(self.network, search, starts, self.bounds, self.attrs, wrap)
 
 
 def as_bounds(network: Network, free: Mapping[str, tuple[float, float]]) -> Bounds:

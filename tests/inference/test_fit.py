@@ -12,6 +12,8 @@ from typer.testing import CliRunner
 import rxnlang
 from rxnlang.cli.commands import app
 from rxnlang.inference import groups
+from rxnlang.inference.objective import Refinement
+from rxnlang.inference.task import Task
 from tests.support.reference import REFERENCE, needs_reference
 
 matplotlib.use("agg")
@@ -260,3 +262,35 @@ def test_stl1_as_it_is():
     for factor in (0.98, 1.02):
         nearby = fit.model.set(k=factor * fit.parameters["k"])
         assert nearby.log_likelihood(path, **options) < fit.log_likelihood
+
+
+@pytest.mark.parametrize(("mean", "count"), [(1.5, 200), (5.4, 1000), (5.5, 50)])
+def test_no_refit_at_an_end_on_a_plateau_is_more_likely_than_the_interval_allows(mean, count):
+    """Poisson counts lie on several ridges of the telegraph gene, some along a bound."""
+    free = {"k_on": (1e-3, 1e3), "k_off": (1e-3, 1e3), "k": (1, 1e4)}
+    for seed in range(8):
+        cells = pd.DataFrame({"m": np.random.default_rng(seed).poisson(mean, count)})
+        fit = TELEGRAPH.fit(cells, free, seed=1)
+        rest = {key: free[key] for key in ("k_on", "k_off")}
+        if end := fit.interval("k")[0]:
+            refit = TELEGRAPH.set(k=end).fit(cells, rest, seed=2, starts=12)
+            assert fit.log_likelihood - refit.log_likelihood > 1.92 - 0.06
+
+
+def test_any_objective_can_be_fitted():
+    class Quadratic:
+        names, size = ("k",), 1
+
+        def rough_value(self, theta):
+            return self.value_and_grad(theta)[0]
+
+        def value_and_grad(self, theta, to_beat=None):
+            return -50 * (theta[0] - 1) ** 2, -100 * (theta - 1)
+
+        def refine(self, theta, roughly=False):
+            return Refinement(self, self.rough_value(theta))
+
+    task = Task(None, lambda cells: Quadratic(), {"k": (0.1, 100)}, np.zeros(1), 2, 1, {})
+    fit = task.fit(None, None)
+    assert fit.parameters["k"] == pytest.approx(np.e, rel=1e-5)
+    assert np.log(fit.interval("k")) == pytest.approx([0.804, 1.196], abs=1e-4)

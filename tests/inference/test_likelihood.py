@@ -5,7 +5,7 @@ from scipy import special, stats
 
 import rxnlang
 from rxnlang.inference.data import Measurements
-from rxnlang.inference.likelihoods.likelihood import Experiment, Likelihood
+from rxnlang.inference.likelihoods.cme import CmeObjective, Experiment
 from rxnlang.language import parse
 
 DECAY = "m -> m-1 @ m"
@@ -154,6 +154,19 @@ GENE = "species on, off = 2, m; on -> off @ b*on; on -> on + m @ k*on; m -> 0 @ 
         ("m -> m + negative_binomial(k, a) @ b; m -> m-1 @ m", False, {}, 150),
         ("m -> m + geometric(k/(1 + m*a)) @ b; m -> m-1 @ m", True, {}, 9),
         ("species h ~ poisson(k/9), m; h, m -> h-1, m + geometric(a) @ h*b", True, {}, 9),
+        ("m -> m + geometric(k) @ b; m -> m-1 @ m^a", False, {}, 2500),
+        ("m -> m + 1 + geometric(k) + geometric(a) @ b*t; m -> 0 @ m; at 1: k = a", True, {}, 9),
+        ("m -> m + poisson(a*t + poisson(k/9)) @ b; m -> m-1 @ m", True, {}, 9),
+        ("m -> m+1 @ k*max(0, t - a*m/9); m -> m-1 @ b*m", True, {}, 9),
+        ("species h ~ poisson(a), m; m -> m+1 @ b + k*h; m -> m-1 @ m", False, {}, 9),
+        (
+            "species h = 1, g, m; h -> g @ a*h; h -> 0 @ b*h; 0 -> m @ 1 + k*g; m -> 0 @ m",
+            False,
+            {},
+            9,
+        ),
+        ("species h = 1, m; h, m -> h-1, m + poisson(k) @ h*(a + t*b)", True, {}, 300),
+        ("m -> m+1 @ k; at 0.7: let n = binomial(m, a), m = n + poisson(b*n)", True, {}, 9),
     ],
 )
 def test_gradients_match_finite_differences(text, timed, options, outlier):
@@ -163,14 +176,18 @@ def test_gradients_match_finite_differences(text, timed, options, outlier):
     experiment = Experiment(
         network, ("a", "b", "k"), options.get("start"), ("m",), options.get("capture", 1)
     )
-    likelihood, point = Likelihood(experiment, measured.cells()), np.log([0.7, 1.3, 5])
-    resolution, _ = likelihood.resolve(point, likelihood.first_resolution(), 1e-6)
+    objective, before, theta = (
+        CmeObjective.of(experiment, measured.cells(), 1e-6),
+        None,
+        np.log([0.7, 1.3, 5]),
+    )
+    while objective is not before:
+        before, objective = objective, objective.refine(theta).objective
     differences = [
-        likelihood.evaluate(point + step, resolution).value
-        - likelihood.evaluate(point - step, resolution).value
+        objective.value_and_grad(theta + step)[0] - objective.value_and_grad(theta - step)[0]
         for step in 1e-4 * np.eye(3)
     ]
-    gradient = likelihood.evaluate(point, resolution, taped=True).gradient()
+    gradient = objective.value_and_grad(theta)[1]
     assert np.abs(gradient).min() > 1e-3
     np.testing.assert_allclose(gradient, np.array(differences) / 2e-4, rtol=1e-5, atol=2e-5)
 
@@ -185,8 +202,7 @@ def test_gradients_match_finite_differences(text, timed, options, outlier):
         ("param k = 1; species m = k; m -> m+1 @ 1", "step or count that depends on 'k'"),
         ("param k = 1; m -> m+1 @ if(m < k, 1, 2)", "threshold that depends on"),
         ("param k = 1; m -> m+1 @ if(m < t, k, 2)", "jump whose time depends on the state"),
-        ("param k = 1; m -> m+1 @ k*max(0, 1 + m - 300*(t - 0.4)^2)", "corner or jump whose time"),
-        ("param k = 1; m -> m+1 @ k; at 1: k = m", "differs from cell to cell"),
+        ("param k = 1; m -> m+1 @ k; at 1: k = m", "differ from cell to cell"),
         ("param k = 1; m -> m + round(exponential(1)) @ k", "exponential"),
     ],
 )
@@ -199,7 +215,6 @@ def test_what_cannot_be_honoured_is_refused(text, message):
     ("text", "counts", "options", "message"),
     [
         ("m -> m+1 @ t", {"m": [1]}, {}, "no steady state"),
-        ("species m = 1, a = 1; a -> 0 @ a; a -> m @ a", {"m": [1]}, {}, "separate ends"),
         (f"m -> m+1 @ 1; {DECAY}", {"m": [10**9]}, {}, "stray count"),
         ("m -> m+1 @ 1", {"m": [1]}, {}, "grows without limit"),
         (TWO, {"m": [1], "both": [2]}, {"capture": 0.5}, "share 'm'"),
@@ -220,3 +235,45 @@ def test_a_pulse_whose_time_depends_on_a_count_is_not_missed():
     mean = 0.1 + 3 * np.sqrt(np.pi)
     found = model.log_likelihood(pd.DataFrame({"y": [5]}), time=100)
     assert found == pytest.approx(stats.poisson.logpmf(5, mean), abs=1e-5)
+
+
+@pytest.mark.parametrize("time", [None, 1.5])
+def test_one_burst_too_rare_for_a_float(time):
+    fired = 1 if time is None else -np.expm1(-time)
+    exact = stats.poisson.logpmf(300, 2) + np.log(fired)
+    assert exact < -1000
+    text = "species h = 1, m; h, m -> h-1, m + poisson(2) @ h"
+    assert score(text, [300], time) == pytest.approx(exact, abs=1e-6)
+
+
+def test_a_partition_too_rare_for_a_float():
+    text = "species m = 2000; m -> m-1 @ m/100; at 1: m = binomial(m, 0.5)"
+    exact = stats.binom.logpmf(3, 2000, np.exp(-0.02) / 2)
+    assert score(text, [3], 2) == pytest.approx(exact, abs=1e-6)
+
+
+def test_geometric_bursts_of_an_abundant_protein():
+    counts = [3000, 9000, 30_000]
+    found = score(f"m -> m + geometric(400) @ 20; {DECAY}", counts)
+    assert found == pytest.approx(stats.nbinom.logpmf(counts, 20, 1 / 401).sum(), abs=1e-6)
+
+
+def test_a_steady_state_that_mixes_ends_and_totals():
+    text = "species m = 1, a = 1; a -> 0 @ a; a -> m @ 3*a"
+    assert score(text, [1, 2, 2]) == pytest.approx(np.log(0.25 * 0.75**2))
+    text = "species a ~ poisson(12), m; a <-> m @ a, 2*m"
+    assert score(text, [0, 30]) == pytest.approx(stats.poisson.logpmf([0, 30], 4).sum(), abs=1e-6)
+
+
+def test_a_population_that_may_escape_is_not_taken_for_extinct():
+    with pytest.raises(rxnlang.UnsupportedError, match="grows without limit"):
+        score("species m = 1; m -> m+1 @ 2*m; m -> m-1 @ m", [0])
+    assert score("species m = 3; m -> m+1 @ 0.8*m; m -> m-1 @ m", [0]) == pytest.approx(0, abs=1e-6)
+
+
+def test_a_mode_beyond_a_threshold_counts():
+    counts = np.arange(600)
+    logs = np.append(0, np.cumsum(np.log(np.where(counts < 50, 3, 250) / (counts + 1))))
+    found = score(f"m -> m+1 @ if(m < 50, 3, 250); {DECAY}", [2])
+    assert logs[2] - special.logsumexp(logs) == pytest.approx(found, abs=1e-6)
+    assert found < -10

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from rxnlang.numerics.trust_region import Peak, ascend
+from rxnlang.numerics.trust_region import Iterate, maximise
 
 
-def top_of(height, slope, start, low, high):
+def top_of(function, gradient, start, low, high):
     def measure(point, _):
         assert ((low <= point) & (point <= high)).all()
-        return Peak(point, height(point), slope(point))
+        return Iterate(point, function(point), gradient(point))
 
-    return list(ascend(measure, start, low, high, None))[-1]
+    return list(maximise(measure, start, low, high, None))[-1]
 
 
 def test_a_curved_ridge():

@@ -1,1 +1,1 @@
-"""The likelihoods that a fit can maximise."""
+"""Each likelihood is a file or package here, and offers an `inference.objective.Objective`."""

@@ -22,6 +22,17 @@ SEARCH_PER_ENTRY = 1e6
 # For each state: sorting the states and measuring their band.
 ORDERING = 100
 
+# Building a space: the calls, each byte that it holds, and each operation of a rate in a state.
+_SPACE, _SPACE_PER_BYTE, _OPERATION = 1e6, 0.5, 2
+# The search for states: each state, each of its moves, and each column of a move.
+_STATE, _MOVE, _MOVE_PER_COLUMN = 100, 20, 2
+# Listing draws is done with NumPy: the calls for one round of it, and each outcome.
+LISTING, OUTCOME = 2e5, 40
+# Each entry of a table whose rows are the outcomes of draws that change with t.
+OUTCOME_RATE = 10
+# An assignment: the calls, each product of two probabilities, and each state that results.
+_ASSIGNMENT, _PRODUCT, _ASSIGNED_STATE = 1e6, 3, 100
+
 # Uniformization. A jump has a fixed overhead. The diagonal is vectorised, so a state costs less
 # than a block of transitions, which is the unit. Singles scatter, and passing ones wait in turn.
 _JUMP, _DIAGONAL, _SINGLE, _PASSING = 20, 0.5, 2, 3
@@ -60,6 +71,19 @@ _AGGREGATION_PER_STATE, _AGGREGATION = 8000, 2e7
 _ELIMINATION_FOR_TAILS, MOST_ELIMINATION = 5e9, 1e11
 # The share of the free memory that the factors may take: the space needs room to grow.
 FACTORS_SHARE = 0.7
+
+
+def state_space(size: int, operations: int, held: float) -> float:
+    return _SPACE + _SPACE_PER_BYTE * held + _OPERATION * size * operations
+
+
+def state_search(operations: int, moves: int, columns: int) -> float:
+    """For each state that is followed."""
+    return _STATE + _OPERATION * operations + (_MOVE + _MOVE_PER_COLUMN * columns) * moves
+
+
+def assignment(products: float, size: float) -> float:
+    return _ASSIGNMENT + _PRODUCT * products + _ASSIGNED_STATE * size
 
 
 def jump(uniformization: Uniformization) -> float:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnlang.network.features import Feature, features_of
-from rxnlang.solvers.cme.space.assignments import assign
+from rxnlang.solvers.cme.space.assignments import assign, start_steps
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.stationary.solve import stationary
 from rxnlang.solvers.start import Start, finding_stationary_start, is_stationary, start_distribution
@@ -40,7 +40,7 @@ def initial_distribution(chain: MarkovChain, start: Start, tol: float) -> Initia
             counts, probabilities[held], 2 * first.error + error, False, moment_errors
         )
     states, weights = (
-        _own(chain, allowed / 2) if start is None else start_distribution(network, start)
+        own_start(chain, allowed / 2) if start is None else start_distribution(network, start)
     )
     inside = chain.bounds.hold(states)
     if weights[~inside].sum() > allowed / 2:
@@ -55,10 +55,11 @@ def initial_distribution(chain: MarkovChain, start: Start, tol: float) -> Initia
     )
 
 
-def _own(chain: MarkovChain, allowed: float) -> tuple[States, Floats]:
+def own_start(chain: MarkovChain, allowed: float) -> tuple[States, Floats]:
+    """The model's start values, less at most `allowed` of the tails of any draws."""
     network = chain.network
     counts = np.rint([[chain.values[key] for key in network.species_index]]).astype(np.int64)
     if Feature.RANDOM_STARTS not in features_of(network):
         return counts, np.ones(1)
-    steps = [(key, value, network.quantities[key].span) for key, value in network.formulas.items()]
+    steps = start_steps(network)
     return assign(network, steps, dict(chain.values), (counts, np.ones(1)), chain.limits, allowed)

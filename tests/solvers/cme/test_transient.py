@@ -229,7 +229,7 @@ def test_start_from_a_distribution_or_the_steady_state():
         ("x -> x + round(gamma(2, 3)) @ 1", rxnlang.UnsupportedError, "real values of gamma"),
         ("param k = 1; x -> x+1 @ k; at 1: k = x", rxnlang.UnsupportedError, "one value of 'k'"),
         ("x -> x+1 @ if(t > x, 1, 0)", rxnlang.UnsupportedError, "depends on the state"),
-        ("x -> x + poisson(t) @ 1", rxnlang.UnsupportedError, "smoothly with t"),
+        ("x -> x + t*poisson(1) @ 1", rxnlang.UnsupportedError, "smoothly with t"),
         ("x -> x+1 @ 1; when x > 2: x = 0", rxnlang.UnsupportedError, "conditional events"),
     ],
 )

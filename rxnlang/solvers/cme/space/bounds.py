@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.network.network import Network
-from rxnlang.support.arrays import States
+from rxnlang.support.arrays import Floats, States
 from rxnlang.support.errors import UnknownNameError, suggest
 
 GivenBounds = Mapping[str, int | tuple[int, int]]
@@ -31,7 +31,7 @@ class Bounds(NamedTuple):
     def kind(self) -> str:
         return "reflect" if self.reflect else "absorb"
 
-    def hold(self, states: States) -> NDArray[np.bool_]:
+    def hold(self, states: States | Floats) -> NDArray[np.bool_]:
         counts = states[:, : self.low.size]
         return np.all((counts >= self.low) & (counts <= self.high), axis=1)
 

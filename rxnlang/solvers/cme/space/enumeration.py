@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from rxnlang.kernels.compiling import helper, kernel
 from rxnlang.kernels.interpreter import Code, execute
+from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.space.bounds import UNBOUNDED, Bounds
 from rxnlang.solvers.cme.space.chain import MarkovChain, Moves
 from rxnlang.solvers.cme.space.lookup import slot_of, table_for
 from rxnlang.support.arrays import Floats, Indices, States
 
+# The kernel returns to Python this often, so that Ctrl-C works.
 _MOVES_PER_CALL = 2_000_000
 
 
@@ -39,11 +41,12 @@ class SearchRules(NamedTuple):
     rarity: Floats
     low: NDArray[np.int64]
     high: NDArray[np.int64]
-    slopes: Floats
+    unit_costs: Floats
     centre: Floats
 
 
 def bytes_per_state(chain: MarkovChain) -> float:
+    """With its share of a solver's vectors, its counts, its rates, and a usual number of moves."""
     moves = len(chain.moves.shares) + len(chain.varying)
     return 150 + 32 * len(chain.columns) + 8 * len(chain.rates) + 56 * min(moves, 24)
 
@@ -58,8 +61,8 @@ def flood(
     chain: MarkovChain, starts: States, *, within: Bounds | None = None, most: float = math.inf
 ) -> States:
     """`explore` with no budget."""
-    budgets, slopes = np.full(len(starts), np.inf), np.zeros(len(chain.columns))
-    return explore(chain, starts[:0], starts, budgets, slopes, within=within, most=most)
+    budgets, unit_costs = np.full(len(starts), np.inf), np.zeros(len(chain.columns))
+    return explore(chain, starts[:0], starts, budgets, unit_costs, within=within, most=most)
 
 
 def explore(
@@ -67,7 +70,7 @@ def explore(
     known: States,
     seeds: States,
     budgets: Floats,
-    slopes: Floats,
+    unit_costs: Floats,
     *,
     centre: Floats | None = None,
     within: Bounds | None = None,
@@ -76,12 +79,12 @@ def explore(
     """The known states, then the seeds, then what each seed leads to within its budget.
 
     A budget is the log of how far a state's probability is above what can be ignored. A move costs
-    a guess at the fall in that log: from the odds against it, and at least `slopes` per count.
+    a guess at the fall in that log: from the odds against it, and at least `unit_costs` per count.
     Drifting towards the `centre` is free, which leaves no pocket for a reflecting edge to fill.
     The search breaks off once it has over `most` states.
     """
-    centre = np.full(slopes.size, np.nan) if centre is None else centre
-    rules = _rules(chain, slopes, centre, within or chain.bounds)
+    centre = np.full(unit_costs.size, np.nan) if centre is None else centre
+    rules = _rules(chain, unit_costs, centre, within or chain.bounds)
     each = bytes_per_state(chain)
     room = int(chain.limits.free / each)
     spare = len(rules.shares) + 1
@@ -95,7 +98,7 @@ def explore(
         chunk = 1 + _MOVES_PER_CALL // (spare + len(rules.code))
         _search(search, rules, np.ascontiguousarray(seeds), budgets, chunk, *scratch)
         seeds, budgets = seeds[:0], budgets[:0]
-        work = 100 + 2 * len(rules.code) + (20 + 2 * len(chain.columns)) * spare
+        work = costs.state_search(len(rules.code), spare, len(chain.columns))
         chain.limits.spend(work * (int(search.counts[0]) - head))
         head, count = search.counts.tolist()
         if count > most:
@@ -117,7 +120,7 @@ def _resized(states: States, budgets: Floats, head: int, count: int, spare: int)
     return Frontier(wider, longer, table_for(wider, count, capacity), np.array([head, count]))
 
 
-def _rules(chain: MarkovChain, slopes: Floats, centre: Floats, bounds: Bounds) -> SearchRules:
+def _rules(chain: MarkovChain, unit_costs: Floats, centre: Floats, bounds: Bounds) -> SearchRules:
     program, outputs = chain.program()
     reactions, steps, shares = chain.moves
     moves, columns = np.nonzero(steps)
@@ -133,7 +136,7 @@ def _rules(chain: MarkovChain, slopes: Floats, centre: Floats, bounds: Bounds) -
         _rarity(chain.moves),
         np.append(bounds.low, 0),
         np.append(bounds.high, UNBOUNDED),
-        slopes,
+        unit_costs,
         centre,
     )
 
@@ -154,12 +157,12 @@ def _varying_seeds(
     going = ~(chain.holds(chain.stops.hit, states) | chain.holds(chain.stops.before, states))
     seeds, left = [states[:0]], [budgets[:0]]
     for reaction in chain.varying:
-        firing = np.flatnonzero(going & (chain.rate_of(reaction, states) > 0))
-        origin, moves = chain.varying_moves(reaction, states[firing])
+        firing = np.flatnonzero(going & chain.may_fire(reaction, states))
+        origin, moves, _, _ = chain.varying_moves(reaction, states[firing])
         seeds.append(states[firing[origin]] + moves.steps)
-        costs = np.maximum(np.abs(moves.steps) @ rules.slopes, _rarity(moves))
-        left.append(budgets[firing[origin]] - costs)
-    chain.limits.spend(2e5)
+        falls = np.maximum(np.abs(moves.steps) @ rules.unit_costs, _rarity(moves))
+        left.append(budgets[firing[origin]] - falls)
+    chain.limits.spend(costs.LISTING)
     ends, remaining = np.concatenate(seeds), np.concatenate(left)
     kept = (remaining >= 0) & Bounds(rules.low[:-1], rules.high[:-1]).hold(ends)
     return ends[kept], remaining[kept]
@@ -181,28 +184,28 @@ def _visit(search: Frontier, state: NDArray[np.int64], budget: float) -> None:
 
 
 @helper
-def _price_axes(rules: SearchRules, costs: Floats) -> None:
+def _price_axes(rules: SearchRules, prices: Floats) -> None:
     """The cost of one count up (row 0) and down (row 1) each axis, from the rates each way.
 
     Row 2 is for the spread of the steps: long ones make a tail flatter.
     """
-    for column in range(costs.shape[1]):
-        costs[0, column] = costs[1, column] = costs[2, column] = 0.0
+    for column in range(prices.shape[1]):
+        prices[0, column] = prices[1, column] = prices[2, column] = 0.0
     for move in range(rules.shares.size):
         rate = rules.registers[rules.outputs[rules.reactions[move]]] * rules.shares[move]
         for entry in range(rules.first[move], rules.first[move + 1]):
             step = rules.steps[entry]
-            costs[0 if step > 0 else 1, rules.columns[entry]] += rate * abs(step)
-            costs[2, rules.columns[entry]] += rate * step * step
-    for column in range(costs.shape[1]):
-        up, down, slope = costs[0, column], costs[1, column], rules.slopes[column]
+            prices[0 if step > 0 else 1, rules.columns[entry]] += rate * abs(step)
+            prices[2, rules.columns[entry]] += rate * step * step
+    for column in range(prices.shape[1]):
+        up, down, least = prices[0, column], prices[1, column], rules.unit_costs[column]
         odds = 0.0
-        if slope > 0 and up > 0 and down > 0:
-            odds = math.log(down / up) * (up + down) / costs[2, column]
-        costs[0, column], costs[1, column] = max(slope, odds), max(slope, -odds)
+        if least > 0 and up > 0 and down > 0:
+            odds = math.log(down / up) * (up + down) / prices[2, column]
+        prices[0, column], prices[1, column] = max(least, odds), max(least, -odds)
         offset = rules.registers[column] - rules.centre[column]
         if offset * (down - up) > 0:
-            costs[0 if offset < 0 else 1, column] = 0.0
+            prices[0 if offset < 0 else 1, column] = 0.0
 
 
 @kernel
@@ -213,7 +216,7 @@ def _search(
     budgets: Floats,
     chunk: int,
     state: NDArray[np.int64],
-    costs: Floats,
+    prices: Floats,
 ) -> None:
     """Add the seeds, and follow up to `chunk` states while there is room for what they lead to."""
     for seed in range(budgets.size):
@@ -228,7 +231,7 @@ def _search(
         execute(rules.code, 0, rules.code.shape[0], rules.registers)
         if rules.registers[rules.outputs[rules.outputs.size - 1]] != 0:
             continue
-        _price_axes(rules, costs)
+        _price_axes(rules, prices)
         for move in range(rules.shares.size):
             if not rules.registers[rules.outputs[rules.reactions[move]]] > 0:
                 continue
@@ -239,7 +242,10 @@ def _search(
                 column, step = rules.columns[entry], rules.steps[entry]
                 state[column] += step
                 inside &= rules.low[column] <= state[column] <= rules.high[column]
-                cost += costs[0 if step > 0 else 1, column] + (abs(step) - 1) * rules.slopes[column]
+                cost += (
+                    prices[0 if step > 0 else 1, column]
+                    + (abs(step) - 1) * rules.unit_costs[column]
+                )
             left = search.budgets[row] - max(cost, rules.rarity[move])
             if inside and left >= 0:
                 _visit(search, state, left)

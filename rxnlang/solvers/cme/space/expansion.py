@@ -18,11 +18,11 @@ def around(
 ) -> StateSpace:
     """The space of the known states, the seeds, and what these lead to within their budgets."""
     species = len(chain.network.species)
-    slopes = np.zeros(len(chain.columns))
+    unit_costs = np.zeros(len(chain.columns))
     extents = extents_of(known if len(known) else seeds)[:species]
-    slopes[:species] = _DOUBLING / (extents + _FIRST_STATES ** (1 / max(species, 1.5)))
+    unit_costs[:species] = _DOUBLING / (extents + _FIRST_STATES ** (1 / max(species, 1.5)))
     budgets = np.minimum(budgets, _DOUBLING)
-    return StateSpace(chain, explore(chain, known, seeds, budgets, slopes, centre=centre))
+    return StateSpace(chain, explore(chain, known, seeds, budgets, unit_costs, centre=centre))
 
 
 def first_space(chain: MarkovChain, states: States) -> StateSpace:
@@ -32,10 +32,10 @@ def first_space(chain: MarkovChain, states: States) -> StateSpace:
 
 def spread_space(chain: MarkovChain, centre: States, reach: Floats) -> StateSpace:
     """A space around one state, out to at most `reach` counts along each axis."""
-    slopes = np.append(_DOUBLING / (reach + 3), [0.0] * chain.has_phase)
+    unit_costs = np.append(_DOUBLING / (reach + 3), [0.0] * chain.has_phase)
     budgets = np.full(1, _DOUBLING)
     return StateSpace(
-        chain, explore(chain, centre[:0], centre, budgets, slopes, centre=centre[0] * 1.0)
+        chain, explore(chain, centre[:0], centre, budgets, unit_costs, centre=centre[0] * 1.0)
     )
 
 
@@ -47,6 +47,11 @@ def widened(
     threshold = _level(pressures[escaping], min(allowed, pressures[escaping].sum()) / 3)
     pressed = escaping[pressures[escaping] >= threshold]
     budgets = 1 + np.log(pressures[pressed] + 1e-300) - np.log(threshold + 1e-300)
+    for _, transitions, listing, outcomes in space.drawn:
+        # What a draw has beyond its list is lost however wide the space, so the list must grow.
+        beyond = transitions.start + np.flatnonzero(listing.beyond[outcomes] >= 0)
+        if np.isin(space.exits[pressed], beyond).any():
+            space.chain.least_listed = max(space.chain.least_listed, 2 * listing.widest)
     return around(space.chain, space.states, space.ends[pressed], budgets, centre)
 
 

@@ -1,38 +1,50 @@
 """Every way that some draws can turn out, from each of many states at once."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rxnlang.expr.distributions import distribution_of, draws_in
+from rxnlang.expr.distributions import DiscreteFamily, distribution_of, draws_in
 from rxnlang.expr.nodes import Expr, name, substitute
 from rxnlang.expr.operations import evaluate
+from rxnlang.numerics.ctmc.log_sums import Positions
+from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.limits import Limits
+from rxnlang.solvers.cme.space.lookup import distinct
 from rxnlang.solvers.cme.space.pmfs import CountDistributions
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import Span, UnsupportedError
 
+# A number for each name, or a column with a value for each case.
+Columns = Mapping[str, float | Floats]
+
 
 class Outcomes:
-    """A table of cases, which each draw multiplies.
+    """A table of cases, which each draw multiplies. Its far tails are left out.
 
     `values` has a number or a column for each name. Case i comes from the case `origin[i]` of the
     first table, and has the probability `weights[i]`.
     """
 
-    def __init__(self, values: Mapping[str, Any], weights: Floats, limits: Limits) -> None:
-        self.values, self.weights = dict(values), weights
-        self.origin = np.arange(weights.size)
+    def __init__(self, values: Columns, count: int, limits: Limits) -> None:
+        self.values, self.weights = dict(values), np.ones(count)
+        self.origin = np.arange(count)
         self._limits = limits
 
     def assign(self, target: str, expr: Expr, span: Span | None) -> None:
         """Give `target` the value of an inlined expression in each case."""
         drawn: list[str] = []
         while draws := draws_in(expr):
+            family = distribution_of(draws[0])
+            if not isinstance(family, DiscreteFamily):
+                raise UnsupportedError(
+                    f"the master equation cannot list the real values of {family.name}()",
+                    "Draw from geometric, poisson, negative_binomial or binomial, "
+                    "or use simulate().",
+                    span,
+                )
             drawn.append(f"<draw {len(drawn)}")
-            self._draw(drawn[-1], draws[0], span)
+            self.values[drawn[-1]] = self._draw(family, draws[0].args, span)
             expr = substitute(expr, {draws[0]: name(drawn[-1])})
         self.values[target] = evaluate(expr, self.values)
         for key in drawn:
@@ -41,37 +53,50 @@ class Outcomes:
     def column(self, key: str) -> Floats:
         return np.broadcast_to(self.values[key], self.weights.shape)
 
-    def _draw(self, target: str, node: Expr, span: Span | None) -> None:
-        if not distribution_of(node).is_discrete:
-            raise UnsupportedError(
-                f"the master equation cannot list the real values of {node.value[0]}()",
-                "Draw from geometric, poisson, negative_binomial or binomial, or use simulate().",
-                span,
-            )
+    def _draw(self, family: DiscreteFamily, args: tuple[Expr, ...], span: Span | None) -> Floats:
+        """Split each case by the values of a draw, and give them."""
         # Two real arguments as one complex number, to find the distinct pairs in one pass.
-        first, last = (evaluate(arg, self.values) for arg in (node.args[0], node.args[-1]))
+        first, last = (evaluate(arg, self.values) for arg in (args[0], args[-1]))
         pairs = np.empty(self.weights.size, complex)
         pairs.real, pairs.imag = first, last
-        distinct, kind = np.unique(pairs, return_inverse=True)
-        laws = CountDistributions(
-            node.value[0], (distinct.real, distinct.imag)[: len(node.args)], span
-        )
-        sizes = laws.sizes[kind]
-        cases = float(sizes.sum(dtype=np.float64))
-        columns = sum(map(np.ndim, self.values.values()))
-        self._limits.need(cases * (56 + 16 * columns), f"{cases:,.0f} outcomes of a draw")
-        self._limits.spend(40 * cases)
-        values, chances = laws.table()
-        parent = np.repeat(np.arange(sizes.size), sizes)
-        offsets = np.cumsum(laws.sizes)[kind] - np.cumsum(sizes)
-        entry = np.arange(parent.size) + offsets[parent]
-        weights = self.weights[parent] * chances[entry]
+        pairs, kinds = np.unique(pairs, return_inverse=True)
+        listed = CountDistributions(family.name, (pairs.real, pairs.imag)[: len(args)], span)
+        parents, entries = self._split(listed.sizes, kinds)
+        values, probabilities = listed.table()
+        weights = self.weights[parents] * probabilities[entries]
         kept = weights > 0
-        self._select(parent[kept])
-        self.weights, self.values[target] = weights[kept], values[entry[kept]]
+        self._select(parents[kept])
+        self.weights = weights[kept]
+        return values[entries[kept]]
 
-    def _select(self, cases: NDArray[np.intp]) -> None:
+    def _split(self, sizes: Positions, kinds: Positions) -> tuple[Positions, Positions]:
+        return spread(sizes, kinds, sum(map(np.ndim, self.values.values())), self._limits)
+
+    def _select(self, cases: Positions) -> None:
         self.origin = self.origin[cases]
         for key, value in self.values.items():
             if np.ndim(value):
-                self.values[key] = value[cases]
+                self.values[key] = np.asarray(value)[cases]
+
+
+def spread(
+    sizes: Positions, kinds: Positions, columns: int, limits: Limits
+) -> tuple[Positions, Positions]:
+    """Pair each row with each entry of its kind, where the kinds have `sizes` entries in turn.
+
+    The pairs must leave room in memory for a table with so many `columns`.
+    """
+    own = sizes[kinds]
+    count = float(own.sum(dtype=np.float64))
+    limits.need(count * (56 + 16 * columns), f"{count:,.0f} outcomes of a draw")
+    limits.spend(costs.OUTCOME * count)
+    rows = np.repeat(np.arange(own.size), own)
+    return rows, np.arange(rows.size) + (np.cumsum(sizes)[kinds] - np.cumsum(own))[rows]
+
+
+def distinct_rows(columns: Iterable[Floats], size: int) -> tuple[Floats, Positions]:
+    """The distinct rows of these columns, compared by their bits, and which each row is."""
+    listed = list(columns)
+    table = np.ascontiguousarray(np.reshape(listed, (len(listed), size)).T, np.float64)
+    rows, kinds = distinct(table.view(np.int64))
+    return rows.view(np.float64), kinds.astype(np.intp)

@@ -1,80 +1,80 @@
 """A set of states, and the transitions that each reaction makes from them."""
 
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.expr.nodes import Expr, names_in
-from rxnlang.expr.operations import evaluate
 from rxnlang.kernels.compiling import kernel
-from rxnlang.network.counts import bad_propensity, negative_count
 from rxnlang.numerics.ctmc.arrays import extents_of, sorted_order, sums
+from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import bytes_per_state
+from rxnlang.solvers.cme.space.generator import (
+    Drawn,
+    Generator,
+    RatePattern,
+    require_propensities,
+    table_of,
+)
 from rxnlang.solvers.cme.space.lookup import is_row, rows_of, slot_of, table_for
 from rxnlang.support.arrays import Floats, Indices, States
 
-# A transition that ends in no state has the target `size + fate`. It leaves the solver's window,
-# meets the user's bounds or `before`, meets `hit`, or makes a count negative.
+# A transition that ends in no state has the target `size + fate`. It leaves the solver's own
+# truncation, meets the bounds or `before`, meets `hit`, or makes a count negative.
 ESCAPED, WALLED, HIT, NEGATIVE = range(4)
 TALLIES = 3
 _BYTES_PER_TRANSITION = 56
-_BATCH = 50_000
 
 
-class StateSpace:
-    """Transition e goes from `states[sources[e]]` to `states[targets[e]]`, or is among the `exits`.
-
-    Its rate is `shares[e]` of `propensities[reactions[e], sources[e]]`; `weigh` applies that to
-    any such table. A transition whose rate is 0 at the chain's values is listed only if the rate
-    depends on t. The states are sorted, with the longest axis fastest.
-    """
+class _Transitions(NamedTuple):
+    """A target is -1 for a transition that leaves the space, and then it has one of the `ends`."""
 
     sources: Indices
     targets: Indices
     reactions: Indices
     shares: Floats
-    # The state that each of the `exits` leads to.
     ends: States
+
+
+class StateSpace:
+    """Transition e goes from `states[sources[e]]` to `states[targets[e]]`, or is among the `exits`,
+    which lead to the `ends`. The states are sorted, with the longest axis fastest.
+
+    `rates` are those at the chain's own values, and the `generator` gives them at any others. A
+    transition is left out only if its rate stays 0 as t and the chain's live parameters change.
+    """
 
     def __init__(self, chain: MarkovChain, states: States) -> None:
         self.chain, self.size = chain, len(states)
         self.extents = extents_of(states)
         self.states = states.take(sorted_order(states, np.argsort(self.extents, kind="stable")), 0)
         self._table = table_for(self.states, self.size, self.size)
-        self.propensities = np.empty((len(chain.rates), self.size))
-        self._evaluate(chain.rates, chain.values["t"], self.propensities)
-        self._require_propensities(self.propensities, chain.values["t"])
-        self._timed = [row for row, rate in enumerate(chain.rates) if "t" in names_in(rate)]
-        possible = self.propensities != 0
-        possible[self._timed] = True
-        self._connect(possible)
-        self.rates = self.weigh(self.propensities)
-        self._require_counts(self.rates, chain.values["t"])
-
-    def timed_propensities(self, times: Floats) -> Floats:
-        """At each time, the propensities in each state of the reactions whose rates use t."""
-        tables = np.empty((times.size, len(self._timed), self.size))
-        rates = [self.chain.rates[reaction] for reaction in self._timed]
-        self._evaluate(rates, times[:, None], tables.swapaxes(0, 1))
-        wrong = ~((tables >= 0) & (tables < np.inf)) | ((tables > 0) & self._lacking)
-        for moment in np.flatnonzero(wrong.any(axis=(1, 2)))[:1]:
-            table = self.table_with(tables[moment])
-            self._require_propensities(table, times[moment])
-            self._require_counts(self.weigh(table), times[moment])
-        return tables
-
-    def table_with(self, timed: Floats, *, alone: bool = False) -> Floats:
-        """`propensities` with these in the rows that use t, and if `alone` with 0 in the others."""
-        table = np.zeros_like(self.propensities) if alone else self.propensities.copy()
-        table[self._timed] = timed.reshape(len(self._timed), self.size)
-        return table
-
-    def weigh(self, table: Floats) -> Floats:
-        """Each transition's share of a table like `propensities`."""
-        return table.take(self._cells) * self.shares
+        table = table_of(chain, chain.conditions, self.states)
+        possible = table != 0
+        if chain.variation is None:
+            require_propensities(chain, self.states, table, chain.values["t"])
+            possible[chain.time_dependent] = True
+        self.drawn: list[Drawn] = []
+        self.sources, self.targets, self.reactions, self.shares, self.ends = self._connect(possible)
+        self.exits = np.flatnonzero(self.targets < 0)
+        self.fates = fates_of(chain, self.ends)
+        self.targets[self.exits] = self.size + self.fates
+        is_negative = self.fates == NEGATIVE
+        pattern = RatePattern(
+            self.states,
+            self.sources,
+            self.reactions,
+            self.shares,
+            self.drawn,
+            self.exits[is_negative],
+            self.ends[is_negative].argmin(axis=1) if is_negative.any() else self.exits[:0],
+        )
+        self.generator = Generator(chain, pattern, table if chain.variation is None else None)
+        if chain.variation is None:
+            self.rates = self.generator.weigh(self.generator.propensities)
+            self.generator.require_counts(self.rates, chain.values["t"])
 
     def rows_of(self, states: States) -> Indices:
         """The row of each of these states, or -1."""
@@ -105,73 +105,44 @@ class StateSpace:
         chosen = self.exits[self.fates == fate]
         return sums(self.sources[chosen], rates[chosen], self.size)
 
-    def _evaluate(self, rates: list[Expr], time: Any, into: Floats) -> None:
-        """A batch of states at a time, since every part of a rate is kept for the other rates."""
-        batch = _BATCH // np.size(time)
-        for first in range(0, self.size, batch):
-            given = {**self.chain.given(self.states[first : first + batch]), "t": time}
-            done: dict[Expr, Any] = {}
-            for row, rate in zip(into, rates, strict=True):
-                row[..., first : first + batch] = evaluate(rate, given, done)
+    def _connect(self, possible: NDArray[np.bool_]) -> _Transitions:
+        parts = [self._fixed_transitions(possible)]
+        for reaction in self.chain.varying:
+            firing = np.flatnonzero(possible[reaction]).astype(np.int32)
+            origin, moves, listing, outcomes = self.chain.varying_moves(
+                reaction, self.states[firing]
+            )
+            ends = self.states[firing[origin]] + moves.steps
+            targets = self.rows_of(ends)
+            if listing is not None:
+                first = sum(part.sources.size for part in parts)
+                self.drawn.append(
+                    Drawn(reaction, slice(first, first + origin.size), listing, outcomes)
+                )
+                targets[listing.beyond[outcomes] >= 0] = -1
+            parts.append(
+                _Transitions(
+                    firing[origin], targets, moves.reactions, moves.shares, ends[targets < 0]
+                )
+            )
+        if len(parts) == 1:
+            return parts[0]
+        return _Transitions(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _connect(self, possible: NDArray[np.bool_]) -> None:
+    def _fixed_transitions(self, possible: NDArray[np.bool_]) -> _Transitions:
         chain, moves = self.chain, self.chain.moves
         count = int(np.count_nonzero(possible, axis=1)[moves.reactions].sum())
         needed = max(count * _BYTES_PER_TRANSITION, self.size * bytes_per_state(chain))
         chain.limits.need(needed, f"{self.size:,} states with {count:,} transitions")
-        chain.limits.spend(1e6 + needed / 2 + 2 * self.size * len(chain.program()[0].code))
+        chain.limits.spend(costs.state_space(self.size, len(chain.program()[0].code), needed))
         self.bytes = needed
         sources, targets, kinds = np.empty((3, count), np.int32)
         scratch = np.empty(len(chain.columns), np.int64), np.zeros(len(moves.shares), np.int32)
         _link(self.states, self._table, possible, *moves[:2], sources, targets, kinds, *scratch)
         exits = np.flatnonzero(targets < 0)
         ends = self.states[sources[exits]] + moves.steps[kinds[exits]]
-        parts = [(sources, targets, moves.reactions.take(kinds), moves.shares.take(kinds), ends)]
-        for reaction in chain.varying:
-            firing = np.flatnonzero(possible[reaction]).astype(np.int32)
-            origin, moves = chain.varying_moves(reaction, self.states[firing])
-            ends = self.states[firing[origin]] + moves.steps
-            targets = self.rows_of(ends)
-            parts.append(
-                (firing[origin], targets, moves.reactions, moves.shares, ends[targets < 0])
-            )
-        joined = map(np.concatenate, zip(*parts, strict=True)) if chain.varying else parts[0]
-        self.sources, self.targets, self.reactions, self.shares, self.ends = joined
-        self.exits = np.flatnonzero(self.targets < 0) if chain.varying else exits
-        self.fates = fates_of(chain, self.ends)
-        self.targets[self.exits] = self.size + self.fates
-        self._cells = self.reactions * np.intp(self.size) + self.sources
-
-    def _described(self, row: int) -> dict[str, float]:
-        return dict(zip(self.chain.network.species_index, self.states[row].tolist(), strict=False))
-
-    @cached_property
-    def _lacking(self) -> NDArray[np.bool_]:
-        """Where each reaction that uses t would make a count negative."""
-        lacking = np.zeros(self.propensities.shape, bool)
-        lacking.put(self._cells[self.exits[self.fates == NEGATIVE]], True)
-        return lacking[self._timed]
-
-    def _require_propensities(self, table: Floats, time: float) -> None:
-        if table.size and not (table.min() >= 0 and table.max() < np.inf):
-            state, reaction = np.argwhere(~((table >= 0) & (table < np.inf)).T)[0]
-            network, where = self.chain.network, (self._described(state), time or None)
-            raise bad_propensity(
-                network, network.reactions[reaction], table[reaction, state], *where
-            )
-
-    def _require_counts(self, rates: Floats, time: float) -> None:
-        """Refuse rates at which a reaction could fire without enough molecules."""
-        wrong = np.flatnonzero((self.fates == NEGATIVE) & (rates[self.exits] > 0))
-        if wrong.size:
-            network, transition = self.chain.network, self.exits[wrong[0]]
-            raise negative_count(
-                network,
-                network.reactions[self.reactions[transition]],
-                self.chain.columns[self.ends[wrong[0]].argmin()],
-                self._described(self.sources[transition]),
-                time or None,
-            )
+        reactions, shares = moves.reactions.take(kinds), moves.shares.take(kinds)
+        return _Transitions(sources, targets, reactions, shares, ends)
 
 
 def fates_of(chain: MarkovChain, states: States) -> NDArray[np.intp]:

@@ -119,7 +119,7 @@ class Modes:
         )
         found = wider = flood(chain, starts, within=_as_bounds(box))
         # The way to where a reaction wakes may lead through higher counts of other species.
-        while not all(chain.rate_of(reaction, wider).any() for reaction in self._wakings):
+        while not all(chain.may_fire(reaction, wider).any() for reaction in self._wakings):
             box, size = self._around([box.low / 2, 2 * box.high]), len(wider)
             wider = flood(chain, starts, within=_as_bounds(box), most=size + _SPARE_STATES)
             if not size < len(wider) <= len(found) + _SPARE_STATES:

@@ -97,7 +97,7 @@ def _excess_activity(space: StateSpace, probabilities: Floats, spread: Spread) -
     chain, sources = space.chain, space.sources[space.exits]
     index = chain.network.species_index
     changes = np.array([[key in steps for steps in chain.steps] for key in index], np.float64)
-    rates = space.propensities[: len(chain.steps)]
+    rates = space.generator.propensities[: len(chain.steps)]
     usual = changes @ (rates @ probabilities)
     shares = np.minimum(spread.variances, 1.0) / np.where(usual > 0, usual, np.inf)
     busiest = (shares[:, None] * changes @ rates[:, sources]).max(axis=0, initial=0.0)

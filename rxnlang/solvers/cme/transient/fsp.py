@@ -5,9 +5,10 @@ from itertools import chain as chained
 
 import numpy as np
 
-from rxnlang.expr.nodes import Expr, fold, names_in, total
-from rxnlang.solvers.cme.space.assignments import assign
+from rxnlang.expr.nodes import Expr, names_in
+from rxnlang.solvers.cme.space.assignments import assign, event_steps
 from rxnlang.solvers.cme.space.chain import MarkovChain
+from rxnlang.solvers.cme.space.reactions import require_followable
 from rxnlang.solvers.cme.space.states import ESCAPED
 from rxnlang.solvers.cme.transient.constant_rates import ConstantRatePropagator
 from rxnlang.solvers.cme.transient.monitor import Monitor
@@ -36,7 +37,7 @@ def follow(
 
     If the rates are built on simpler `sources`, only those are searched for jumps and pulses.
     """
-    sources = sources or chain.rates
+    sources = sources or chain.signals
     network, until = chain.network, float(times[-1])
     signals, smooth = _signals(chain, sources)
     projection = Projection(chain, *start, loss_share)
@@ -82,11 +83,7 @@ def _fire(
     dropped = allowed * min(projection.loss_share, _UNWEIGHED_SHARE) / len(instant.events)
     for position in instant.events:
         event, before = network.events[position], after
-        steps = [
-            (step.target, network.inline(step.value, derived=True), event.span)
-            for step in event.assignments
-        ]
-        after = assign(network, steps, values, before, chain.limits, dropped)
+        after = assign(network, event_steps(network, event), values, before, chain.limits, dropped)
         projection.tallies[ESCAPED] += max(0.0, before[1].sum() - after[1].sum())
     if chain.bounds.reflect and after[1][~chain.bounds.hold(after[0])].sum() > allowed:
         raise UnsupportedError(
@@ -104,18 +101,7 @@ def _steps(chain: MarkovChain) -> list[Expr]:
 def _signals(chain: MarkovChain, sources: list[Expr]) -> tuple[Signals, bool]:
     """What the chain does with t, and whether any rate changes between its jumps."""
     network = chain.network
-    for reaction, rate, steps in zip(network.reactions, chain.rates, chain.steps, strict=False):
-        if "t" not in names_in(rate, *steps.values()):
-            continue
-        if is_entangled(network, [rate, *steps.values()]):
-            what = "a jump whose time depends on the state"
-        elif any(drifts(fold(step, _without_draws)) for step in steps.values()):
-            what = "a step that changes smoothly with t"
-        else:
-            continue
-        raise UnsupportedError(
-            f"the master equation does not take {what}", "Use simulate().", reaction.span
-        )
+    require_followable(network)
     if is_entangled(network, list(chain.stops)):
         raise UnsupportedError(
             "the master equation does not take a condition that compares t with a count",
@@ -123,7 +109,3 @@ def _signals(chain: MarkovChain, sources: list[Expr]) -> tuple[Signals, bool]:
         )
     signals = Signals(network, [*sources, *_steps(chain), *chain.stops])
     return signals, any(map(drifts, sources))
-
-
-def _without_draws(node: Expr, args: list[Expr]) -> Expr:
-    return total(args) if node.op == "draw" else node.with_args(args)

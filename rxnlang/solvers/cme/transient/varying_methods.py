@@ -73,7 +73,7 @@ class ExtrapolatedEuler:
 
     def work(self, duration: float) -> float:
         resolvent, space = self._resolvent(), self._projection.space
-        tables = SUBSTEP_ENDS.size * space.propensities.nbytes
+        tables = SUBSTEP_ENDS.size * space.generator.propensities.nbytes
         if space.bytes + resolvent.bytes + tables > space.chain.limits.free:
             return np.inf
         return costs.extrapolated_step(resolvent)
@@ -93,6 +93,6 @@ class ExtrapolatedEuler:
 
 def _varying_rates(space: StateSpace) -> VaryingRates:
     return VaryingRates(
-        lambda timed: space.weigh(space.table_with(timed)),
-        lambda timed: space.weigh(space.table_with(timed, alone=True)),
+        lambda timed: space.generator.weigh(space.generator.table_with(timed)),
+        lambda timed: space.generator.weigh(space.generator.table_with(timed, alone=True)),
     )

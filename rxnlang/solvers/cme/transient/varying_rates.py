@@ -81,7 +81,7 @@ class VaryingRatePropagator:
             yield projection.vector
 
     def _tables(self, piece: Piece, offsets: Floats) -> Floats:
-        return self._projection.space.timed_propensities(_times(piece, offsets))
+        return self._projection.space.generator.timed_propensities(_times(piece, offsets))
 
     def _choose(self, now: float, stops: Floats, longest: float) -> tuple[VaryingMethod, float]:
         """The method that is the cheaper for the time that it covers, and its next step's end."""

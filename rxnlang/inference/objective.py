@@ -1,0 +1,44 @@
+"""What the optimiser, the profiles and a `Fit` need of a likelihood.
+
+`theta` holds the logs of the free parameters. A likelihood is computed at some resolution, such as
+a box of states. An `Objective` keeps one, so that it is smooth in `theta`, and never changes.
+"""
+
+import math
+from typing import NamedTuple, Protocol
+
+import pandas as pd
+
+from rxnlang.support.arrays import Floats
+
+
+class Objective(Protocol):
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The free parameters."""
+
+    @property
+    def size(self) -> int:
+        """The number of independent observations."""
+
+    def rough_value(self, theta: Floats) -> float:
+        """The log-likelihood, for ranking starts. One that is hopeless may be overstated."""
+
+    def value_and_grad(self, theta: Floats, to_beat: float = -math.inf) -> tuple[float, Floats]:
+        """Both are finite. A value that is surely below `to_beat` may be overstated."""
+
+    def refine(self, theta: Floats, *, roughly: bool = False) -> "Refinement":
+        """An objective that is within its tolerance at `theta`: this very one, if it is.
+
+        With `roughly`, only a resolution that is far too coarse is changed.
+        """
+
+    def histograms(self, theta: Floats) -> pd.DataFrame:
+        """For each time, name and count: the cells `observed`, and those `expected`."""
+
+
+class Refinement(NamedTuple):
+    """The `value` is the log-likelihood within the tolerance, or NaN after a rough change."""
+
+    objective: Objective
+    value: float

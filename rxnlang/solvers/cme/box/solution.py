@@ -1,0 +1,316 @@
+"""The logs of the distribution at some times, on a tape that runs backwards for the gradient."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property, lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnlang.expr.derivatives import differentiate
+from rxnlang.expr.distributions import draws_in, with_mean_draws
+from rxnlang.expr.nodes import names_in
+from rxnlang.expr.operations import evaluate
+from rxnlang.network.counts import require_whole_counts
+from rxnlang.network.network import Network
+from rxnlang.numerics.ctmc.arrays import sums
+from rxnlang.numerics.ctmc.log_sums import log_sums
+from rxnlang.numerics.ctmc.magnus import NODES, half_step_rates
+from rxnlang.solvers.cme.box.dependence import dependence_of
+from rxnlang.solvers.cme.box.pieces import Pieces
+from rxnlang.solvers.cme.box.stages import FixedBox, Stage, too_large, within_limits
+from rxnlang.solvers.cme.initial import own_start
+from rxnlang.solvers.cme.limits import Limits
+from rxnlang.solvers.cme.space.assignments import (
+    AssignmentStep,
+    StateTable,
+    parameter_value,
+    sets_parameter,
+)
+from rxnlang.solvers.cme.space.chain import MarkovChain
+from rxnlang.solvers.cme.space.generator import Rates
+from rxnlang.solvers.cme.stationary.modes import Modes
+from rxnlang.solvers.start import Start, finding_stationary_start, is_stationary, start_distribution
+from rxnlang.solvers.timeline import Advance, Fire, walk_timeline
+from rxnlang.support.arrays import Floats
+from rxnlang.support.memory import fits_in_memory
+
+_BOXES_REMEMBERED = 24
+# The search for modes needs only the bulk of a random start.
+_ROUGH_TAIL = 1e-3
+# What the tape holds for each transition at each step, and as much again for the steps to come.
+_TAPE_BYTES = 64.0
+
+# Takes the cotangent of what an operation gave, adds to the gradient, and gives that of its input.
+Pullback = Callable[[Floats, Floats], Floats]
+
+
+class Resolution(NamedTuple):
+    """The box of states, the depth of uniformization, and how finely smooth rates are stepped."""
+
+    high: tuple[int, ...]
+    depth: float
+    density: float
+
+
+class Mode(NamedTuple):
+    """`in_logs` is for probabilities that would underflow, and `taped` for a gradient. Only
+    `with_loss` does a steady state fill its sinks."""
+
+    in_logs: bool = False
+    taped: bool = False
+    with_loss: bool = False
+
+
+class BoxProblem:
+    """A network with some free parameters, and its start. `box(high)` gives a truncation."""
+
+    def __init__(self, network: Network, free: tuple[str, ...], start: Start) -> None:
+        self.network, self.dependence = network, dependence_of(network, free)
+        self.is_stationary, self.values = is_stationary(start), network.values()
+        require_whole_counts(network)
+        self.start_steps, self._start = self.dependence.start, None if self.is_stationary else start
+        if self._start is None:
+            drawn = {step.target for step in self.start_steps}
+            counts = [round(self.values[key]) * (key not in drawn) for key in network.species_index]
+            self.origin = np.array([counts], np.int64), np.ones(1)
+        else:
+            self.origin = start_distribution(network, start)
+            self.start_steps = [step for step in self.start_steps if sets_parameter(network, step)]
+        self.jacobian = np.eye(len(self.dependence.variation.live), len(free))
+        self.box = lru_cache(maxsize=_BOXES_REMEMBERED)(
+            partial(FixedBox, network, self.dependence, self.origin)
+        )
+
+    def counts_to_cover(self, chosen: Mapping[str, float]) -> Floats:
+        """How far a box must reach for a steady state to show all its modes."""
+        high = self.origin[0].max(axis=0)
+        if self.dependence.is_linear:
+            return high.astype(np.float64)
+        chain = MarkovChain(self.network.with_values(chosen).frozen(), passing=True)
+        with within_limits(self.network, high):
+            is_drawn = self._start is None and self.start_steps
+            states, weights = own_start(chain, _ROUGH_TAIL) if is_drawn else self.origin
+            return Modes(chain, chain.as_rows(states), weights).high
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        return Pieces(self.network)
+
+
+class BoxSolution:
+    """A vector and its stage for each of `times`, or with None for the steady state."""
+
+    def __init__(
+        self,
+        problem: BoxProblem,
+        chosen: Mapping[str, float],
+        times: Floats | None,
+        resolution: Resolution,
+        mode: Mode,
+    ) -> None:
+        self._problem, self._resolution, self._mode = problem, resolution, mode
+        self._box = box = problem.box(resolution.high)
+        self._values = {**problem.values, **chosen, "t": 0.0}
+        # The derivatives of the live parameters (rows) by the free ones.
+        self._jacobian = problem.jacobian
+        self._tape: list[Pullback | int] = []
+        self.vectors: list[Floats] = []
+        self.stages: list[Stage] = []
+        self._vector = box.origin_logs
+        self._place(self._assign(problem.start_steps, box.origin), None)
+        if times is None or problem.is_stationary:
+            with nullcontext() if times is None else finding_stationary_start():
+                self._settle()
+        # A steady state has a scale for each probability, so only a draw's can be too small.
+        self.may_underflow = times is not None or bool(self._stage.space.drawn)
+        if times is None:
+            self._record(1)
+        else:
+            self._follow(chosen, times)
+
+    @property
+    def lost(self) -> Floats:
+        """For each of the `vectors`, the log of what has left the box along each species."""
+        return np.array([vector[-self._box.high.size :] for vector in self.vectors])
+
+    def gradient(self, cotangents: Sequence[Floats]) -> Floats:
+        """The cotangent of the free parameters, from one for each of the `vectors`."""
+        gradient = np.zeros(len(self._problem.dependence.free))
+        cotangent = np.zeros(self._vector.size)
+        for entry in reversed(self._tape):
+            if isinstance(entry, int):
+                cotangent = cotangent + cotangents[entry]
+            else:
+                cotangent = entry(cotangent, gradient)
+        return gradient
+
+    def _record(self, count: int) -> None:
+        self._tape += range(len(self.vectors), len(self.vectors) + count)
+        self.vectors += [self._vector] * count
+        self.stages += [self._stage] * count
+
+    def _note(self, pullback: Pullback, transitions: int = 0) -> None:
+        if self._mode.taped:
+            self._tape.append(pullback)
+            ahead = len(self._tape) * _TAPE_BYTES * transitions
+            if len(self._tape).bit_count() == 1 and not fits_in_memory(ahead):
+                raise too_large(self._box.network, self._box.high)
+
+    def _follow(self, chosen: Mapping[str, float], times: Floats) -> None:
+        problem, dependence = self._problem, self._problem.dependence
+        network = problem.network.with_values(chosen) if dependence.timing else problem.network
+        for item in walk_timeline(
+            network, times, lambda *ends: problem.pieces.between(self._values, *ends), dense=False
+        ):
+            if isinstance(item, Advance):
+                self._advance(item)
+            elif isinstance(item, Fire):
+                self._values = {**self._values, "t": item.time}
+                self._fire([step for event in item.events for step in dependence.events[event]])
+            else:
+                self._record(item.repeats)
+
+    def _fire(self, steps: list[AssignmentStep]) -> None:
+        stage, before = self._stage, self._vector
+        if stage.space.chain.has_phase:
+            self._vector = before[stage.held]
+            self._note(lambda cotangent, _: sums(stage.held, cotangent, stage.length))
+        self._place(self._assign(steps, stage.table), stage)
+
+    def _assign(self, steps: Iterable[AssignmentStep], table: StateTable) -> StateTable:
+        """Take the vector, which is on this table, through the steps."""
+        network = self._box.network
+        for step in steps:
+            is_shared = not (
+                step.target in table.columns
+                or draws_in(step.value)
+                or names_in(step.value) & table.columns.keys()
+            )
+            if is_shared or sets_parameter(network, step):
+                self._set(step, table)
+                continue
+            assignment = self._box.assignment(step, table, self._values)
+            self._vector, back = assignment.apply(self._vector, self._values)
+            self._note(partial(_through_assignment, back, self._jacobian))
+            table = assignment.after
+        return table
+
+    def _set(self, step: AssignmentStep, table: StateTable) -> None:
+        """Give a live name the value that it has in every cell."""
+        table = table.select(np.flatnonzero(self._vector[: table.size] > -np.inf))
+        if not table.size:
+            # With no cell left in the box, any state will do.
+            table = StateTable({key: np.zeros(1) for key in table.columns}, 1)
+        live, typical = self._problem.dependence.variation.live, with_mean_draws(step.value)
+        given = self._values | {key: column[0] for key, column in table.columns.items()}
+        own = np.array([evaluate(differentiate(typical, key), given) for key in live], np.float64)
+        self._jacobian, before = self._jacobian.copy(), self._jacobian
+        self._jacobian[live.index(step.target)] = own @ before
+        value = parameter_value(step, table, self._values, Limits())
+        self._values = {**self._values, step.target: value}
+
+    def _place(self, table: StateTable, stage: Stage | None) -> None:
+        """Move the vector from a table to the stage that suits it."""
+        self._stage, targets = self._box.placement(table, stage, self._values)
+        self._vector, shares = log_sums(targets, self._vector, self._stage.length)
+        if self._tape:
+            self._note(lambda cotangent, _: cotangent[targets] * shares)
+
+    def _settle(self) -> None:
+        stage, start, values, jacobian = self._stage, self._vector, self._values, self._jacobian
+        generator, size = stage.space.generator, stage.space.size
+        if not (start[:size] > -np.inf).any():
+            return
+        scales = generator.scales(values) if self._mode.in_logs else None
+        rates = generator.rates(values, scales)
+        limit = stage.limit(start, rates.values)
+        if rates.faults.size:
+            generator.require_no_fault(values, rates, limit.reached)
+        self._vector, back = limit.solve(start, rates.values, scales)
+        if self._mode.with_loss:
+            shares = np.where(rates.values > 0, generator.log_shares(values), -np.inf)
+            escaped = limit.escaped(start, rates.values, scales)
+            self._vector[size:] = np.logaddexp(stage.beyond(self._vector, shares), escaped)
+
+        def pullback(cotangent: Floats, gradient: Floats) -> Floats:
+            cotangent, by_rates = back(cotangent)
+            gradient += generator.rates_vjp(values, by_rates, scales) @ jacobian
+            return cotangent
+
+        self._note(pullback)
+
+    def _advance(self, advance: Advance) -> None:
+        piece = advance.piece
+        self._values = {**self._values, "t": piece.inside((advance.start + advance.end) / 2)}
+        if not self._box.keeps_steps(self._stage, self._values):
+            self._fire([])
+        if not self._problem.dependence.is_smooth:
+            self._hold(advance.end - advance.start)
+            return
+        for start, end, longest in self._problem.pieces.within(self._values, advance, self._stage):
+            steps = math.ceil(self._resolution.density * max(1, (end - start) / longest))
+            length = (end - start) / steps
+            for step in range(steps):
+                times = [piece.inside(start + (step + node) * length) for node in NODES]
+                self._magnus_step([{**self._values, "t": time} for time in times], length)
+
+    def _hold(self, duration: float) -> None:
+        generator, values, jacobian = self._stage.space.generator, self._values, self._jacobian
+        scales = generator.scales(values) if self._mode.in_logs else None
+        rates = generator.rates(values, scales)
+        back = self._propagate(rates.values, duration, scales, values, rates)
+
+        def pullback(cotangent: Floats, gradient: Floats) -> Floats:
+            cotangent, by_rates = back(cotangent)
+            gradient += generator.rates_vjp(values, by_rates, scales) @ jacobian
+            return cotangent
+
+        self._note(pullback, rates.values.size)
+
+    def _magnus_step(self, nodes: list[dict[str, float]], duration: float) -> None:
+        generator, jacobian = self._stage.space.generator, self._jacobian
+        scales = generator.scales(*nodes) if self._mode.in_logs else None
+        rates = [generator.rates(values, scales) for values in nodes]
+        halves, halves_back = half_step_rates(rates[0].values, rates[1].values)
+        first, second = (
+            self._propagate(half, duration / 2, scales, values, own)
+            for half, values, own in zip(halves, nodes, rates, strict=True)
+        )
+
+        def pullback(cotangent: Floats, gradient: Floats) -> Floats:
+            cotangent, by_second = second(cotangent)
+            cotangent, by_first = first(cotangent)
+            for values, by_rates in zip(nodes, halves_back(by_first, by_second), strict=True):
+                gradient += generator.rates_vjp(values, by_rates, scales) @ jacobian
+            return cotangent
+
+        self._note(pullback, halves[0].size)
+
+    def _propagate(
+        self,
+        held: Floats,
+        duration: float,
+        scales: Floats | None,
+        values: Mapping[str, float],
+        rates: Rates,
+    ) -> Callable[[Floats], tuple[Floats, Floats]]:
+        """Advance at the rates `held`, and report any fault in those at `values` that is met."""
+        stage, before, depth = self._stage, self._vector, self._resolution.depth
+        self._vector, back = stage.uniformization.advance(before, held, duration, depth, scales)
+        if rates.faults.size:
+            reached = (np.maximum(before, self._vector) > -np.inf) | stage.passing
+            stage.space.generator.require_no_fault(values, rates, reached)
+        return back
+
+
+def _through_assignment(
+    back: Callable[[Floats], tuple[Floats, Floats]],
+    jacobian: Floats,
+    cotangent: Floats,
+    gradient: Floats,
+) -> Floats:
+    cotangent, by_live = back(cotangent)
+    gradient += by_live @ jacobian
+    return cotangent
