@@ -128,7 +128,7 @@ def _lies_ahead(space: StateSpace) -> bool:
     )
     for step, first in zip(steps, firsts, strict=True):
         ray: States = origins[first] + np.outer(_MULTIPLES, step)
-        goes_on = np.logical_and.accumulate(chain.rate_of(space.reactions[exits[first]], ray) > 0)
+        goes_on = np.logical_and.accumulate(chain.may_fire(space.reactions[exits[first]], ray))
         if (fates_of(chain, ray[goes_on]) == HIT).any():
             return True
     return False
