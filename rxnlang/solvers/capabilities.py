@@ -9,19 +9,16 @@ from rxnlang.support.errors import Problem, UnsupportedError
 _AT_REST = frozenset({Feature.BURSTS, Feature.STATE_STEPS, Feature.RANDOM_STARTS})
 _IN_TIME = _AT_REST | {Feature.TIME, Feature.TIMED_EVENTS}
 _MASTER_EQUATION = _IN_TIME | {Feature.EQUALITIES}
-_ONE_RUN = _MASTER_EQUATION | {
+# What the samplers' shared driver gives each of them. A sampler's own features are in its `Method`.
+PATH_FEATURES = _MASTER_EQUATION | {
     Feature.CONDITIONAL_EVENTS,
     Feature.VARIABLES,
     Feature.RANDOM_PARAMETERS,
 }
 
 HONOURED: dict[str, frozenset[Feature]] = {
-    "direct": _ONE_RUN,
-    "first_reaction": _ONE_RUN,
-    "rejection": _ONE_RUN,
-    "fixed_step": _ONE_RUN,
-    "tau_leap": _ONE_RUN,
-    "langevin": _ONE_RUN,
+    # By its default method, for the advice in a refusal.
+    "simulate": PATH_FEATURES,
     "ode": _IN_TIME | {Feature.CONDITIONAL_EVENTS, Feature.VARIABLES},
     "steady_states": _AT_REST,
     "lna": _IN_TIME,
@@ -42,7 +39,6 @@ _GIVE_TIMES = "Give the times to solve for (--until)."
 _DETERMINISTIC = ("ode", "steady_states")
 # These never make a draw, so would not meet one that cannot be made.
 _BY_MOMENTS = (*_DETERMINISTIC, "lna", "moments", "spectrum", "fokker_planck")
-_SAMPLERS = ("direct", "first_reaction", "rejection", "fixed_step", "tau_leap", "langevin")
 
 
 def require(
@@ -76,5 +72,4 @@ def _takers(network: Network) -> str:
     solvers = [key for key, honoured in HONOURED.items() if honoured >= features_of(network).keys()]
     if network.not_stochastic:
         solvers = [solver for solver in solvers if solver in _DETERMINISTIC] or ["simulate"]
-    named = dict.fromkeys("simulate" if solver in _SAMPLERS else solver for solver in solvers)
-    return " or ".join(named)
+    return " or ".join(solvers)

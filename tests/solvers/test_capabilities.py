@@ -16,14 +16,13 @@ from scipy.sparse.linalg import expm_multiply
 import rxnlang
 from rxnlang.network.features import Feature
 from rxnlang.solvers.capabilities import HONOURED
+from rxnlang.solvers.ssa.methods.registry import METHODS
 from tests.support.distributions import assert_counts_follow
 from tests.support.master import assert_follows
 
 PAGE = Path(__file__).parents[2] / "docs" / "solvers.md"
-EXACT, APPROXIMATE = (
-    ("direct", "first_reaction", "rejection"),
-    ("fixed_step", "tau_leap", "langevin"),
-)
+TAKEN = {key: method.features for key, method in METHODS.items()}
+TAKEN |= {key: features for key, features in HONOURED.items() if key != "simulate"}
 RUNS = 4000
 X = np.arange(50 * 2**9 + 1)
 ADDED = X[:300] - 50
@@ -102,7 +101,7 @@ CASES = {
 def check_sampler(case, method):
     options = {"dt": 2e-4} if method == "fixed_step" else {}
     counts = case.model().simulate([1], RUNS, seed=1, method=method, **options)["x"].values
-    if method in EXACT:
+    if METHODS[method].is_exact:
         assert_counts_follow(counts, case.law)
     else:
         variance, fourth = case.central(2), case.central(4)
@@ -131,7 +130,7 @@ def check_fit(case):
 def check(case, solver):
     model, mean, variance = case.model(), case.mean(), case.central(2)
     match solver:
-        case _ if solver in EXACT + APPROXIMATE:
+        case _ if solver in METHODS:
             check_sampler(case, solver)
         case "ode":
             assert model.ode([1])["x"].item() == pytest.approx(mean, rel=1e-5)
@@ -159,10 +158,10 @@ def check(case, solver):
             pytest.fail(f"{solver} has no check")
 
 
-@pytest.mark.parametrize("solver", HONOURED)
+@pytest.mark.parametrize("solver", TAKEN)
 @pytest.mark.parametrize("feature", Feature, ids=lambda feature: feature.name.lower())
 def test_each_cell(feature, solver):
-    if feature in HONOURED[solver]:
+    if feature in TAKEN[solver]:
         check(CASES[feature], solver)
         return
     with pytest.raises(rxnlang.UnsupportedError) as refusal:
@@ -172,8 +171,8 @@ def test_each_cell(feature, solver):
     assert feature.value in problem.cause
     assert problem.span.line == 1
     takers = {other for other, honoured in HONOURED.items() if feature in honoured}
-    named = set(re.findall(r"\w+", problem.remedy)) & {"simulate", *HONOURED}
-    assert named == {"simulate", *takers.difference(EXACT, APPROXIMATE)}
+    named = set(re.findall(r"\w+", problem.remedy)) & {"simulate", *TAKEN}
+    assert named == takers
 
 
 @pytest.mark.parametrize(
@@ -216,10 +215,14 @@ def test_a_refusal_offers_only_solvers_that_take_the_whole_model():
     assert {problem.remedy for problem in refusal.value.problems} == {"Use simulate."}
 
 
+def test_refusals_advise_simulate_for_just_what_its_default_methods_take():
+    assert HONOURED["simulate"] == METHODS["direct"].features & METHODS["rejection"].features
+
+
 def table():
     """Features down the side. Solvers that take the same ones share a column."""
     columns = defaultdict(list)
-    for solver, honoured in sorted(HONOURED.items(), key=lambda row: -len(row[1])):
+    for solver, honoured in sorted(TAKEN.items(), key=lambda row: -len(row[1])):
         columns[honoured].append(f"`{solver}`")
     rows = [["A model with", *map(", ".join, columns.values())], ["---"] * (len(columns) + 1)]
     for feature in Feature:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from rxnlang.language import expr_to_text
 from rxnlang.network.names import free_name
@@ -67,18 +68,18 @@ def settings(request: Request) -> dict[str, Any]:
         request.method,
         seed=request.seed,
         runs=request.runs,
-        dt=request.dt,
-        epsilon=request.epsilon,
+        **request.options,
+        max_steps=request.max_steps,
         stop=halt and expr_to_text(halt),
         start=request.start_label,
         device=None if request.device == "cpu" else request.device,
     )
 
 
-def per_run_values(request: Request, job: Job | Block) -> dict[str, Any]:
+def per_run_values(request: Request, job: Job | Block) -> dict[str, NDArray[np.generic]]:
     """What each run drew, and when it stopped."""
     recorded = request.variant.recorded
-    values = {
+    values: dict[str, NDArray[np.generic]] = {
         f"{key}_start" if key in recorded else key: row
         for key, row in zip(request.drawn_names, job.drawn, strict=True)
     }

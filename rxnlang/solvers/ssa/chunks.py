@@ -16,7 +16,7 @@ from rxnlang.solvers.ssa.driver.layout import END_RUN, NEXT_RUN, Job
 from rxnlang.solvers.ssa.ensemble import Ensemble, Range, split
 from rxnlang.solvers.ssa.faults import too_many_molecules
 from rxnlang.solvers.ssa.gpu.availability import require_gpu
-from rxnlang.solvers.ssa.request import Request
+from rxnlang.solvers.ssa.request import Request, new_cursor
 from rxnlang.support.arrays import Floats
 from rxnlang.support.executors import count_workers, map_in_order, stop_if_abandoned
 from rxnlang.support.progress import progress
@@ -54,7 +54,7 @@ def fill(ensemble: Ensemble, request: Request, job: Job, threads: int) -> None:
     )
 
     def task(runs: Range) -> None:
-        ensemble.carry_out(job._replace(cursor=np.array([*runs, 0, 0], np.int64)))
+        ensemble.carry_out(job._replace(cursor=new_cursor(*runs)))
         rows = slice(runs[0] - job.first_run, runs[1] - job.first_run)
         _check_last_counts(request, job.counts[:, rows])
 
@@ -118,7 +118,7 @@ def _runs_per_range(request: Request, runs: int, threads: int) -> int:
 
 def _least_runs(request: Request) -> int:
     """A shorter range would not keep the lanes full."""
-    return 8 * LANES if request.method == "direct" else 1
+    return 8 * LANES if request.stepper.is_direct else 1
 
 
 def _batched(ranges: Iterable[Range], size: int) -> Iterator[list[Range]]:

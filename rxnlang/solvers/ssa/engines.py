@@ -1,9 +1,8 @@
-"""Gives each method's kernel its working memory, and moves the direct method onto lanes."""
+"""Gives a method's kernel its state and workspace, and moves the direct method onto lanes."""
 
 import threading
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numba import float64, int64, typeof, types
@@ -11,30 +10,29 @@ from numba import float64, int64, typeof, types
 from rxnlang.kernels.addresses import address_of
 from rxnlang.kernels.compiling import is_compiled
 from rxnlang.kernels.draws import draw
+from rxnlang.kernels.numba_compat import JIT_IS_DISABLED
 from rxnlang.kernels.simd import LANES, MEMO_SIZE
 from rxnlang.network.network import Network, per_structure
 from rxnlang.solvers.ssa.codegen.lanes import lanes_source
 from rxnlang.solvers.ssa.codegen.loading import load_module
-from rxnlang.solvers.ssa.codegen.plan import Compiled, Variant, compile_plan
+from rxnlang.solvers.ssa.codegen.plan import Variant, compile_plan
 from rxnlang.solvers.ssa.codegen.scalar import single_source
+from rxnlang.solvers.ssa.codegen.syntax import KernelSource
 from rxnlang.solvers.ssa.driver import layout
 from rxnlang.solvers.ssa.driver.layout import Job
 from rxnlang.solvers.ssa.driver.serve import simple_slow_path
 from rxnlang.solvers.ssa.driver.slow_path import full_slow_path
-from rxnlang.solvers.ssa.methods import stepping
-from rxnlang.solvers.ssa.methods.lanes import run_lanes, run_single
+from rxnlang.solvers.ssa.methods.costs import MOST_LINES_TO_COMPILE
+from rxnlang.solvers.ssa.methods.lanes import GeneratedStep, run_lanes, run_single
+from rxnlang.solvers.ssa.methods.leaping.hybrid import EXACT_STEPS, HybridWorkspace, run_hybrid
+from rxnlang.solvers.ssa.methods.leaping.workspace import LeapWorkspace
 from rxnlang.solvers.ssa.request import Request
 from rxnlang.support.arrays import Floats
 
-_STEPPING = {
-    "direct": stepping.DIRECT,
-    "first_reaction": stepping.FIRST_REACTION,
-    "fixed_step": stepping.FIXED_STEP,
-}
 # Pointers, since the test for a negative index into an array can stop a loop from vectorising.
 _SINGLE_TYPES = (types.CPointer(float64), types.CPointer(float64), int64)
 _STEP_TYPES = (*_SINGLE_TYPES, int64)
-_MOST_SOURCE_LINES = 1500
+# To generate a kernel's source and load it from the cache.
 _SECONDS_TO_LOAD = 0.04
 
 
@@ -52,32 +50,34 @@ class LaneKernel:
         self.seconds_on_tables = 0.0
 
     @cached_property
-    def source(self) -> str:
+    def source(self) -> KernelSource:
         return (single_source if self.is_single else lanes_source)(self._compiled)
-
-    @property
-    def library_calls(self) -> int:
-        return self.source.count("remembered(") + self.source.count("call_in_lanes(")
 
     def consider(self, seconds_ahead: float) -> None:
         """Get the kernel ready, if the time on tables, past and to come, would pay for it."""
-        seconds = self.seconds_on_tables + seconds_ahead
-        if seconds < _SECONDS_TO_LOAD or not 0 < self._compiled.plan.channels.size < 500:
+        seconds, channels = (
+            self.seconds_on_tables + seconds_ahead,
+            self._compiled.plan.channels.size,
+        )
+        # Each channel takes three lines at the least.
+        if seconds < _SECONDS_TO_LOAD or not 0 < 3 * channels < MOST_LINES_TO_COMPILE:
             return
-        lines = self.source.count("\n")
-        worthwhile = seconds > _seconds_to_compile(lines) and lines < _MOST_SOURCE_LINES
-        if worthwhile or is_compiled(load_module(self.source).step, self._types):
+        lines = self.source.lines
+        worthwhile = seconds > _seconds_to_compile(lines) and lines < MOST_LINES_TO_COMPILE
+        if worthwhile or is_compiled(load_module(self.source.text).step, self._types):
             self.compile()
 
     def compile(self) -> None:
         with self._lock:
-            if "call_for_real(draw" in self.source:
+            if self.source.calls_draw:
                 self.draw = address_of(draw, (float64[:], int64, float64, float64), float64)
-            self.address = self.address or address_of(load_module(self.source).step, self._types)
+            if not self.address:
+                self.address = address_of(load_module(self.source.text).step, self._types)
 
 
 def _seconds_to_compile(lines: int) -> float:
-    return 0.3 + lines / 200 + (lines / 250) ** 2
+    """A fit to measured times."""
+    return 0.4 + lines / 200 + (lines / 250) ** 2
 
 
 @per_structure
@@ -85,59 +85,89 @@ def _lane_kernel(network: Network, variant: Variant, is_single: bool) -> LaneKer
     return LaneKernel(network, variant, is_single)
 
 
-def lane_kernel(request: Request) -> LaneKernel:
+def lane_kernel(request: Request, is_alone: bool = False) -> LaneKernel:
     # Only the lanes' kernel fires the channels that are not plain.
     plan = request.compiled.plan
-    is_single = request.total_runs == 1 and plan.plain == plan.channels.size
+    is_single = (is_alone or request.total_runs == 1) and plan.plain == plan.channels.size
     return _lane_kernel(request.network, request.variant, is_single)
 
 
 class Engine:
     """Advances one job. `state` holds a column of registers for each run under way."""
 
-    def __init__(self, request: Request, job: Job) -> None:
-        self._plan = request.compiled.plan
-        self._job = job._replace(slow_path=_slow_path(request.compiled, job))
-        self.state = idle_state(job.template.size, 1)
+    def __init__(self, request: Request, job: Job, is_alone: bool = False) -> None:
+        compiled, sampler, stepper = request.compiled, request.sampler, request.stepper
+        self._plan, self.state = compiled.plan, idle_state(job.template.size, 1)
         job.cursor[layout.BUSY_LANES] = 1
-        self._kernel, self._memory = _scalar_kernel(request)
-        on_lanes = request.method == "direct" and not job.log.size
-        self._lanes = lane_kernel(request) if on_lanes else None
+        slow_path = simple_slow_path if compiled.is_simple else full_slow_path
+        address = _address(slow_path, lambda: (typeof(self._plan), typeof(job), float64[:], int64))
+        self.job = job._replace(slow_path=address)
+        self._kernel, self._workspace = stepper.kernel, stepper.workspace(request.setup)
+        self._hybrid: HybridWorkspace | None = None
+        if sampler is not stepper:
+            self._add_leaps(sampler.kernel, sampler.workspace(request.setup))
+        has_lanes = stepper.is_direct and not job.log.size and not JIT_IS_DISABLED
+        self._lanes = lane_kernel(request, is_alone) if has_lanes else None
+
+    @property
+    def runs_under_way(self) -> Floats:
+        return self.state[:, : self.job.cursor[layout.BUSY_LANES]]
 
     def advance(self, steps: int) -> int:
         """Take up to this many steps in each run under way, and give the kernel's status."""
         if self._lanes and self._lanes.address:
             self._move_to_lanes(self._lanes)
-        return self._kernel(self._plan, self._job, self.state, steps, *self._memory)
+        if self._hybrid:
+            return run_hybrid(self._plan, self.job, self.state, steps, self._hybrid)
+        return self._kernel(self._plan, self.job, self.state, steps, self._workspace)
 
     def note_time(self, spent: float, ahead: float) -> None:
         if self._lanes:
-            self._lanes.seconds_on_tables += spent
-            self._lanes.consider(ahead)
+            share = 1.0
+            if self._hybrid and self._hybrid.tally.any():
+                # Lanes would not speed up the leaps.
+                share = self._hybrid.tally[EXACT_STEPS] / self._hybrid.tally.sum()
+            self._lanes.seconds_on_tables += share * spent
+            self._lanes.consider(share * ahead)
+
+    def _add_leaps(self, kernel: Callable[..., int], workspace: tuple[object, ...]) -> None:
+        assert isinstance(workspace, LeapWorkspace)
+        self.job = self.job._replace(template=self.job.template.copy())
+        self.job.template[layout.CHECKPOINT] = workspace.first_checkpoint
+        self._hybrid = HybridWorkspace(
+            *self._by_address(self._kernel, self._workspace),
+            *self._by_address(kernel, workspace),
+            tally=np.zeros(2, np.int64),
+        )
 
     def _move_to_lanes(self, lanes: LaneKernel) -> None:
-        memo = np.full(MEMO_SIZE * lanes.library_calls, np.nan)
-        cursor, self._lanes = self._job.cursor, None
-        if lanes.is_single:
-            self._kernel, self._memory = run_single, (memo, lanes.address)
-            return
-        state = idle_state(self._job.template.size, LANES)
-        state[:, 0] = self.state[:, 0]
-        waiting = cursor[layout.END_RUN] - cursor[layout.NEXT_RUN]
-        cursor[layout.BUSY_LANES] = min(LANES, waiting + (state[layout.RUN, 0] >= 0))
-        self._kernel, self._memory = run_lanes, (state.reshape(-1), memo, lanes.address, lanes.draw)
-        self.state = state
+        memo = np.full(MEMO_SIZE * lanes.source.call_sites, np.nan)
+        self._kernel = run_single if lanes.is_single else run_lanes
+        self._workspace, self._lanes = GeneratedStep(lanes.address, lanes.draw, memo), None
+        if self._hybrid:
+            exact, workspace = self._by_address(self._kernel, self._workspace)
+            self._hybrid = self._hybrid._replace(exact=exact, exact_workspace=workspace)
+        if not lanes.is_single:
+            cursor, state = self.job.cursor, idle_state(self.job.template.size, LANES)
+            state[:, 0], self.state = self.state[:, 0], state
+            waiting = cursor[layout.END_RUN] - cursor[layout.NEXT_RUN]
+            cursor[layout.BUSY_LANES] = max(1, min(LANES, waiting + (state[layout.RUN, 0] >= 0)))
+
+    def _by_address(
+        self, kernel: Callable[..., int], workspace: tuple[object, ...]
+    ) -> tuple[int, tuple[object, ...]]:
+        arguments = self._plan, self.job, self.state, 0, workspace
+        return _address(kernel, lambda: tuple(map(typeof, arguments))), workspace
 
 
-_slow_paths: dict[bool, int] = {}
+_addresses: dict[Callable[..., int], int] = {}
 
 
-def _slow_path(compiled: Compiled, job: Job) -> int:
-    if compiled.is_simple not in _slow_paths:
-        kernel = simple_slow_path if compiled.is_simple else full_slow_path
-        argument_types = typeof(compiled.plan), typeof(job), float64[:], int64
-        _slow_paths[compiled.is_simple] = address_of(kernel, argument_types)
-    return _slow_paths[compiled.is_simple]
+def _address(kernel: Callable[..., int], signature: Callable[[], tuple[types.Type, ...]]) -> int:
+    """The types are the same for every model, and slow to find."""
+    if kernel not in _addresses:
+        _addresses[kernel] = address_of(kernel, signature())
+    return _addresses[kernel]
 
 
 def idle_state(registers: int, lanes: int) -> Floats:
@@ -146,17 +176,5 @@ def idle_state(registers: int, lanes: int) -> Floats:
     skipped = -padded.ctypes.data % 64 // 8
     state = padded[skipped : skipped + registers * lanes].reshape(registers, lanes)
     state[layout.RUN], state[layout.CHOICE], state[layout.STOP] = -1, layout.NOTHING, -np.inf
+    state[layout.CHECKPOINT] = np.inf
     return state
-
-
-def _scalar_kernel(request: Request) -> tuple[Callable[..., int], tuple[Any, ...]]:
-    if request.method in _STEPPING:
-        rates = np.zeros(request.compiled.plan.channels.size)
-        return stepping.run_stepping, (rates, _STEPPING[request.method], request.dt or 0.0)
-    if request.method == "rejection":
-        from rxnlang.solvers.ssa.methods import rssa as rejection
-
-        return rejection.run_rejection, rejection.working_memory(request)
-    from rxnlang.solvers.ssa.methods import leaping
-
-    return leaping.run_leaping, leaping.working_memory(request)

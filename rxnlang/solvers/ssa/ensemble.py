@@ -11,15 +11,21 @@ from typing import TypeVar
 from rxnlang.solvers.ssa.driver import layout
 from rxnlang.solvers.ssa.driver.layout import Job
 from rxnlang.solvers.ssa.engines import Engine
-from rxnlang.solvers.ssa.faults import StallWatch, explain
+from rxnlang.solvers.ssa.faults import explain, hopeless
+from rxnlang.solvers.ssa.pace import PaceWatch
 from rxnlang.solvers.ssa.request import Request
 from rxnlang.support.arguments import as_count
+from rxnlang.support.arrays import Floats
 from rxnlang.support.processors import usable_processors
 
 T = TypeVar("T")
 Range = tuple[int, int]
 
 _SLICE_SECONDS = 0.05
+# The first slice's steps times the channels: a millisecond or so on tables.
+_FIRST_SLICE_WORK = 200_000
+# A run is cleared once it has gone this many times as far as when it was last in doubt.
+_BEYOND_CLEARED = 1.5
 _MOST_THREADS = 1024
 
 
@@ -39,33 +45,62 @@ class Ensemble:
     def carry_out(self, job: Job, on_full_log: Callable[[], None] | None = None) -> None:
         """Do all the runs in a job's range, on this thread."""
         request = self._request
-        engine, stalls = Engine(request, job), StallWatch(request)
+        engine, watch = Engine(request, job), PaceWatch(request)
         first, done = job.cursor[layout.NEXT_RUN], 0.0
-        steps = 20 + 200_000 // (10 + request.compiled.plan.channels.size)
-        # The first slice may include a compile, which says nothing of the work ahead.
-        warm = False
+        for number, spent in enumerate(self._slices(engine, on_full_log)):
+            under_way = engine.runs_under_way
+            self.judge(watch, under_way, under_way.shape[1])
+            gained = _runs_reached(job, under_way) - first - done
+            done += gained
+            self.add_done(gained)
+            # The first slice may include a compile, which says nothing of the work ahead.
+            if number and spent > _SLICE_SECONDS / 5:
+                ahead = spent * (request.total_runs - self._runs_done) / max(gained, 1e-12)
+                # A run that can halt may do so at any moment.
+                engine.note_time(spent, 0.0 if request.variant.halt and done < 1 else ahead)
+        self.add_done(job.cursor[layout.END_RUN] - first - done)
+
+    def judge(self, watch: PaceWatch, state: Floats, side_by_side: int) -> None:
+        """Raise if one of these runs is hopeless."""
+        suspect = watch.check(state, side_by_side)
+        if suspect and suspect.is_tried:
+            raise hopeless(self._request, suspect.registers)
+        if suspect:
+            run, steps = suspect.registers[[layout.RUN, layout.STEPS]]
+            watch.cleared_steps = _BEYOND_CLEARED * self._try_alone(int(run), steps)
+
+    def _try_alone(self, run: int, steps: float) -> float:
+        """Repeat a run until, past these steps, it is in no doubt. Give how far that was."""
+        request = self._request
+        engine = Engine(request, request.job(run, run + 1), is_alone=True)
+        watch = PaceWatch(request)
+        for spent in self._slices(engine):
+            self.judge(watch, engine.runs_under_way, 1)
+            if engine.state[layout.STEPS, 0] > _BEYOND_CLEARED * max(steps, watch.last_doubt):
+                break
+            self.add_done(0.0)
+            engine.note_time(min(spent, 2 * _SLICE_SECONDS), 0.0)
+        return max(steps, engine.state[layout.STEPS, 0])
+
+    def _slices(
+        self, engine: Engine, on_full_log: Callable[[], None] | None = None
+    ) -> Iterator[float]:
+        """Advance a job to its end, and give the seconds of each slice but the last."""
+        request = self._request
+        steps = 20 + _FIRST_SLICE_WORK // (10 + request.compiled.plan.channels.size)
         while not self._cancelled:
             started = time.perf_counter()
             status = engine.advance(steps)
             spent = time.perf_counter() - started
             if status == layout.FINISHED:
                 engine.note_time(min(spent, _SLICE_SECONDS), 0.0)
-                self.add_done(job.cursor[layout.END_RUN] - first - done)
                 return
             if status == layout.LOG_FULL and on_full_log:
                 on_full_log()
-            elif status == layout.RUNNING:
-                stalls.check(engine.state[:, : job.cursor[layout.BUSY_LANES]], steps)
-            else:
-                raise explain(request, status, engine.state[:, job.cursor[layout.LANE_AT_FAULT]])
-            gained = _runs_reached(job, engine) - first - done
-            done += gained
-            self.add_done(gained)
-            if warm and spent > _SLICE_SECONDS / 5:
-                ahead = spent * (request.total_runs - self._runs_done) / max(gained, 1e-12)
-                # A run that can halt may do so at any moment.
-                engine.note_time(spent, 0.0 if request.variant.halt and done < 1 else ahead)
-            warm = True
+            elif status != layout.RUNNING:
+                lane = engine.job.cursor[layout.LANE_AT_FAULT]
+                raise explain(request, status, engine.state[:, lane])
+            yield spent
             # A slice that a full log cut short does not show that a longer one would fit.
             most = 4.0 if status == layout.RUNNING else 1.0
             steps = max(1, int(steps * min(most, _SLICE_SECONDS / max(spent, 1e-6))))
@@ -106,9 +141,9 @@ def _wait_for_first(pending: deque[Future[T]]) -> None:
                 future.result()
 
 
-def _runs_reached(job: Job, engine: Engine) -> float:
+def _runs_reached(job: Job, under_way: Floats) -> float:
     """The number of the next run, less what is left of those under way."""
-    clocks = engine.state[layout.CLOCK, : job.cursor[layout.BUSY_LANES]]
+    clocks = under_way[layout.CLOCK]
     left = (1 - clocks / max(job.times[-1], 1e-300)).clip(0, 1).sum()
     return float(job.cursor[layout.NEXT_RUN] - left)
 

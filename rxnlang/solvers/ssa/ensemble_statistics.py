@@ -6,10 +6,12 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rxnlang.kernels.compiling import kernel
 from rxnlang.kernels.simd import LANES
 from rxnlang.network.network import Network
+from rxnlang.network.stoichiometry import Indices
 from rxnlang.results.moments import Moments
 from rxnlang.results.runs import POINT
 from rxnlang.solvers.ssa.api import settings
@@ -38,7 +40,7 @@ class Sums(NamedTuple):
     mean: Floats
     products: Floats
 
-    def merged(self, other: "Sums", pairs: Any) -> "Sums":
+    def merged(self, other: "Sums", pairs: Indices) -> "Sums":
         """Chan, Golub and LeVeque's update, which loses no digits to a large mean."""
         runs, gap = self.runs + other.runs, other.mean - self.mean
         between = gap[:, pairs[:, 0]] * gap[:, pairs[:, 1]] * (self.runs * other.runs / runs)
@@ -78,7 +80,7 @@ def statistics(
     return _as_moments(request, parts, pairs)
 
 
-def name_pairs(request: Request) -> Any:
+def name_pairs(request: Request) -> Indices:
     """The pairs of recorded names whose covariance is kept, by position: counts, then reals."""
     names = len(request.variant.recorded)
     size = names**2 * request.times.size * request.points
@@ -94,7 +96,7 @@ def _chunk_size(request: Request) -> int:
         sums = math.ceil(2 * len(name_pairs(request)) * request.times.size / request.runs)
         return max(1, _CHUNK_VALUES_ON_GPU // (request.values_per_run + registers + sums))
     total, least = request.total_runs, 1
-    if request.method == "direct":
+    if request.stepper.is_direct:
         least = min(LANES, math.ceil(total / 4))
     # Enough chunks for a machine's threads, and for a cluster's if they are still not small.
     wanted = max(least, min(total // 32, 32 * least), total // 256)
@@ -136,7 +138,12 @@ def summarise(ensemble: Ensemble, request: Request, chunk: Range) -> Sums:
 
 @kernel
 def _accumulate(
-    counts: Any, reals: Floats, pairs: Any, mean: Floats, products: Floats, gaps: Floats
+    counts: NDArray[np.int64],
+    reals: Floats,
+    pairs: Indices,
+    mean: Floats,
+    products: Floats,
+    gaps: Floats,
 ) -> None:
     """Welford's update, one run at a time."""
     points, names, times = mean.shape
@@ -160,7 +167,7 @@ def _accumulate(
                 total[time] += (1.0 - share) * first[time] * second[time]
 
 
-def _as_moments(request: Request, parts: list[Sums], pairs: Any) -> Moments:
+def _as_moments(request: Request, parts: list[Sums], pairs: Indices) -> Moments:
     stored = {key: i for i, key in enumerate((*request.count_names, *request.real_names))}
     names = request.variant.recorded
     order = [stored[key] for key in names]

@@ -4,25 +4,20 @@ import math
 
 import numpy as np
 
-from rxnlang.expr.nodes import names_in
+from rxnlang.expr.nodes import Expr, names_in
 from rxnlang.expr.operations import LARGEST_COUNT, evaluate, is_whole
 from rxnlang.network import counts
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.statements import Event, Reaction
 from rxnlang.solvers.ssa.driver import layout
-from rxnlang.solvers.ssa.driver.events import FIRINGS, MAX_CASCADE
-from rxnlang.solvers.ssa.forecast import firings_ahead
+from rxnlang.solvers.ssa.driver.events import MAX_CASCADE
+from rxnlang.solvers.ssa.pace import MOST_STEPS
 from rxnlang.solvers.ssa.request import Request
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import ModelError, RxnError, SimulationError
 
-# A run that is on course for more steps than this would take hours, at the least.
-MAX_STEPS_PER_RUN = 1e12
-_STEPS_BETWEEN_LOOKS = 2**20
-_LOOKS_TO_BE_SURE = 3
-# A forecast must import the ODE solver, which is not worth it for a job shorter than this.
-_LOOKS_BEFORE_FORECAST = 8
-
+# Of a run's steps, what its fastest reaction must account for to be named as their cause.
+_FAIR_SHARE = 1e-3
 _DRAW_HINT = "a draw or a function whose argument is out of range gives NaN"
 
 
@@ -45,7 +40,7 @@ class _Moment:
         return counts.describe_moment(self.state, self.time, first)
 
     def propensities(self) -> list[tuple[float, Reaction]]:
-        done: dict = {}
+        done: dict[Expr, float] = {}
         return [
             (float(evaluate(propensity(self.network, reaction), self.values, done)), reaction)
             for reaction in self.network.reactions
@@ -54,10 +49,6 @@ class _Moment:
     def last_event(self) -> Event:
         index = int(self.registers[layout.FIRED])
         return self.network.events[index - (self.request.variant.halt is not None)]
-
-    def event_counts(self) -> list[float]:
-        memories = self.request.compiled.plan.events["memory"]
-        return self.registers[memories[self.request.variant.halt is not None :] + FIRINGS].tolist()
 
     def unfit(self, names: list[str]) -> tuple[str, str]:
         """The first of these quantities whose value it cannot have, and that value in words."""
@@ -73,7 +64,7 @@ class _Moment:
 
 
 def explain(request: Request, status: int, registers: Floats) -> RxnError:
-    at_clock = status == layout.TOO_COARSE
+    at_clock = status in (layout.TOO_COARSE, layout.AT_CHECKPOINT)
     moment = _Moment(request, registers, registers[layout.CLOCK if at_clock else layout.TIME])
     return _EXPLAINERS[status](moment)
 
@@ -175,16 +166,38 @@ def _unbounded(moment: _Moment) -> RxnError:
 
 
 def _too_coarse(moment: _Moment) -> RxnError:
-    dt, total = moment.request.dt, sum(value for value, _ in moment.propensities())
-    assert dt
+    dt, total = moment.request.options["dt"], sum(value for value, _ in moment.propensities())
     return SimulationError(
         f"dt = {dt:g} is too coarse: one step would need more than one firing "
         + moment.describe(set()),
-        f'Use a dt well below {min(dt, 1 / max(total, 1e-300)):.2g}, or the exact method="auto".',
+        f"Use a dt well below {min(dt, 1 / max(total, 1e-300)):.2g}, "
+        "or leave out method and dt for exact runs.",
+    )
+
+
+def _too_many_steps(moment: _Moment) -> RxnError:
+    cause = f"a run needs more than max_steps = {moment.request.max_steps:,.0f} steps"
+    return _too_slow(moment, cause, "To go on, give a greater max_steps (--max-steps).")
+
+
+def _too_slow(moment: _Moment, cause: str, remedy: str) -> RxnError:
+    """Blame the fastest reaction, if it can have made a fair share of the steps."""
+    rate, reaction = max(moment.propensities(), key=lambda pair: pair[0], default=(0.0, None))
+    if reaction is None or rate * moment.time < _FAIR_SHARE * moment.registers[layout.STEPS]:
+        hint = "Look for events that come ever faster, a rate that swings fast, or too small a dt."
+        return SimulationError(f"{cause}. It is {moment.describe(set())}", f"{hint} {remedy}")
+    involved = names_in(moment.network.inline(reaction.rate)) | set(reaction.change)
+    faster = 'method="tau_leap" or ode()' if moment.request.sampler.is_exact else "ode()"
+    return SimulationError(
+        f"{cause}: {counts.describe_reaction(moment.network, reaction)} has a propensity of "
+        f"{rate:.3g} {moment.describe(involved)}",
+        f"The model may explode. If it only has many molecules, use {faster}. {remedy}",
+        reaction.span,
     )
 
 
 _EXPLAINERS = {
+    layout.AT_CHECKPOINT: _too_many_steps,
     layout.BAD_RATE: _bad_rate,
     layout.BAD_COUNT: _bad_count,
     layout.BAD_START: _bad_start,
@@ -197,68 +210,11 @@ _EXPLAINERS = {
 }
 
 
-class StallWatch:
-    """Stops a run that would never end: one whose pace stays too slow to reach the last time."""
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._steps = self._looks = 0
-        # By run: the look of its last forecast. What left that in doubt may since have passed.
-        self._foreseen: dict[float, int] = {}
-        # By run: its clock, its steps per unit of time, and the bad looks in a row.
-        self._seen: dict[float, tuple[float, float, int]] = {}
-
-    def check(self, state: Floats, steps: int) -> None:
-        """`state` has the runs under way, each of which has taken `steps` more."""
-        self._steps += steps
-        if self._steps < _STEPS_BETWEEN_LOOKS:
-            return
-        request, seen = self._request, {}
-        can_turn = request.variant.halt or request.network.events
-        for registers in state.T:
-            run, clock = registers[layout.RUN], float(registers[layout.CLOCK])
-            earlier, last_pace, bad_looks = self._seen.get(run, (-math.inf, 0.0, 0))
-            pace = self._steps / (clock - earlier) if clock > earlier else math.inf
-            ahead = request.times[-1] - clock
-            if can_turn:
-                # A condition or an event may end the rush, so look only so far.
-                ahead = min(ahead, max(clock, 1e-3 * ahead * (not request.variant.halt)))
-            # A falling pace is a fast start that is wearing off.
-            is_bad = not pace * ahead <= MAX_STEPS_PER_RUN and pace >= 0.997 * last_pace
-            seen[run] = clock, pace, bad_looks + 1 if is_bad else 0
-            if seen[run][2] >= _LOOKS_TO_BE_SURE:
-                raise _stalled(_Moment(request, registers, clock))
-            if 0 < 1.02 * last_pace < pace < math.inf:
-                growth = math.log(pace / last_pace) / (clock - earlier)
-                self._foresee(registers, pace, growth)
-        self._steps, self._looks, self._seen = 0, self._looks + 1, seen
-
-    def _foresee(self, registers: Floats, pace: float, growth: float) -> None:
-        """A pace that grows exponentially may yet level off, and only the model can tell."""
-        request, run, clock = self._request, registers[layout.RUN], registers[layout.CLOCK]
-        ahead = min(request.times[-1] - clock, 50 / growth)
-        is_endless = pace * math.exp(growth * ahead) / growth > MAX_STEPS_PER_RUN
-        is_due = self._looks >= max(_LOOKS_BEFORE_FORECAST, 2 * self._foreseen.get(run, 0))
-        if is_endless and is_due and not request.variant.leaps:
-            self._foreseen[run] = self._looks
-            moment = _Moment(request, registers, clock)
-            halt, fired = request.variant.halt, moment.event_counts()
-            firings = firings_ahead(request.network, halt, moment.values, fired, clock + ahead)
-            if firings > MAX_STEPS_PER_RUN:
-                raise _stalled(moment, by_reactions=True)
-
-
-def _stalled(moment: _Moment, by_reactions: bool = False) -> RxnError:
-    cause = f"a run is on course for more than {MAX_STEPS_PER_RUN:.0e} steps"
-    rate, reaction = max(moment.propensities(), key=lambda pair: pair[0], default=(0.0, None))
-    by_reactions |= bool(rate * moment.request.times[-1] >= 1e-3 * MAX_STEPS_PER_RUN)
-    if reaction is None or not by_reactions:
-        remedy = "Look for events that come ever faster, a stiff `var`, or too small a dt."
-        return SimulationError(f"{cause} {moment.describe(set())}", remedy)
-    involved = names_in(moment.network.inline(reaction.rate)) | set(reaction.change)
-    return SimulationError(
-        f"{cause}: {counts.describe_reaction(moment.network, reaction)} has a propensity of "
-        f"{rate:.3g} {moment.describe(involved)}",
-        'The model may explode. If it only has many molecules, use method="tau_leap" or ode().',
-        reaction.span,
+def hopeless(request: Request, registers: Floats) -> RxnError:
+    """The error for a run that `pace.PaceWatch` has given up on."""
+    cause = (
+        f"a run has taken {registers[layout.STEPS]:.2g} steps, and if its pace keeps changing "
+        f"as it has, it is on course for more than {MOST_STEPS:.0e}"
     )
+    remedy = "If it will level off, give max_steps (--max-steps): only that limit then stops a run."
+    return _too_slow(_Moment(request, registers, registers[layout.CLOCK]), cause, remedy)

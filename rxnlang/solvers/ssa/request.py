@@ -1,33 +1,45 @@
 """A checked request for runs, and the job that carries out a range of them."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from rxnlang.expr.distributions import draws_in
 from rxnlang.expr.operations import is_whole
+from rxnlang.kernels.interpreter import Code
 from rxnlang.language import parse_condition
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.network import Network, per_structure
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.ssa.codegen.plan import Compiled, Variant, compile_plan
-from rxnlang.solvers.ssa.driver.layout import FIRST_COUNT, Job
-from rxnlang.solvers.start import is_stationary, start_distribution, start_label
+from rxnlang.solvers.ssa.codegen.whole_counts import formulas_are_whole
+from rxnlang.solvers.ssa.driver.layout import (
+    BUDGET_LEFT,
+    CHECKPOINT,
+    END_RUN,
+    FIRST_COUNT,
+    HOLDS_ONE,
+    NEXT_RUN,
+    Job,
+)
+from rxnlang.solvers.ssa.methods import direct, rssa
+from rxnlang.solvers.ssa.methods.costs import model_size
+from rxnlang.solvers.ssa.methods.method import Method, Setup
+from rxnlang.solvers.ssa.methods.registry import METHODS
+from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
 from rxnlang.support.arguments import as_count, as_positive, as_seed
 from rxnlang.support.arrays import Floats
-from rxnlang.support.errors import UnknownNameError, UnsupportedError, suggest
+from rxnlang.support.errors import ModelError, UnknownNameError, UnsupportedError, suggest
 
-METHODS = ("direct", "first_reaction", "rejection", "fixed_step", "tau_leap", "langevin")
 MAX_RUNS = 10**12
 # With more reactions than this, computing every rate at every firing costs more than rejection.
 _MOST_FOR_DIRECT = 64
 # A GPU's kernel spells out every rate, and takes ever longer to compile.
 _MOST_FOR_GPU = 300
-_DEFAULT_EPSILON = 0.03
 
 
 @dataclass(frozen=True)
@@ -36,23 +48,38 @@ class Request:
 
     network: Network
     variant: Variant
+    # The method asked for, and the one that takes single steps: they differ if the first leaps.
     method: str
+    stepping_method: str
+    options: dict[str, float]
+    max_steps: float | None
     times: Floats
     runs: int
     seed: int
-    dt: float | None
-    epsilon: float | None
     swept: dict[str, Floats]
     start: tuple[Floats, Floats] | None
     device: str
     start_label: str | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Request"], tuple[object, ...]]:
         return Request, tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
     @cached_property
     def compiled(self) -> Compiled:
         return compile_plan(self.network, self.variant)
+
+    @property
+    def sampler(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def stepper(self) -> Method:
+        return METHODS[self.stepping_method]
+
+    @property
+    def setup(self) -> Setup:
+        most = self.max_steps or math.inf
+        return Setup(self.network, self.variant, self.compiled, self.options, most)
 
     @property
     def points(self) -> int:
@@ -65,7 +92,7 @@ class Request:
     @cached_property
     def count_names(self) -> list[str]:
         """The recorded names that hold whole numbers."""
-        if not self.variant.whole_counts:
+        if self.sampler.real_counts:
             return []
         counts = _countable(self.network)
         return [key for key in self.variant.recorded if key in counts]
@@ -87,6 +114,7 @@ class Request:
         """The job for runs first..last-1, with room for their results."""
         program, recorded = self.compiled.program, self.compiled.recorded
         template = program.registers(self.network.values())
+        template[HOLDS_ONE], template[CHECKPOINT] = 1.0, self.max_steps or math.inf
         if self.variant.whole_counts:
             counts = template[FIRST_COUNT : FIRST_COUNT + len(self.network.species)]
             np.rint(counts, out=counts)
@@ -110,12 +138,18 @@ class Request:
             drawn=np.empty((len(self.drawn_names), last - first)),
             stop_times=np.full(last - first if self.variant.halt else 0, np.nan),
             log=np.zeros((log_rows, 3 + len(recorded))),
-            cursor=np.array([first, last, 0, 0], np.int64),
+            cursor=new_cursor(first, last),
         )
 
     @cached_property
     def _swept_rows(self) -> Floats:
         return np.column_stack(list(self.swept.values())) if self.swept else np.empty((0, 0))
+
+
+def new_cursor(first: int, last: int) -> NDArray[np.int64]:
+    cursor = np.zeros(BUDGET_LEFT + 1, np.int64)
+    cursor[NEXT_RUN], cursor[END_RUN] = first, last
+    return cursor
 
 
 def make_request(
@@ -129,106 +163,130 @@ def make_request(
     method: str = "auto",
     record: str | Iterable[str] | None = None,
     stop: str | None = None,
-    start: Any = None,
-    dt: float | None = None,
-    epsilon: float | None = None,
+    start: Start = None,
+    max_steps: float | None = None,
     points: Mapping[str, ArrayLike] | None = None,
+    **options: float | None,
 ) -> Request:
-    """Check the arguments of a sampler. `points` gives paired values to sweep through."""
+    """Check the arguments of a sampler.
+
+    `points` gives paired values to sweep through, and `options` are the method's own.
+    """
     swept = {key: np.array(values, np.float64) for key, values in (points or {}).items()}
-    method = _choose_method(network, method, device)
-    whole_counts = method != "langevin"
+    sampler = stepper = _choose_method(network, method, device)
+    chosen, runs = _method_options(sampler, options), as_count("runs", runs, MAX_RUNS)
     if swept:
-        network = _with_swept(network, swept, whole_counts)
-    require(network, method)
-    if whole_counts:
-        require_whole_counts(network)
+        network = network.with_values({key: values[0] for key, values in swept.items()})
+    require(network, sampler.name, sampler.features)
+    whole_counts = _has_whole_counts(network, swept, sampler)
+    if sampler.between_leaps:
+        total_runs = runs * next((values.size for values in swept.values()), 1)
+        stepper = sampler.between_leaps(model_size(network), total_runs)
     if stop is not None and not isinstance(stop, str):
         raise TypeError(f'stop must be a condition in text, such as "I == 0", not {stop!r}')
     variant = Variant(
         _recorded(network, record),
         halt=None if stop is None else parse_condition(stop, network),
         whole_counts=whole_counts,
-        is_direct=method == "direct",
-        separate_rates=method == "rejection",
-        leaps=method in ("tau_leap", "langevin"),
+        is_direct=stepper.is_direct,
+        separate_rates=stepper.separate_rates,
+        leaps=sampler is not stepper,
     )
-    runs = as_count("runs", runs, MAX_RUNS)
-    dt, epsilon = _step_settings(method, dt, epsilon)
+    if max_steps is not None and max_steps != math.inf:
+        max_steps = float(as_count("max_steps", max_steps, math.inf))
     seed, label = as_seed(seed), start_label(start)
     if is_stationary(start):
         # Only this start needs the master equation and the ODE, which are slow to import.
         from rxnlang.solvers.ssa.stationary_start import stationary_start
 
         network, start = stationary_start(network)
-    begin = None if start is None else _start_table(network, start)
     return Request(
-        network, variant, method, times, runs, seed, dt, epsilon, swept, begin, device, label
+        network,
+        variant,
+        sampler.name,
+        stepper.name,
+        chosen,
+        max_steps,
+        times,
+        runs,
+        seed,
+        swept,
+        start=None if start is None else _start_table(network, start),
+        device=device,
+        start_label=label,
     )
 
 
-def _choose_method(network: Network, method: str, device: str) -> str:
+def _choose_method(network: Network, method: str, device: str) -> Method:
     if method not in ("auto", *METHODS):
         raise ValueError(f"unknown method {method!r}. {suggest(str(method), ('auto', *METHODS))}")
     if device not in ("cpu", "cuda"):
         raise ValueError(f'device must be "cpu" or "cuda", not {device!r}')
+    is_small = device == "cuda" or len(network.reactions) <= _MOST_FOR_DIRECT
+    chosen = METHODS.get(method) or (direct.METHOD if is_small else rssa.METHOD)
     if device == "cuda":
-        _require_fit_for_gpu(network, method)
-        return "direct"
-    if method == "auto":
-        return "direct" if len(network.reactions) <= _MOST_FOR_DIRECT else "rejection"
-    return method
+        _require_fit_for_gpu(network, chosen)
+    return chosen
 
 
-def _require_fit_for_gpu(network: Network, method: str) -> None:
-    if method not in ("auto", "direct"):
-        raise UnsupportedError(
-            f'device="cuda" does not take method="{method}"',
-            'Use method="direct", or device="cpu".',
-        )
+def _require_fit_for_gpu(network: Network, method: Method) -> None:
     if len(network.reactions) > _MOST_FOR_GPU:
         raise UnsupportedError(
             f'device="cuda" takes up to {_MOST_FOR_GPU} reactions, '
             f"and this model has {len(network.reactions):,}",
             'Use device="cpu", whose rejection method suits large networks.',
         )
+    if not method.is_direct:
+        raise UnsupportedError(
+            f'device="cuda" does not take method="{method.name}"',
+            'Use method="direct", or device="cpu".',
+        )
 
 
-def _step_settings(
-    method: str, dt: float | None, epsilon: float | None
-) -> tuple[float | None, float | None]:
-    leaps = method in ("tau_leap", "langevin")
-    if method == "fixed_step" and dt is None:
-        raise ValueError('method="fixed_step" needs dt, the length of its step')
-    if dt is not None and not leaps and method != "fixed_step":
-        raise ValueError(f"dt is for fixed_step, tau_leap and langevin; {method} has no time step")
-    if epsilon is not None and not leaps:
-        raise ValueError(f"epsilon is for tau_leap and langevin, not {method}")
-    if leaps:
-        epsilon = _DEFAULT_EPSILON if epsilon is None else as_positive("epsilon", epsilon)
-    return None if dt is None else as_positive("dt", dt), epsilon
+def _method_options(method: Method, given: Mapping[str, float | None]) -> dict[str, float]:
+    for key, value in given.items():
+        takers = [other.name for other in METHODS.values() if other.takes(key)]
+        if not takers:
+            raise TypeError(f"the samplers have no option {key!r}")
+        if value is not None and not method.takes(key):
+            raise ValueError(f"{key} is for {' or '.join(takers)}, not {method.name}")
+    chosen = {}
+    for key, meaning, default, is_required in method.options:
+        value = default if given.get(key) is None else given[key]
+        if value is not None:
+            chosen[key] = as_positive(key, value)
+        elif is_required:
+            raise ValueError(f'method="{method.name}" needs {key}, {meaning}')
+    return chosen
 
 
-def _with_swept(network: Network, swept: dict[str, Floats], whole_counts: bool) -> Network:
-    """The network at the first point, after checking each column's worst values."""
-    first = network.with_values({key: values[0] for key, values in swept.items()})
+def _has_whole_counts(network: Network, swept: dict[str, Floats], method: Method) -> bool:
+    """Check each column of a sweep at its worst values. Only real counts need not be whole."""
+    trials = [network]
     for key, values in swept.items():
-        for worst in (values.min(), values.max(), values[np.argmin(is_whole(values))]):
-            trial = first.with_values({key: worst})
-            if whole_counts:
-                require_whole_counts(trial)
-        if whole_counts and key in network.species_index:
-            np.rint(values, out=values)
-    return first
+        worst = values.min(), values.max(), values[np.argmin(is_whole(values))]
+        trials += [network.with_values({key: value}) for value in worst]
+    try:
+        for trial in trials:
+            require_whole_counts(trial)
+    except ModelError:
+        if method.real_counts:
+            return False
+        raise
+    if method.real_counts and not formulas_are_whole(network):
+        return False
+    for key in swept.keys() & network.species_index.keys():
+        np.rint(swept[key], out=swept[key])
+    return True
 
 
-def _start_table(network: Network, start: Any) -> tuple[Floats, Floats]:
+def _start_table(network: Network, start: Start) -> tuple[Floats, Floats]:
     states, probabilities = start_distribution(network, start)
     cumulative = np.cumsum(probabilities)
     return np.ascontiguousarray(states, np.float64), cumulative / cumulative[-1]
 
 
-def _slots(slot_of: Mapping[str, int], names: Iterable[str]) -> Any:
+def _slots(slot_of: Mapping[str, int], names: Iterable[str]) -> Code:
     return np.array([slot_of[key] for key in names], np.uint32)
 
 

@@ -1,9 +1,10 @@
 """`trajectory`: every event of each run."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from rxnlang.language import reaction_to_text
 from rxnlang.network.names import free_name
@@ -12,12 +13,15 @@ from rxnlang.solvers.ssa.api import per_run_values, settings
 from rxnlang.solvers.ssa.driver.events import MAX_CASCADE
 from rxnlang.solvers.ssa.driver.recording import LOG_HEADER
 from rxnlang.solvers.ssa.ensemble import Ensemble
+from rxnlang.solvers.ssa.methods.registry import METHODS
 from rxnlang.solvers.ssa.request import Request, make_request
 from rxnlang.support.arguments import as_count, as_positive
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import SimulationError
 from rxnlang.support.memory import fits_in_memory
 from rxnlang.support.progress import progress
+
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 _LOG_VALUES = 2**18
 _MOST_RUNS = 10**7
@@ -27,8 +31,9 @@ def trajectory(
     network: Network, until: float, runs: int = 1, *, method: str = "direct", **options: Any
 ) -> xr.Dataset:
     """One row for each firing and each event. The paths are those that `simulate` samples."""
-    if method not in ("direct", "first_reaction", "fixed_step"):
-        raise ValueError(f"trajectory takes direct, first_reaction or fixed_step, not {method!r}")
+    takers = [other.name for other in METHODS.values() if other.logs_firings]
+    if method not in takers:
+        raise ValueError(f"trajectory takes {' or '.join(takers)}, not {method!r}")
     times = np.array([0.0, as_positive("until", until)])
     runs = as_count("runs", runs, _MOST_RUNS)
     request = make_request(network, times, runs, method=method, **options)
@@ -53,7 +58,7 @@ def trajectory(
         Ensemble(request, report).carry_out(job, turn_page)
     turn_page()
 
-    def column(index: int, dtype: type) -> Any:
+    def column(index: int, dtype: type[Scalar]) -> NDArray[Scalar]:
         return np.concatenate([page[index] for page in pages], dtype=dtype, casting="unsafe")
 
     names = [*request.count_names, *request.real_names]
@@ -74,7 +79,7 @@ def trajectory(
     return xr.Dataset({**ordered, **drawn}, coords, {**settings(request), "until": times[1]})
 
 
-def _causes(request: Request, codes: Any) -> Any:
+def _causes(request: Request, codes: NDArray[np.int32]) -> NDArray[np.object_]:
     """Each reaction's label or else its text, and "event 1" and so on for the model's events."""
     network = request.network
     reactions = [reaction.label or reaction_to_text(reaction) for reaction in network.reactions]

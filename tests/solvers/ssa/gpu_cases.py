@@ -15,7 +15,7 @@ from scipy import stats
 import rxnlang
 from rxnlang.solvers.ssa import chunks as ranges
 from rxnlang.solvers.ssa import ensemble_statistics as summaries
-from rxnlang.solvers.ssa import faults
+from rxnlang.solvers.ssa import pace
 from tests.support.distributions import assert_counts_follow, assert_reals_follow
 
 DEVICE = os.environ["RXNLANG_TEST_DEVICE"]
@@ -156,10 +156,17 @@ def test_too_many_molecules_are_an_error():
 
 
 def test_an_endless_run_is_stopped(monkeypatch):
-    monkeypatch.setattr(faults, "_STEPS_BETWEEN_LOOKS", 30)
-    monkeypatch.setattr(faults, "_LOOKS_TO_BE_SURE", 1)
+    monkeypatch.setattr(pace, "_SHARED_TRIAL", 1e4)
+    monkeypatch.setattr(pace, "_TRIAL", 1e7)
     with pytest.raises(rxnlang.SimulationError, match="on course for more than"):
         on_gpu(PLAIN.set(k=1e15, d=0), [1], 2)
+
+
+def test_max_steps_is_counted_as_on_the_processor():
+    model = PLAIN.set(k=0, m=40)
+    assert (on_gpu(model, [100], 3, max_steps=40).m == 0).all()
+    with pytest.raises(rxnlang.SimulationError, match=r"max_steps = 39 .* m = 1\b"):
+        on_gpu(model, [100], 3, max_steps=39)
 
 
 @too_slow_simulated
@@ -197,3 +204,12 @@ def test_the_hot_loop_stays_in_registers():
     assert not re.search(r"\b(ld|st|call)\.|\.f32", loop)
     # The 0.1*n of a rate, which must not be fused with the subtraction after it.
     assert "mul.rn.f64" in loop
+
+
+@only_compiled
+def test_kernels_are_compiled_with_the_options_that_are_tested():
+    """With link-time optimisation, a card would not run the PTX that these cases read."""
+    from rxnlang.solvers.ssa.gpu.device import gpu_kernel
+
+    options = gpu_kernel(lambda: None).targetoptions
+    assert (options["lto"], options["max_registers"]) == (False, 168)

@@ -77,7 +77,7 @@ def test_every_loop_over_all_lanes_is_vectorised():
         x[i] + x[i+1] <-> 2 x[i+1] @ mass_action(1), mass_action(2) for i in 1..11"""
     for text in (*MODELS.values(), chain):
         # A changed docstring gives a module that no cache or earlier test has seen.
-        source = lane_kernel(rxnlang.parse(text)).source.replace('"""', '"""Inspected. ', 1)
+        source = lane_kernel(rxnlang.parse(text)).source.text.replace('"""', '"""Inspected. ', 1)
         step = load_module(source).step
         step._cache = NullCache()
         step.compile(engines._STEP_TYPES)
@@ -98,7 +98,7 @@ def test_new_values_and_numbers_need_no_new_kernel():
 
 def test_generated_source_holds_none_of_the_models_names():
     model = rxnlang.parse("param import = 1; __class__ -> __class__ + 1 @ import")
-    assert "__class__" not in lane_kernel(model).source
+    assert "__class__" not in lane_kernel(model).source.text
     assert f"# r{FIRST_COUNT} = __class__" in model.source("direct")
     assert model.simulate([50], seed=1)["__class__"].item() > 0
 

@@ -1,83 +1,126 @@
 """A hopeless run is stopped, and one that will end is not."""
 
+import math
+
 import pytest
-from scipy.special import exprel
+import xarray as xr
 
 import rxnlang
 from rxnlang import SimulationError
-from rxnlang.language.reading import parse_condition
-from rxnlang.solvers.ssa import faults
+from rxnlang.solvers.ssa import ensemble, pace
+from tests.support.lanes import ENGINES, use_engine
+
+HOPELESS = r"(?s)on course for more than 1e\+12.*max_steps"
+METHODS = ("direct", "first_reaction", "rejection", "tau_leap", "langevin")
 
 
-def test_exponential_growth_is_stopped_unless_it_levels_off_within_reach():
-    with pytest.raises(SimulationError, match="on course for more than"):
-        rxnlang.parse("species N = 1; N -> N+1 @ N").simulate(100, seed=1)
-    logistic = rxnlang.parse("species N = 1; N -> N+1 @ N*(1 - N/2e7)")
-    assert logistic.simulate([100], seed=1)["N"].item() == 2e7
+@pytest.fixture
+def short_trial(monkeypatch):
+    """About two million steps of a small model, in slices short enough to show its pace."""
+    monkeypatch.setattr(pace, "_TRIAL", 2.5e7)
+    monkeypatch.setattr(pace, "_SHARED_TRIAL", 2.5e7)
+    monkeypatch.setattr(ensemble, "_SLICE_SECONDS", 1e-3)
 
 
+def growth(rest="", limit=math.inf):
+    crowding = "" if limit == math.inf else f"*(1 - N/{limit})"
+    return rxnlang.parse(f"species N = 9; N -> N+1 @ N{crowding}; {rest}")
+
+
+def test_with_the_defaults_growth_is_stopped_unless_it_levels_off_within_reach():
+    with pytest.raises(SimulationError, match=HOPELESS):
+        growth().simulate(100, seed=1)
+    assert growth(limit=2e7).simulate([100], seed=1)["N"].item() == 2e7
+
+
+@pytest.mark.usefixtures("short_trial")
 @pytest.mark.parametrize(
-    ("events", "stop"),
+    ("text", "options"),
     [
-        ("", "N > 1e30"),
-        ("every 1: N = binomial(N, 0.8)", None),
-        ("param seen = 0; when N > 1e7: seen = seen + 1", None),
-        ("at 2: N = 5; once N > 100: N = 2*N; var V = 1; V' = V; when V > 2: V = 1", None),
+        ("", {"method": "rejection"}),
+        ("", {"stop": "N > 1e30"}),
+        ("N -> N+1 @ N^2", {}),
+        ("species y; y -> y+1 @ 1e15", {}),
+        ("every 1: N = binomial(N, 0.8)", {}),
+        ("at 2: N = 5; once N > 100: N = 2*N; var V = 1; V' = V; when V > 2: V = 1", {}),
+        ("N -> N + geometric(2) @ N", {"method": "tau_leap"}),
     ],
 )
-def test_growth_is_stopped_if_no_event_will_end_it(events, stop):
-    with pytest.raises(SimulationError, match="on course for more than"):
-        rxnlang.parse(f"species N = 9; N -> N+1 @ N; {events}").simulate(100, seed=1, stop=stop)
+def test_a_run_that_nothing_will_end_is_stopped(text, options):
+    with pytest.raises(SimulationError, match=HOPELESS) as error:
+        growth(text).simulate(100, seed=1, **options)
+    assert "may explode" in str(error.value)
 
 
+@pytest.mark.usefixtures("short_trial")
+def test_events_that_come_too_often_are_not_blamed_on_a_reaction():
+    with pytest.raises(SimulationError, match=HOPELESS) as error:
+        rxnlang.parse("x -> x+1 @ 1; every 1e-15: x = 0").simulate(100, seed=1)
+    assert "Look for events" in str(error.value)
+
+
+@pytest.mark.usefixtures("short_trial")
 @pytest.mark.parametrize(
-    ("events", "stop", "last"),
+    ("model", "stop", "last"),
     [
-        ("", "N >= 2e7", 2e7),
-        ("", "mod(N, 2e7) < 0.5", 2e7),
-        ("when N >= 2e7: N = 0", None, 0),
-        ("every 9: N = if(t < 17, N, 0)", None, 0),
+        (growth(limit=1e6), None, 1e6),
+        (growth(), "N >= 1e6", 1e6),
+        (growth("when N >= 1e6: N = 0"), None, 0),
+        (growth("at 11: N = 0"), None, 0),
+        # These outlast the trial: a rush that wears off, and a steady pace that a halt will end.
+        (rxnlang.parse("species N = 5e6; N -> N-1 @ 1e12*N"), None, 0),
+        (rxnlang.parse("N -> N+1 @ 1e12"), "N >= 5e6", 5e6),
     ],
 )
-def test_growth_that_an_event_will_end_goes_on(events, stop, last, monkeypatch):
-    forecasts, forecast = [], faults.firings_ahead
-    monkeypatch.setattr(
-        faults, "firings_ahead", lambda *args: forecasts.append(args) or forecast(*args)
-    )
-    monkeypatch.setattr(faults, "_LOOKS_BEFORE_FORECAST", 0)
-    model = rxnlang.parse(f"species N = 9; N -> N+1 @ 0.82*N; {events}")
+def test_a_run_that_will_end_goes_on(model, stop, last):
     assert model.simulate([100], seed=1, stop=stop)["N"].item() == last
-    assert 0 < forecast(*forecasts[0]) < 1e8
 
 
-@pytest.mark.parametrize(
-    ("rest", "stop"),
-    [
-        ("y -> y+1 @ 2e6; y -> y-1 @ y", "y > 2001000"),
-        ("y -> y+1 @ N", "abs(N - y) > 8000"),
-        ("y -> y+1 @ N; var V = 1; V' = N - y", "V > 2"),
-        ("N -> N-1 @ 0.8*N; at 2: N = 1", None),
-        # The count crosses the threshold many times, but the rate equations only once.
-        ("N -> N-1 @ 0.8*N; when N > 3e6: b = 0.9*b", None),
-        ("y -> y+1 @ 2e6; y -> y-1 @ y; N -> N-1 @ 3*N*(y > 2000100)", None),
-        ("at 2: b = 1 - mod(N, 2)", None),
-        # These would keep the rate equations busy for much longer than the run.
-        ("N -> N-1 @ floor(N/4)", None),
-        ("every 1e-5: y = y + 1", None),
-    ],
-)
-def test_no_forecast_reaches_past_where_chance_may_end_the_growth(rest, stop):
-    network = rxnlang.parse(
-        f"param b = 1; species N = 2e6, y = 2e6; N -> N+1 @ b*N; {rest}"
-    )._network
-    halt = stop and parse_condition(stop, network)
-    values, fired = {**network.values(), "t": 0.0}, [0] * len(network.events)
-    assert faults.firings_ahead(network, halt, values, fired, 200) < 1e9
+@pytest.mark.usefixtures("short_trial")
+def test_the_verdict_is_the_same_for_many_runs_in_lanes(monkeypatch):
+    use_engine("lanes", monkeypatch)
+    tried, try_alone = [], ensemble.Ensemble._try_alone
+    monkeypatch.setattr(
+        ensemble.Ensemble, "_try_alone", lambda *given: tried.append(1) or try_alone(*given)
+    )
+    assert (growth(limit=5e5).simulate([100], 64, seed=1, threads=1)["N"] == 5e5).all()
+    assert tried
+    with pytest.raises(SimulationError, match=HOPELESS):
+        growth().simulate([100], 64, seed=1, threads=1)
 
 
-def test_a_forecast_keeps_what_past_events_have_set():
-    text = "param k = 1, b = 2*k; species N = 2e6, y; N -> N+1 @ b*N; at 1: b = 0.01; at 3: y = 1"
-    network = rxnlang.parse(text)._network
-    values = {**network.values(), "b": 0.01, "t": 2.0}
-    firings = faults.firings_ahead(network, None, values, [1, 0], 30)
-    assert firings == pytest.approx(2e6 * 0.28 * exprel(0.28), rel=1e-2)
+@pytest.mark.usefixtures("short_trial")
+@pytest.mark.parametrize("max_steps", [1e8, math.inf])
+def test_the_remedy_lets_late_levelling_go_on(max_steps):
+    model = growth("when N >= 1e7: N = 0")
+    with pytest.raises(SimulationError, match=HOPELESS):
+        model.simulate([100], seed=1)
+    assert model.simulate([100], seed=1, max_steps=max_steps)["N"].item() == 0
+
+
+@pytest.mark.parametrize("runs", [1, 150])
+@pytest.mark.parametrize("engine", ENGINES)
+def test_max_steps_counts_each_runs_firings(engine, runs, monkeypatch):
+    use_engine(engine, monkeypatch)
+    model = rxnlang.parse("species x ~ binomial(300, 0.9); x -> x-1 @ x")
+    free = model.simulate(100, runs, seed=1, threads=1)
+    most = free["x"].max().item()
+    xr.testing.assert_equal(model.simulate(100, runs, seed=1, threads=1, max_steps=most), free)
+    with pytest.raises(SimulationError, match=f"max_steps = {most - 1} steps.* x = 1\\b"):
+        model.simulate(100, runs, seed=1, threads=1, max_steps=most - 1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_and_call_takes_max_steps(method):
+    model = rxnlang.parse("x -> x+1 @ 1e4; x -> x-1 @ x")
+    calls = [model.simulate, model.statistics]
+    calls += [model.trajectory] if method in ("direct", "first_reaction") else []
+    for call in calls:
+        with pytest.raises(SimulationError, match="more than max_steps = 1,000 steps"):
+            call(100, 3, seed=1, method=method, max_steps=1000)
+
+
+@pytest.mark.parametrize("max_steps", [0, -1, 2.5, math.nan])
+def test_max_steps_is_a_count(max_steps):
+    with pytest.raises(ValueError, match="max_steps"):
+        growth().simulate(1, max_steps=max_steps)

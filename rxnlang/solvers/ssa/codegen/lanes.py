@@ -2,83 +2,94 @@
 
 from rxnlang.kernels.simd import LANES
 from rxnlang.solvers.ssa.codegen.plan import Compiled
-from rxnlang.solvers.ssa.codegen.special import special_lines
-from rxnlang.solvers.ssa.codegen.step import Statement, direct_step, inputs_of
+from rxnlang.solvers.ssa.codegen.special import special_firings
+from rxnlang.solvers.ssa.codegen.step import direct_step
+from rxnlang.solvers.ssa.codegen.syntax import (
+    Assign,
+    KernelSource,
+    LibraryCall,
+    Printer,
+    Statement,
+    Suite,
+    call,
+    infix,
+    inputs_of,
+    negated,
+    registers_in,
+    targets_of,
+)
 from rxnlang.solvers.ssa.driver import layout
+from rxnlang.solvers.ssa.driver.layout import Plan
 
 IMPORTS = """\
 from math import inf, nan
 
-
 from rxnlang.kernels import arithmetic as op
 from rxnlang.kernels.addresses import align_stack, call_for_real, strided
 from rxnlang.kernels.arithmetic import library, simple
-from rxnlang.solvers.ssa.driver.channels import is_count
 from rxnlang.kernels.compiling import kernel
 from rxnlang.kernels.draws import draw_small
 from rxnlang.kernels.random import exponential, from_bits, uniform
+from rxnlang.kernels.simd import call_in_lanes, lesser, only_if, remembered
+from rxnlang.kernels.simd import small_to_float, trailing_zeros
+from rxnlang.solvers.ssa.driver.channels import is_count
 from rxnlang.solvers.ssa.driver.variables import move_variable
-from rxnlang.kernels.simd import trailing_zeros
-from rxnlang.kernels.simd import call_in_lanes, lesser, only_if, remembered, small_to_float
 """
-_HEADER = '''\
-"""One step of the direct method in each lane. Register k of a lane is at k*{lanes} + lane."""
+_HEADER = f'''\
+"""One step of the direct method in each lane. Register k of a lane is at k*{LANES} + lane."""
 
-{imports}
+{IMPORTS}
 
 @kernel(no_cpython_wrapper=True)
-def step(state, memo, lanes, draw):
-    align_stack()
-    waiting = 0  # one bit for each lane that needs the driver
-'''
+def step(state, memo, lanes, draw):'''
 
 
-def lanes_source(compiled: Compiled) -> str:
+def lanes_source(compiled: Compiled) -> KernelSource:
     """Loops over the lanes: vectorised ones, and between them the library calls."""
-    step = direct_step(compiled)
-    loops = _split_into_loops(step.statements)
+    step, printer = direct_step(compiled), Printer()
+    loops = _split_into_loops(step.firing)
     if len(loops) == 1:
         # Even without library calls, two short loops overlap better than one long one.
         loops += [[], []]
-    final_reads = step.proposal_reads | {layout.STOP}
-    lines, sites = [], 0
+    loops[-1] += [*step.proposal, _mark_waiting(compiled.plan)]
+    body: list[Statement] = ["align_stack()", "waiting = 0  # a bit for each that needs the driver"]
     for position, statements in enumerate(loops):
-        is_last = position == len(loops) - 1
         if position % 2:
-            for target, _, operands, op in statements:
-                rows = ", ".join(str(slot * LANES) for slot in (target, operands[0], operands[-1]))
-                lines.append(f"    call_in_lanes(state, memo, lanes, {sites}, {op}, {rows})")
-                sites += 1
-            continue
-        body = [f"r{target} = {text}" for target, text, *_ in statements]
-        made = {statement.target for statement in statements}
-        later = {slot for loop in loops[position + 1 :] for s in loop for slot in s.operands}
-        kept = made & (step.results | later | (set() if is_last else final_reads))
-        loads = inputs_of(statements, final_reads if is_last else ())
-        if is_last:
-            kept |= {layout.NEXT, layout.CHOICE}
-            body += step.proposal
-            is_due = f"(not r{layout.NEXT} < r{layout.STOP})"
-            if compiled.plan.plain < compiled.plan.channels.size:
-                is_due += f" | (r{layout.CHOICE} >= {compiled.plan.plain}.0)"
-            body.append(f"waiting |= int({is_due}) << lane")
-        if body:
-            lines.append("    for lane in range(lanes):")
-            lines += [f"        r{slot} = state[{slot * LANES} + lane]" for slot in loads]
-            lines += [f"        {line}" for line in body]
-            lines += [f"        state[{slot * LANES} + lane] = r{slot}" for slot in sorted(kept)]
-    lines += [f"    {line}" for line in special_lines(compiled.plan)]
-    header = _HEADER.format(lanes=LANES, imports=IMPORTS)
-    return header + "\n".join([*lines, "    return waiting", ""])
+            body += [_call_in_lanes(statement, printer) for statement in statements]
+        elif statements:
+            later = inputs_of(statement for loop in loops[position + 1 :] for statement in loop)
+            body.append(_loop(statements, targets_of(statements) & {*step.results, *later}))
+    return printer.source(_HEADER, [*body, *special_firings(compiled.plan), "return waiting"])
 
 
-def _split_into_loops(statements: list[Statement]) -> list[list[Statement]]:
+def _mark_waiting(plan: Plan) -> Assign:
+    reasons = [negated(infix("<", layout.NEXT, layout.STOP))]
+    if plan.plain < plan.channels.size:
+        reasons.append(infix(">=", layout.CHOICE, f"{plan.plain}.0"))
+    return Assign("waiting", infix("<<", call("int", infix("|", *reasons)), "lane"), "|=")
+
+
+def _loop(statements: list[Assign], kept: set[int]) -> Suite:
+    loads = (Assign(slot, f"state[{slot * LANES} + lane]") for slot in inputs_of(statements))
+    stores = (Assign(f"state[{slot * LANES} + lane]", slot) for slot in sorted(kept))
+    return Suite("for lane in", "range(lanes)", [*loads, *statements, *stores])
+
+
+def _call_in_lanes(statement: Assign, printer: Printer) -> str:
+    assert isinstance(statement.value, LibraryCall)
+    (target,), operands = registers_in(statement.target), [*registers_in(statement.value)]
+    rows = ", ".join(str(slot * LANES) for slot in (target, operands[0], operands[-1]))
+    site, opcode = printer.new_call_site(), statement.value.opcode
+    return f"call_in_lanes(state, memo, lanes, {site}, {opcode}, {rows})"
+
+
+def _split_into_loops(statements: list[Assign]) -> list[list[Assign]]:
     """Put each statement in the first loop that it can run in. Odd loops make library calls."""
-    loop_of: dict[int, int] = {}
-    loops: list[list[Statement]] = [[]]
+    loop_of: dict[int | str, int] = {}
+    loops: list[list[Assign]] = [[]]
     for statement in statements:
-        position = max((loop_of.get(slot, 0) for slot in statement.operands), default=0)
-        position += position % 2 != (statement.op is not None)
+        position = max((loop_of.get(slot, 0) for slot in registers_in(statement.value)), default=0)
+        position += position % 2 != isinstance(statement.value, LibraryCall)
         loop_of[statement.target] = position
         while len(loops) <= position + position % 2:
             loops.append([])

@@ -26,7 +26,5 @@ def listing(network: Network, kind: str) -> str:
         for op, target, *operands in program.code[hoisted.start : hoisted.stop].tolist():
             shown = (meanings.get(slot, "0") for slot in operands if slot != target)
             meanings[target] = f"{list(OPCODES)[op]}({', '.join(shown)})"[:80]
-    key = [
-        f"# r{slot} = {text}" for slot, text in sorted(meanings.items()) if f"r{slot} " in source
-    ]
-    return "\n".join([*key, source])
+    key = [f"# r{slot} = {meanings[slot]}" for slot in sorted(source.registers & meanings.keys())]
+    return "\n".join([*key, source.text])

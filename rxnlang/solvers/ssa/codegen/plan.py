@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.expr.distributions import distribution_of, draws_in
+from rxnlang.expr.distributions import draws_in
 from rxnlang.expr.intervals import Interval, enclose
 from rxnlang.expr.nodes import (
     ZERO,
@@ -17,13 +17,11 @@ from rxnlang.expr.nodes import (
     choose,
     fold,
     name,
-    names_in,
     substitute,
     total,
 )
 from rxnlang.expr.operations import LARGEST_COUNT
 from rxnlang.expr.peaks import peak_range
-from rxnlang.kernels.interpreter import Code
 from rxnlang.kernels.program import Assembler, Block, Program
 from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network, per_structure
@@ -40,6 +38,13 @@ from rxnlang.solvers.ssa.codegen.channels import (
     window_ranges,
 )
 from rxnlang.solvers.ssa.codegen.ordinary import Ordinary
+from rxnlang.solvers.ssa.codegen.thresholds import (
+    Thresholds,
+    add_thresholds,
+    reach_names,
+    threshold_tests,
+)
+from rxnlang.solvers.ssa.codegen.whole_counts import is_surely_whole
 from rxnlang.solvers.ssa.driver import layout
 from rxnlang.solvers.ssa.driver.events import SPENT
 from rxnlang.solvers.ssa.driver.layout import Plan, Records
@@ -72,10 +77,8 @@ class Compiled(NamedTuple):
     literals: dict[int, float]
     # Whether there are only plain channels, and no events, windows or drawn start values.
     is_simple: bool
-    # For leaps: a block that is true if a condition may turn while each count that it reads moves
-    # by up to its reach, and a row with the registers of each such count and of its reach.
-    may_turn: int
-    reaches: Code
+    # What a leap must not pass over.
+    thresholds: Thresholds
     # With separate rates: the block that bounds each one that has a bound, and that block's inputs.
     bounds: dict[Expr, tuple[int, list[tuple[int, int]]]]
 
@@ -107,10 +110,16 @@ class _Planner:
         ]
         local = [f"#local {s.target}" for e in network.events for s in e.assignments if s.local]
         variables = [variable.name for variable in network.variables]
-        watched = names_in(*self._triggers) if variant.leaps else ()
-        self._reaches = {key: f"#reach {key}" for key in network.species_index if key in watched}
+        conditions = [
+            (trigger, apply("ne", name(f"#last {index}"), SPENT))
+            for index, trigger in enumerate(self._triggers)
+            if not self._events[index].is_timed
+        ]
+        self._tests: dict[Expr, list[str]] = {}
+        if variant.leaps:
+            self._tests = threshold_tests(network, conditions, self._ranges, variant.whole_counts)
         self._forms = boxed_rates(network) if variant.separate_rates else {}
-        working = [*memories, *local, *self._reaches.values(), *input_names(self._forms)]
+        working = [*memories, *local, *reach_names(self._tests), *input_names(self._forms)]
         self._assembler = Assembler(
             [
                 [parameter.name for parameter in network.parameters],
@@ -136,7 +145,7 @@ class _Planner:
         self._add_start()
         events, variables = self._add_events(), self._add_variables()
         recorded = self._add_recorded()
-        may_turn, reaches = self._add_reaches()
+        thresholds = add_thresholds(self._assembler, self._tests, self._new_block)
         bounds = {
             rate: (self._new_block(block), inputs)
             for rate, (block, inputs) in add_bounds(self._assembler, self._forms).items()
@@ -163,9 +172,7 @@ class _Planner:
         )
         needs_more = plan.has_windows or self._events or draws_in(*network.formulas.values())
         is_simple = plan.plain == channel_rows.size and not needs_more
-        return Compiled(
-            plan, program, recorded, self._literals, is_simple, may_turn, reaches, bounds
-        )
+        return Compiled(plan, program, recorded, self._literals, is_simple, thresholds, bounds)
 
     def _block(self, index: int, exprs: Iterable[Expr], hoist: bool = True) -> tuple[int, ...]:
         self._blocks[index] = self._assembler.block(exprs, hoist=hoist)
@@ -198,15 +205,6 @@ class _Planner:
             self._block(layout.WATCH, [_any(turned)])
         return undecided
 
-    def _add_reaches(self) -> tuple[int, Code]:
-        ranges, slots, block = dict(self._ranges), self._assembler.slots, layout.EMPTY
-        for key, reach in self._reaches.items():
-            ranges[key] = apply("max", name(key) - name(reach), 0), name(key) + name(reach)
-        if self._reaches:
-            block = self._new_block(self._assembler.block([_any(self._turnings(ranges)[0])]))
-        rows = [(slots[key], slots[reach]) for key, reach in self._reaches.items()]
-        return block, np.array(rows, np.uint32).reshape(-1, 2)
-
     def _turnings(self, ranges: Mapping[str, Interval]) -> tuple[list[Expr], list[Expr]]:
         """Whether each condition may differ from its last value, and those that `ranges` blur."""
         turned, undecided = [], []
@@ -221,7 +219,7 @@ class _Planner:
         return turned, undecided
 
     def _as_step(self, step: Expr) -> Expr:
-        if not self._variant.whole_counts or fold(step, _is_surely_whole):
+        if not self._variant.whole_counts or fold(step, is_surely_whole):
             return step
         # A step that is not whole becomes NaN, which the test of the new count catches.
         return apply("whole", step)
@@ -340,14 +338,6 @@ class _Planner:
         values = (self._network.inline(name(counters.get(key, key))) for key in recorded)
         slots = self._block(layout.OBSERVE, values)
         return dict(zip(recorded, slots, strict=True))
-
-
-def _is_surely_whole(node: Expr, args: list[bool]) -> bool:
-    if node.op == "number":
-        return node.value.is_integer()
-    if node.op == "draw":
-        return distribution_of(node).is_discrete
-    return node.op in ("floor", "ceil") or (node.op in ("add", "neg", "mul") and all(args))
 
 
 def _with_whole_trials(node: Expr, args: list[Expr]) -> Expr:

@@ -3,59 +3,56 @@
 This serves a job of one run on a processor, and each thread of a GPU.
 """
 
-from collections.abc import Callable
-from itertools import count
-
 from rxnlang.solvers.ssa.codegen.lanes import IMPORTS
 from rxnlang.solvers.ssa.codegen.plan import Compiled
-from rxnlang.solvers.ssa.codegen.step import Statement, direct_step, inputs_of
+from rxnlang.solvers.ssa.codegen.step import direct_step
+from rxnlang.solvers.ssa.codegen.syntax import (
+    Assign,
+    KernelSource,
+    LibraryCall,
+    Printer,
+    Statement,
+    Suite,
+    Term,
+    call,
+    infix,
+    inputs_of,
+    negated,
+    opcode_name,
+)
 from rxnlang.solvers.ssa.driver import layout
 
-_SOURCE = '''\
-"""Steps of the direct method in one run, until it needs the driver. Gives the budget left."""
+_HEADER = f'''\
+"""Steps of the direct method in one run, until it needs the driver. Gives the steps left."""
 
-{imports}
+{IMPORTS}
 
 @kernel(no_cpython_wrapper=True)
-def step(r, memo, budget):
-    stream = r
-{loop}
-    return budget
-'''
+def step(r, memo, left):'''
 
 
-def single_source(compiled: Compiled) -> str:
-    sites = count()
-
-    def text(statement: Statement) -> str:
-        is_call = statement.op is not None
-        return f"remembered(memo, {next(sites)}, {statement.text})" if is_call else statement.text
-
-    loop = "\n".join(f"    {line}" for line in single_loop(compiled, text))
-    return _SOURCE.format(imports=IMPORTS, loop=loop)
+class _MemoPrinter(Printer):
+    def library_call(self, term: LibraryCall) -> Term:
+        site = str(self.new_call_site())
+        return call("remembered", "memo", site, opcode_name(term.opcode), *term.operands)
 
 
-def single_loop(compiled: Compiled, text: Callable[[Statement], str]) -> list[str]:
-    """Lines that step the registers `r` with draws from `stream`, until `is_due` or no `budget`."""
+def single_source(compiled: Compiled) -> KernelSource:
+    return _MemoPrinter().source(_HEADER, ["stream = r", *single_loop(compiled), "return left"])
+
+
+def single_loop(compiled: Compiled) -> list[Statement]:
+    """Step the registers `r` with draws from `stream`, until `is_due` or no steps are `left`."""
     plan, step = compiled.plan, direct_step(compiled)
     # In the order in which the other engines draw.
-    draws = [Statement(layout.BURST, "exponential(stream)", ())] if plan.has_bursts else []
-    draws += [
-        Statement(layout.WAIT, "exponential(stream)", ()),
-        Statement(layout.PICK, "uniform(stream)", ()),
-    ]
-    statements = [*draws, *step.statements]
-    read = {*inputs_of(statements, step.proposal_reads), *step.results, layout.STOP}
-    body = [
-        "budget -= 1",
-        *(f"r{statement.target} = {text(statement)}" for statement in statements),
-        *step.proposal,
-        f"is_due = not (r{layout.NEXT} < r{layout.STOP} and r{layout.CHOICE} < {plan.plain}.0)",
-    ]
+    draws = [Assign(layout.BURST, "exponential(stream)")] if plan.has_bursts else []
+    draws += [Assign(layout.WAIT, "exponential(stream)"), Assign(layout.PICK, "uniform(stream)")]
+    goes_on = infix("<", layout.NEXT, layout.STOP), infix("<", layout.CHOICE, f"{plan.plain}.0")
+    is_due = Assign("is_due", negated(infix("and", *goes_on)))
+    body = [*draws, *step.firing, *step.proposal, is_due]
     return [
-        *(f"r{slot} = r[{slot}]" for slot in sorted(read)),
+        *(Assign(slot, f"r[{slot}]") for slot in sorted({*inputs_of(body), *step.results})),
         "is_due = False",
-        "while not is_due and budget > 0:",
-        *(f"    {line}" for line in body),
-        *(f"r[{slot}] = r{slot}" for slot in sorted(step.results)),
+        Suite("while", "not is_due and left > 0", ["left -= 1", *body]),
+        *(Assign(f"r[{slot}]", slot) for slot in sorted(step.results)),
     ]

@@ -1,75 +1,72 @@
 """One step of the direct method for one model, as straight-line statements.
 
-They do what `methods.stepping` does from tables, operation for operation, so that both
-give the same bits. They hold only register numbers: none of the model's text or values.
+They do what `methods.direct` does from tables, operation for operation, so that both give the
+same bits.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from rxnlang.kernels.arithmetic import ADD, DIV, FIRST_DRAW, FIRST_LIBRARY, MUL, OPCODES, SUB
+from rxnlang.kernels.arithmetic import ADD, DIV, FIRST_DRAW, FIRST_LIBRARY, MUL, SUB
 from rxnlang.solvers.ssa.codegen.plan import Compiled
+from rxnlang.solvers.ssa.codegen.syntax import (
+    Assign,
+    DrawCall,
+    LibraryCall,
+    Select,
+    Term,
+    call,
+    infix,
+    opcode_name,
+    targets_of,
+)
 from rxnlang.solvers.ssa.driver import layout
 from rxnlang.solvers.ssa.driver.layout import Plan
 
-_NAMES = [f"op.{key.upper()}" for key in OPCODES]
-_INFIX = {ADD: "+", SUB: "-", MUL: "*", DIV: "/"}
+_OPERATORS = {ADD: "+", SUB: "-", MUL: "*", DIV: "/"}
 # Smaller steps than this cannot pass the largest count and return between two outputs.
 _SMALL_STEP = 1e6
 
 
-class Statement(NamedTuple):
-    """`r{target} = text`, which reads the `operands` registers; `op` marks a call or a draw."""
+class DirectStep(NamedTuple):
+    """The pending firing and the rates after it; then the `proposal` of NEXT and CHOICE."""
 
-    target: int
-    text: str
-    operands: tuple[int, ...]
-    op: int | None = None
-
-
-class Step(NamedTuple):
-    """Firing and rates, then `proposal` lines that read some registers and set NEXT and CHOICE."""
-
-    statements: list[Statement]
-    proposal: list[str]
-    proposal_reads: set[int]
+    firing: list[Assign]
+    proposal: list[Assign]
     # The registers that must be kept when the step is over.
     results: set[int]
 
 
-def direct_step(compiled: Compiled) -> Step:
+def direct_step(compiled: Compiled) -> DirectStep:
     plan = compiled.plan
-    firing = [
+    start = [
         *block_statements(plan, layout.AMOUNTS),
-        Statement(layout.CLOCK, f"r{layout.NEXT}", (layout.NEXT,)),
-        Statement(layout.FIRED, f"r{layout.CHOICE}", (layout.CHOICE,)),
+        Assign(layout.CLOCK, layout.NEXT),
+        Assign(layout.FIRED, layout.CHOICE),
     ]
     updates = _updates(plan)
     rates = [*block_statements(plan, layout.RATES), *block_statements(plan, layout.WATCH)]
-    proposal, reads = _proposal(compiled)
-    results = {layout.CLOCK, layout.FIRED, layout.NEXT, layout.CHOICE}
-    results |= {statement.target for statement in updates}
+    results = {layout.CLOCK, layout.FIRED, layout.NEXT, layout.CHOICE, *targets_of(updates)}
     # An error tells the state before a burst, for which it needs the burst's size.
-    results |= {statement.target for statement in firing} & set(plan.changes["amount"].tolist())
-    return Step([*firing, *updates, *dict.fromkeys(rates)], proposal, reads, results)
+    results |= targets_of(start) & set(plan.changes["amount"].tolist())
+    return DirectStep([*start, *updates, *dict.fromkeys(rates)], _proposal(compiled), results)
 
 
-def block_statements(plan: Plan, index: int) -> list[Statement]:
+def block_statements(plan: Plan, index: int) -> list[Assign]:
     start, stop, _ = plan.blocks[index].tolist()
     statements = []
-    for op, target, *slots in plan.code[start:stop].tolist():
+    for opcode, target, *slots in plan.code[start:stop].tolist():
         # Unused operands name the target.
-        operands = tuple(slot for slot in slots if slot != target)
-        a, b, c = (f"r{slot}" if slot != target else "0.0" for slot in slots)
-        if op >= FIRST_DRAW:
-            statements.append(Statement(target, f"{op}, {a}, {b}, {c}", operands, op))
-        elif op >= FIRST_LIBRARY:
-            statements.append(Statement(target, f"{_NAMES[op]}, {a}, {b}", operands, op))
+        a, b, c = (slot if slot != target else "0.0" for slot in slots)
+        value: Term
+        if opcode >= FIRST_DRAW:
+            value = DrawCall(opcode, (a, b, c))
+        elif opcode >= FIRST_LIBRARY:
+            value = LibraryCall(opcode, (a, b))
+        elif opcode in _OPERATORS:
+            value = infix(_OPERATORS[opcode], a, b)
         else:
-            text = (
-                f"{a} {_INFIX[op]} {b}" if op in _INFIX else f"simple({_NAMES[op]}, {a}, {b}, {c})"
-            )
-            statements.append(Statement(target, text, operands))
+            value = call("simple", opcode_name(opcode), a, b, c)
+        statements.append(Assign(target, value))
     return statements
 
 
@@ -82,63 +79,62 @@ def _plain_changes(plan: Plan) -> dict[int, list[tuple[int, int]]]:
     return by_count
 
 
-def _updates(plan: Plan) -> list[Statement]:
+def _updates(plan: Plan) -> list[Assign]:
     updates = []
     for slot, changes in _plain_changes(plan).items():
-        terms = [f"only_if(r{layout.FIRED} == {index}.0, r{amount})" for index, amount in changes]
-        operands = (slot, layout.FIRED, *(amount for _, amount in changes))
-        updates.append(Statement(slot, f"r{slot} + from_bits({' | '.join(terms)})", operands))
+        terms = (
+            call("only_if", infix("==", layout.FIRED, f"{index}.0"), amount)
+            for index, amount in changes
+        )
+        updates.append(Assign(slot, infix("+", slot, call("from_bits", infix("|", *terms)))))
     return updates
 
 
-def _proposal(compiled: Compiled) -> tuple[list[str], set[int]]:
+def _proposal(compiled: Compiled) -> list[Assign]:
     plan = compiled.plan
-    reads = {layout.CLOCK, layout.WAIT, layout.PICK}
-    lines, fine = [], []
+    statements, rates, sums = [], [], []  # type: list[Assign], list[Term], list[Term]
     for index, channel in enumerate(plan.channels):
-        factors = plan.factors[channel["first_factor"] : channel["last_factor"]].tolist()
-        terms = [f"(r{slot} - {offset!r})" if offset else f"r{slot}" for slot, offset in factors]
-        reads |= {int(channel["coefficient"]), *(slot for slot, _ in factors)}
-        lines.append(f"rate{index} = " + " * ".join([f"r{channel['coefficient']}", *terms]))
-        lines.append(f"sum{index} = rate{index}" + (f" + sum{index - 1}" if index else ""))
-    last = plan.channels.size - 1
-    total = f"sum{last}" if last >= 0 else "0.0"
-    signed = [f"rate{index}" for index in range(last + 1)] or ["0.0"]
+        rows = plan.factors[channel["first_factor"] : channel["last_factor"]].tolist()
+        factors = (infix("-", slot, repr(offset)) if offset else slot for slot, offset in rows)
+        statements += [
+            Assign(f"rate{index}", infix("*", int(channel["coefficient"]), *factors)),
+            Assign(f"sum{index}", infix("+", f"rate{index}", *sums[-1:])),
+        ]
+        rates.append(f"rate{index}")
+        sums.append(f"sum{index}")
+    total = sums[-1] if sums else "0.0"
+    passed: list[Term] = [call("int", infix("<=", partial, "target")) for partial in sums[:-1]]
+    is_fine = infix("&", *_checks(compiled, rates or ["0.0"], total))
+    wait = infix("/", layout.WAIT, call("abs", total))
+    return [
+        *statements,
+        Assign("target", infix("*", layout.PICK, total)),
+        Assign(layout.CHOICE, call("small_to_float", infix("+", *passed or ["0"]))),
+        Assign("following", infix("+", layout.CLOCK, wait)),
+        Assign(layout.NEXT, Select((is_fine, "following", "nan"))),
+    ]
+
+
+def _checks(compiled: Compiled, rates: list[Term], total: Term) -> list[Term]:
+    """That the counts and the rates are valid, and that no condition has turned."""
+    plan = compiled.plan
+    checks, signed = [], [*rates]  # type: list[Term], list[Term]
     for slot, changes in _plain_changes(plan).items():
         sizes = [compiled.literals.get(amount) for _, amount in changes]
-        reads.add(slot)
         if any(size is None or not abs(size) < _SMALL_STEP or size % 1 for size in sizes):
-            fine.append(f"is_count(r{slot})")
+            checks.append(call("is_count", slot))
         elif any(size < 0 for size in sizes if size):
-            signed.append(f"r{slot}")
-    fine += [f"({_least(signed)} >= 0.0)", f"({total} < inf)"]
+            signed.append(slot)
+    checks += [infix(">=", _least(signed), "0.0"), infix("<", total, "inf")]
     start, stop, watch = plan.blocks[layout.WATCH].tolist()
     if stop > start:
-        fine.append(f"(r{watch} == 0.0)")
-        reads.add(watch)
-    passed = " + ".join(f"int(sum{index} <= target)" for index in range(last)) or "0"
-    return [
-        *lines,
-        f"target = r{layout.PICK} * {total}",
-        f"r{layout.CHOICE} = small_to_float({passed})",
-        f"following = r{layout.CLOCK} + r{layout.WAIT} / abs({total})",
-        f"r{layout.NEXT} = following if {' & '.join(fine)} else nan",
-    ], reads
+        checks.append(infix("==", watch, "0.0"))
+    return checks
 
 
-def _least(values: list[str]) -> str:
+def _least(values: list[Term]) -> Term:
     """In pairs, so that no comparison waits for a long chain of others."""
     if len(values) == 1:
         return values[0]
     half = len(values) // 2
-    return f"lesser({_least(values[:half])}, {_least(values[half:])})"
-
-
-def inputs_of(statements: list[Statement], read_after: Iterable[int]) -> list[int]:
-    """The registers that are read before these statements have set them."""
-    made: set[int] = set()
-    needed: set[int] = set()
-    for statement in statements:
-        needed |= set(statement.operands) - made
-        made.add(statement.target)
-    return sorted(needed | (set(read_after) - made))
+    return call("lesser", _least(values[:half]), _least(values[half:]))

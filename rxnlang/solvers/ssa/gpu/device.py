@@ -55,7 +55,8 @@ def gpu_kernel(function: Callable[..., None], slow_path: Any = None) -> Any:
     # Left alone, the driver's rare work would claim all 255. This fits three blocks on a
     # multiprocessor, and still holds the hot loop of a model with 16 reactions.
     options = {} if IS_SIMULATED else {"max_registers": 168, "lto": False}
-    return cuda.jit(**options)(_with_ported_globals(function, slow_path))
+    # Used as a decorator, with options alone, numba-cuda's `jit` forgets `lto`.
+    return cuda.jit(_with_ported_globals(function, slow_path), **options)
 
 
 @cache

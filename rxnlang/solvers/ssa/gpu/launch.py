@@ -17,8 +17,9 @@ from rxnlang.solvers.ssa.driver.serve import simple_slow_path
 from rxnlang.solvers.ssa.driver.slow_path import full_slow_path
 from rxnlang.solvers.ssa.engines import idle_state
 from rxnlang.solvers.ssa.ensemble import Ensemble, Range
-from rxnlang.solvers.ssa.faults import StallWatch, explain
+from rxnlang.solvers.ssa.faults import explain
 from rxnlang.solvers.ssa.gpu.device import BLOCK_THREADS, IS_SIMULATED, gpu_kernel
+from rxnlang.solvers.ssa.pace import PaceWatch
 from rxnlang.solvers.ssa.request import Request
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import SimulationError
@@ -47,7 +48,7 @@ def run_on_gpu(ensemble: Ensemble, request: Request, runs: Range) -> Any:
     state = device_array((job.template.size, threads), np.float64)
     launch(_set_columns, threads, cuda.to_device(idle_state(job.template.size, 1)[:, 0]), state)
     advance = model_kernel(request.network, request.variant)
-    stalls, steps, done = StallWatch(request), _FIRST_STEPS, 0.0
+    watch, steps, done = PaceWatch(request), _FIRST_STEPS, 0.0
     while True:
         started = time.perf_counter()
         launch(advance, threads, plan, job, cursors, statuses, state, steps)
@@ -63,7 +64,7 @@ def run_on_gpu(ensemble: Ensemble, request: Request, runs: Range) -> Any:
         # The first threads that are busy stay the first until they finish, so an endless run
         # comes to be watched in the end.
         watched = _columns(state, busy[:_WATCHED_THREADS])
-        stalls.check(watched, steps)
+        ensemble.judge(watch, watched, max(busy.size, _WATCHED_THREADS))
         begun = (cursors.copy_to_host()[:, NEXT_RUN] - edges[:-1]).sum()
         left = (1 - watched[CLOCK] / max(request.times[-1], 1e-300)).clip(0, 1).mean() * busy.size
         gained = max(0.0, begun - left - done)
@@ -75,7 +76,7 @@ def run_on_gpu(ensemble: Ensemble, request: Request, runs: Range) -> Any:
 @per_structure
 def model_kernel(network: Network, variant: Variant) -> Any:
     compiled = compile_plan(network, variant)
-    return _kernel_from(cuda_source(compiled), compiled.is_simple)
+    return _kernel_from(cuda_source(compiled).text, compiled.is_simple)
 
 
 @cache

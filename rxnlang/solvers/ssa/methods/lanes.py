@@ -4,6 +4,8 @@ The model's step is a generated kernel, called by its address. The draws and the
 are the same for every model, so they are compiled only once.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rxnlang.kernels.addresses import call_at
@@ -13,69 +15,97 @@ from rxnlang.kernels.simd import LANES, trailing_zeros
 from rxnlang.solvers.ssa.driver.layout import (
     BURST,
     BUSY_LANES,
+    CHECKPOINT,
+    CHOICE,
     FINISHED,
     FIRED,
     LANE_AT_FAULT,
+    NEW_RUN,
     PICK,
     RUNNING,
+    STEPS,
     WAIT,
     Job,
     Plan,
 )
-from rxnlang.solvers.ssa.driver.serve import needs_driver, serve
+from rxnlang.solvers.ssa.driver.serve import needs_driver
+from rxnlang.solvers.ssa.methods.stepping import at_checkpoint, call_driver, steps_allowed
 from rxnlang.support.arrays import Floats
 
 
-@kernel
-def run_lanes(
-    plan: Plan,
-    job: Job,
-    state: Floats,
-    budget: int,
-    flat: Floats,
-    memo: Floats,
-    step: int,
-    draw: int,
-) -> int:
-    """`flat` is `state` in one dimension. The busy lanes are kept at the front.
+class GeneratedStep(NamedTuple):
+    """The addresses of a model's step and of any `draws.draw` that it calls, and its memo."""
 
-    `step` and `draw` are addresses: of the model's step, and of `laws.draw` if the step calls it.
-    """
-    lanes = job.cursor[BUSY_LANES]
-    for _ in range(budget):
-        # Stepping a few idle lanes as well is quicker than a scalar loop for the remainder.
-        padded = lanes if lanes == 1 else (lanes + 3) & ~3
-        _draw(flat, padded, plan.has_bursts)
-        waiting = call_at(step, (flat.ctypes.data, memo.ctypes.data, padded, draw))
-        waiting &= ~(-2 << (lanes - 1))
-        emptied = 0
-        while waiting:
-            lane = trailing_zeros(waiting)
-            waiting &= waiting - 1
-            status = serve(plan, job, state[:, np.uint64(lane)])
-            if status == FINISHED:
-                emptied |= 1 << lane
-            elif status != RUNNING:
-                job.cursor[LANE_AT_FAULT] = lane
-                return status
-        if emptied:
-            lanes = job.cursor[BUSY_LANES] = _close_ranks(state, lanes, emptied)
-            if not lanes:
-                return FINISHED
+    step: int
+    draw: int
+    memo: Floats
+
+
+@kernel
+def run_lanes(plan: Plan, job: Job, state: Floats, budget: int, workspace: GeneratedStep) -> int:
+    """The busy lanes are kept at the front."""
+    flat = state.reshape(-1)
+    while budget > 0:
+        # All lanes step together, so their steps are added up only when a checkpoint may be near.
+        lanes, taken, allowed = job.cursor[BUSY_LANES], 0, budget
+        for lane in range(lanes):
+            room = flat[CHECKPOINT * LANES + lane] - flat[STEPS * LANES + lane]
+            if room < 0.0:
+                return at_checkpoint(job, lane, budget)
+            allowed = int(room) + 1 if room < allowed else allowed
+        while taken < allowed:
+            taken += 1
+            waiting, emptied = _step(plan, flat, lanes, workspace), 0
+            while waiting:
+                lane = trailing_zeros(waiting)
+                waiting &= waiting - 1
+                r = state[:, np.uint64(lane)]
+                status = call_driver(plan, job, r)
+                if status == FINISHED:
+                    emptied |= 1 << lane
+                elif status != RUNNING:
+                    job.cursor[LANE_AT_FAULT] = lane
+                    return status
+                elif r[CHOICE] == NEW_RUN:
+                    r[STEPS] -= taken
+                    allowed = steps_allowed(r, allowed)
+            if emptied:
+                lanes = job.cursor[BUSY_LANES] = _close_ranks(state, lanes, emptied)
+                if not lanes:
+                    return FINISHED
+        for lane in range(lanes):
+            flat[STEPS * LANES + lane] += taken
+        budget -= taken
     return RUNNING
 
 
 @kernel
-def run_single(plan: Plan, job: Job, state: Floats, budget: int, memo: Floats, step: int) -> int:
+def run_single(plan: Plan, job: Job, state: Floats, budget: int, workspace: GeneratedStep) -> int:
     """A run with no others beside it has nothing to gain from lanes, and a kernel of its own."""
     r = state[:, 0]
     while budget > 0:
-        budget = call_at(step, (state.ctypes.data, memo.ctypes.data, budget))
+        allowed = steps_allowed(r, budget)
+        if not allowed:
+            return at_checkpoint(job, 0, budget)
+        arguments = state.ctypes.data, workspace.memo.ctypes.data, allowed
+        taken = allowed - call_at(workspace.step, arguments)
+        r[STEPS] += taken
+        budget -= taken
         if needs_driver(plan, r):
-            status = serve(plan, job, r)
+            status = call_driver(plan, job, r)
             if status != RUNNING:
                 return status
     return RUNNING
+
+
+@inlined
+def _step(plan: Plan, flat: Floats, lanes: int, workspace: GeneratedStep) -> int:
+    """Take one step in each lane, and give a bit for each that needs the driver."""
+    # Stepping a few idle lanes as well is quicker than a scalar loop for the remainder.
+    padded = lanes if lanes == 1 else (lanes + 3) & ~3
+    _draw(flat, padded, plan.has_bursts)
+    arguments = flat.ctypes.data, workspace.memo.ctypes.data, padded, workspace.draw
+    return call_at(workspace.step, arguments) & ~(-2 << (lanes - 1))
 
 
 @inlined

@@ -1,34 +1,25 @@
 """The rejection method (Thanh, Priami and Zunino 2014), for large networks. It is exact.
 
-Candidates are drawn from upper bounds on the rates, and kept with the chance that makes up the
+Candidates are drawn from upper bounds on the rates, and kept with the probability that makes up the
 difference. The bounds hold while each count stays near where it was, so most
 firings update nothing. A rate that moves with time, or has no close bound, is kept exactly instead.
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from rxnlang.expr.nodes import names_in
 from rxnlang.expr.operations import LARGEST_COUNT
 from rxnlang.kernels.compiling import helper, inlined, kernel
-from rxnlang.kernels.interpreter import Index
+from rxnlang.kernels.interpreter import Code, Index
 from rxnlang.network.kinetics import rate_table
-from rxnlang.solvers.ssa.codegen.groups import (
-    BOXED,
-    EXACT,
-    FREE,
-    HOLDS_ONE,
-    PAIR,
-    SHORT_CHANGES,
-    TOP,
-    Groups,
-    group_channels,
-)
+from rxnlang.solvers.capabilities import PATH_FEATURES
 from rxnlang.solvers.ssa.driver.channels import apply_changes, channel_rate, fill_rates, is_count
 from rxnlang.solvers.ssa.driver.layout import (
     CHANGED,
+    CHECKPOINT,
     CHOICE,
     CLOCK,
     FIRED,
@@ -40,25 +31,53 @@ from rxnlang.solvers.ssa.driver.layout import (
     RUN,
     RUNNING,
     SERVED,
-    WAIT,
+    STEPS,
     Job,
     Plan,
+    Records,
     run_block,
 )
-from rxnlang.solvers.ssa.driver.serve import needs_driver, serve
+from rxnlang.solvers.ssa.driver.serve import needs_driver
 from rxnlang.solvers.ssa.methods.batches import BATCH_SIZE, next_draws, start_batches
-from rxnlang.solvers.ssa.methods.stepping import is_watched
+from rxnlang.solvers.ssa.methods.costs import rejection_cost
+from rxnlang.solvers.ssa.methods.groups import (
+    BOXED,
+    EXACT,
+    FREE,
+    LONG_FORM,
+    PAIR,
+    SHORT_CHANGES,
+    SHORT_FORM,
+    TOP,
+    Groups,
+    group_channels,
+)
+from rxnlang.solvers.ssa.methods.method import Method, Setup
+from rxnlang.solvers.ssa.methods.stepping import at_checkpoint, call_driver, is_watched
 from rxnlang.solvers.ssa.methods.weights import BLOCK, Weights, pick, set_weight, sum_again
-from rxnlang.solvers.ssa.request import Request
 from rxnlang.support.arrays import Floats
 
+# A count's bounds lie at most this share away from it, or too many candidates would be rejected.
 _MOST_SLACK = 0.15
-# The register, unused by this engine otherwise, that is set while some weight is not a valid rate.
-_SUSPECT = WAIT
+# The cost of updating one dependent, where that of moving a count's bounds is 1.
+_DEPENDENT_COST = 0.2
 
 
-def working_memory(request: Request) -> tuple[Any, ...]:
-    tables = group_channels(request.network, request.variant)
+class RejectionWorkspace(NamedTuple):
+    tables: Groups
+    weights: Weights
+    # The members whose rates are kept exactly.
+    exact: Records
+    # The parameters that events may change, and the values that the weights were made with.
+    constants: Code
+    known: Floats
+    rates: Floats
+    batch: Floats
+
+
+def _workspace(setup: Setup) -> RejectionWorkspace:
+    network = setup.network
+    tables = group_channels(network, setup.variant)
     positions, items = tables.owner.size, tables.members.size + tables.groups.size + 1
     weights = Weights(
         np.zeros(positions),
@@ -66,33 +85,30 @@ def working_memory(request: Request) -> tuple[Any, ...]:
         tables.owner.copy(),
         np.zeros(items, np.uint32),
     )
-    slot_of, network = request.compiled.program.slots, request.network
+    slot_of = setup.compiled.program.slots
     read = names_in(*rate_table(network, True).coefficients) if network.assigned else ()
     changing = [slot_of[item.name] for item in network.parameters if item.name in read]
-    constants = np.array(changing, np.uint32)
-    exact = tables.members[tables.members["kind"] == EXACT]
-    own = tables._replace(groups=tables.groups.copy())
-    scratch = map(np.zeros, (constants.size, tables.members.size, BATCH_SIZE))
-    return own, weights, exact, constants, *scratch
+    return RejectionWorkspace(
+        tables._replace(groups=tables.groups.copy(), suspect=np.zeros(1, bool)),
+        weights,
+        exact=tables.members[tables.members["kind"] == EXACT],
+        constants=np.array(changing, np.uint32),
+        known=np.zeros(len(changing)),
+        rates=np.zeros(tables.members.size),
+        batch=np.zeros(BATCH_SIZE),
+    )
 
 
 @kernel
 def run_rejection(
-    plan: Plan,
-    job: Job,
-    state: Floats,
-    budget: int,
-    tables: Groups,
-    weights: Weights,
-    exact: Any,
-    constants: Any,
-    known: Floats,
-    rates: Floats,
-    batch: Floats,
+    plan: Plan, job: Job, state: Floats, budget: int, workspace: RejectionWorkspace
 ) -> int:
-    """`known` has the values of the parameters in `constants` that the weights were made with."""
+    tables, weights, batch = workspace.tables, workspace.weights, workspace.batch
     r, top = state.reshape(-1), tables.groups[TOP]
-    for _ in range(budget):
+    for left in range(budget, 0, -1):
+        if r[STEPS] > r[CHECKPOINT]:
+            return at_checkpoint(job, 0, left)
+        r[STEPS] += 1.0
         # Picked before the pending firing, so that the processor can overlap the two.
         first, second, third, wait = next_draws(batch)
         candidate, bound = _pick_candidate(plan, tables, weights, first, second)
@@ -116,18 +132,18 @@ def run_rejection(
             if r[RUN] >= 0.0:
                 if choice == NEW_RUN:
                     start_batches(batch, r)
-                _catch_up(plan, r, tables, weights, exact, constants, known)
+                _catch_up(plan, r, workspace)
         else:
             r[NEXT] += wait / top["sum"]
             if bound > 0.0 and third * bound < _rate(plan, r, tables, candidate):
                 r[CHOICE] = candidate
         # A bad constant is no fault while its reactants are absent, so then all rates are checked.
-        if r[_SUSPECT] or not top["sum"] < math.inf:
-            fine &= math.isfinite(fill_rates(plan, r, rates)) and top["sum"] < math.inf
+        if tables.suspect[0] or not top["sum"] < math.inf:
+            fine &= math.isfinite(fill_rates(plan, r, workspace.rates)) and top["sum"] < math.inf
         if not fine or is_watched(plan, r):
             r[NEXT] = math.nan
         if needs_driver(plan, r):
-            status = serve(plan, job, state[:, 0])
+            status = call_driver(plan, job, state[:, 0])
             if status != RUNNING:
                 return status
     return RUNNING
@@ -137,9 +153,11 @@ def run_rejection(
 def _fire_within_bounds(plan: Plan, r: Floats, tables: Groups, index: Index) -> bool:
     """Fire a channel, and tell whether its counts are surely still within their bounds."""
     short = tables.short[index]
-    if not short["is_short"]:
-        apply_changes(plan, plan.channels[index], r)
-        return False
+    if short["form"] != SHORT_FORM:
+        if short["form"] == LONG_FORM:
+            apply_changes(plan, plan.channels[index], r)
+            return False
+        r[plan.changes[plan.channels[index]["last_change"] - NEXT_ROW]["slot"]] += 1.0
     within = True
     for change in range(SHORT_CHANGES):
         slot = short["slots"][change]
@@ -166,7 +184,7 @@ def _rate(plan: Plan, r: Floats, tables: Groups, index: Index) -> float:
     short = tables.short[index]
     if short["rate"]:
         return run_block(plan, short["rate"], r)
-    if not short["is_short"]:
+    if short["form"] == LONG_FORM:
         return channel_rate(plan, plan.channels[index], r)
     first, second = r[short["factors"][0]], r[short["factors"][1]]
     return r[short["coefficient"]] * first * (second - short["offset"])
@@ -182,7 +200,7 @@ def _keep_in_bounds(plan: Plan, r: Floats, tables: Groups, weights: Weights, slo
     while position < own["last_dependent"]:
         member = tables.dependents[position]
         weight = r[member["coefficient"]] * own["high"]
-        if member["kind"] != PAIR or r[_SUSPECT]:
+        if member["kind"] != PAIR or tables.suspect[0]:
             weight = _weight(plan, r, tables, member)
         _set_member(tables, weights, member, weight)
         position += NEXT_ROW
@@ -191,9 +209,9 @@ def _keep_in_bounds(plan: Plan, r: Floats, tables: Groups, weights: Weights, slo
 
 
 @inlined
-def _set_bounds(own: Any, count: float) -> None:
+def _set_bounds(own: np.void, count: float) -> None:
     # This slack balances the cost of rejections against that of updating the dependents.
-    cost = 1.0 + 0.2 * (own["last_dependent"] - own["first_dependent"])
+    cost = 1.0 + _DEPENDENT_COST * (own["last_dependent"] - own["first_dependent"])
     slack = np.floor(min(math.sqrt(cost * count), _MOST_SLACK * count + 1.0))
     if own["is_exact"] or count < 3.0:
         # At low counts, a product such as x*(x - 1) must be bounded by exactly 0.
@@ -202,7 +220,7 @@ def _set_bounds(own: Any, count: float) -> None:
 
 
 @inlined
-def _set_member(tables: Groups, weights: Weights, member: Any, weight: float) -> None:
+def _set_member(tables: Groups, weights: Weights, member: np.void, weight: float) -> None:
     group = tables.groups[member["group"]]
     set_weight(weights, group, member["channel"], weight)
     if group["high"] > 0.0:
@@ -217,7 +235,7 @@ def _pass_up(tables: Groups, weights: Weights, slot: Index) -> None:
 
 
 @inlined
-def _weight(plan: Plan, r: Floats, tables: Groups, member: Any) -> float:
+def _weight(plan: Plan, r: Floats, tables: Groups, member: np.void) -> float:
     """A channel's upper bound without its hub, or 0 and a suspicion if that is no valid rate."""
     channel, groups = plan.channels[member["channel"]], tables.groups
     if member["kind"] == BOXED:
@@ -239,7 +257,7 @@ def _weight(plan: Plan, r: Floats, tables: Groups, member: Any) -> float:
             position += NEXT_ROW
     if 0.0 <= weight < math.inf and r[channel["coefficient"]] >= 0.0:
         return weight
-    r[_SUSPECT] = 1.0
+    tables.suspect[0] = True
     return weight if 0.0 < weight < math.inf else 0.0
 
 
@@ -267,16 +285,10 @@ def _bound_in_box(plan: Plan, r: Floats, tables: Groups, index: Index) -> float:
 
 
 @helper
-def _catch_up(
-    plan: Plan,
-    r: Floats,
-    tables: Groups,
-    weights: Weights,
-    exact: Any,
-    constants: Any,
-    known: Floats,
-) -> None:
+def _catch_up(plan: Plan, r: Floats, workspace: RejectionWorkspace) -> None:
     """Bring the weights up to date after the driver has changed the state."""
+    tables, weights = workspace.tables, workspace.weights
+    constants, known = workspace.constants, workspace.known
     stale = r[FIRED] == NEW_RUN
     for index in range(constants.size):
         stale |= known[index] != r[constants[index]]
@@ -286,7 +298,7 @@ def _catch_up(
         return
     for slot in range(FIRST_COUNT, tables.groups.size):
         _keep_in_bounds(plan, r, tables, weights, np.uint32(slot))
-    for member in exact:
+    for member in workspace.exact:
         _set_member(tables, weights, member, _weight(plan, r, tables, member))
 
 
@@ -294,7 +306,7 @@ def _catch_up(
 def _start_afresh(plan: Plan, r: Floats, tables: Groups, weights: Weights) -> None:
     """The order of the lists is reset too, so that a run owes nothing to the one before."""
     groups, channels = tables.groups, tables.members.size
-    r[_SUSPECT], r[HOLDS_ONE], groups[FREE]["high"] = 0.0, 1.0, 1.0
+    tables.suspect[0], groups[FREE]["high"] = False, 1.0
     for slot in range(FIRST_COUNT, groups.size):
         _set_bounds(groups[slot], r[slot])
     for position in range(tables.owner.size):
@@ -309,3 +321,14 @@ def _start_afresh(plan: Plan, r: Floats, tables: Groups, weights: Weights) -> No
             sum_again(weights.values, weights.sums, group)
             weights.values[weights.place[channels + slot]] = group["high"] * group["sum"]
     sum_again(weights.values, weights.sums, groups[TOP])
+
+
+METHOD = Method(
+    "rejection",
+    is_exact=True,
+    features=PATH_FEATURES,
+    kernel=run_rejection,
+    workspace=_workspace,
+    step_cost=rejection_cost,
+    separate_rates=True,
+)

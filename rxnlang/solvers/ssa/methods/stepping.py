@@ -1,29 +1,35 @@
-"""The table engine: one firing at a time, from tables, with no compile for a new model.
+"""What the methods share: counting steps, and a loop that fires one channel at a time from tables.
 
-It serves three methods, which differ only in how they propose the next firing: Gillespie's direct
-method, his first-reaction method, and a fixed time step.
+Tables need no compile for a new model. The methods that run on them differ only in how they
+propose the next firing.
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from rxnlang.kernels.compiling import inlined, kernel
-from rxnlang.kernels.random import exponential, uniform
-from rxnlang.solvers.ssa.driver.channels import apply_changes, fill_rates, pick_channel
+from rxnlang.kernels.random import exponential
+from rxnlang.solvers.ssa.driver.channels import apply_changes, fill_rates
 from rxnlang.solvers.ssa.driver.events import MAX_CASCADE
 from rxnlang.solvers.ssa.driver.layout import (
     AMOUNTS,
+    AT_CHECKPOINT,
+    BUDGET_LEFT,
     BURST,
+    CHECKPOINT,
     CHOICE,
     CLOCK,
     FIRED,
+    LANE_AT_FAULT,
     LOG_FULL,
     NEXT,
-    NOTHING,
+    OVERHEAD,
     RUN,
     RUNNING,
-    TOO_COARSE,
+    STEPS,
     WATCH,
     Job,
     Plan,
@@ -32,38 +38,75 @@ from rxnlang.solvers.ssa.driver.layout import (
 )
 from rxnlang.solvers.ssa.driver.recording import log_change
 from rxnlang.solvers.ssa.driver.serve import needs_driver, serve
+from rxnlang.solvers.ssa.methods.method import Setup
 from rxnlang.support.arrays import Floats
 
-DIRECT, FIRST_REACTION, FIXED_STEP = range(3)
-# A fixed step fires near its middle, clear of the round times that outputs and events have.
-_PHASE = 0.4999999371
+# The nominal nanoseconds of a call of the driver, and more for each row of code that it may run.
+# It runs them many times over to open a window or to integrate a `var`.
+_DRIVER_COST, _ROW_COST, _ROW_COST_WITH_WINDOWS = 50.0, 1.0, 10.0
 
 
-@kernel
-def run_stepping(
-    plan: Plan, job: Job, state: Floats, budget: int, rates: Floats, method: int, dt: float
-) -> int:
-    r = state.reshape(-1)
-    for _ in range(budget):
-        if job.log.size and job.log[0, 0] + MAX_CASCADE + plan.events.size + 4 > len(job.log):
-            return LOG_FULL
-        fine = fire_pending(plan, job, r)
-        total = fill_rates(plan, r, rates)
-        if method == DIRECT:
-            propose_direct(r, rates, total)
-        elif method == FIRST_REACTION:
-            _propose_first(r, rates)
-        else:
-            _propose_fixed(r, rates, total, dt)
-        if not fine or total != total or is_watched(plan, r):
-            r[NEXT] = math.nan
-        elif method == FIXED_STEP and total * dt > 1.0 and r[RUN] >= 0.0:
-            return TOO_COARSE
-        if needs_driver(plan, r):
-            status = serve(plan, job, state[:, 0])
-            if status != RUNNING:
+class TableWorkspace(NamedTuple):
+    rates: Floats
+    dt: float
+
+
+def table_workspace(setup: Setup) -> TableWorkspace:
+    return TableWorkspace(np.zeros(setup.compiled.plan.channels.size), setup.options.get("dt", 0.0))
+
+
+def table_kernel(
+    propose: Callable[[Floats, TableWorkspace, float], int],
+) -> Callable[[Plan, Job, Floats, int, TableWorkspace], int]:
+    """The kernel in which `propose(r, workspace, total rate)` sets NEXT and CHOICE.
+
+    It gives RUNNING, or the status of a fault.
+    """
+
+    def run(plan: Plan, job: Job, state: Floats, budget: int, workspace: TableWorkspace) -> int:
+        r = state.reshape(-1)
+        for left in range(budget, 0, -1):
+            if job.log.size and job.log[0, 0] + MAX_CASCADE + plan.events.size + 4 > len(job.log):
+                return LOG_FULL
+            if r[STEPS] > r[CHECKPOINT]:
+                return at_checkpoint(job, 0, left)
+            r[STEPS] += 1.0
+            fine = fire_pending(plan, job, r)
+            total = fill_rates(plan, r, workspace.rates)
+            status = propose(r, workspace, total)
+            if not fine or total != total or is_watched(plan, r):
+                r[NEXT] = math.nan
+            elif status != RUNNING and r[RUN] >= 0.0:
                 return status
-    return RUNNING
+            if needs_driver(plan, r):
+                status = call_driver(plan, job, state[:, 0])
+                if status != RUNNING:
+                    return status
+        return RUNNING
+
+    # Machine code is known by its name, which must differ from the other methods'.
+    run.__name__ = run.__qualname__ = f"run_{propose.__module__.rpartition('.')[2]}"
+    return kernel(run)
+
+
+@inlined
+def steps_allowed(r: Floats, budget: int) -> int:
+    """As much of the budget as lies before the run's checkpoint."""
+    return int(max(min(r[CHECKPOINT] - r[STEPS] + 1.0, float(budget)), 0.0))
+
+
+@inlined
+def at_checkpoint(job: Job, lane: int, budget_left: int) -> int:
+    job.cursor[LANE_AT_FAULT], job.cursor[BUDGET_LEFT] = lane, budget_left
+    return AT_CHECKPOINT
+
+
+@inlined
+def call_driver(plan: Plan, job: Job, r: Floats) -> int:
+    """`serve`, with its work put down to the run."""
+    row_cost = _ROW_COST_WITH_WINDOWS if plan.has_windows else _ROW_COST
+    r[OVERHEAD] += _DRIVER_COST + row_cost * len(plan.code)
+    return serve(plan, job, r)
 
 
 @inlined
@@ -84,29 +127,3 @@ def fire_pending(plan: Plan, job: Job, r: Floats) -> bool:
     if job.log.size:
         log_change(plan, job, r, r[CLOCK], channel["reaction"])
     return fine
-
-
-@inlined
-def propose_direct(r: Floats, rates: Floats, total: float) -> None:
-    r[NEXT] = r[CLOCK] + exponential(r) / abs(total)
-    r[CHOICE] = pick_channel(rates, uniform(r) * total)
-
-
-@inlined
-def _propose_first(r: Floats, rates: Floats) -> None:
-    soonest, r[CHOICE] = math.inf, NOTHING
-    for index in range(rates.size):
-        wait = exponential(r) / abs(rates[index])
-        if wait < soonest:
-            soonest, r[CHOICE] = wait, index
-    r[NEXT] = r[CLOCK] + soonest
-
-
-@inlined
-def _propose_fixed(r: Floats, rates: Floats, total: float, dt: float) -> None:
-    step = np.floor(r[CLOCK] / dt) - 1.0
-    for _ in range(3):
-        step += (step + _PHASE) * dt <= r[CLOCK]
-    r[NEXT] = (step + _PHASE) * dt if total > 0.0 else math.inf
-    target = uniform(r) / dt
-    r[CHOICE] = pick_channel(rates, target) if target < total else NOTHING

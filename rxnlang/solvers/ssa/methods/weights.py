@@ -4,7 +4,7 @@ All the lists lie in one array, each from the start of a block of entries. A sea
 blocks' sums and then along one block, and heavy entries drift to the front.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Weights(NamedTuple):
 
 
 @inlined
-def set_weight(weights: Weights, row: Any, item: Index, value: float) -> None:
+def set_weight(weights: Weights, row: np.void, item: Index, value: float) -> None:
     position = np.uint64(weights.place[item])
     old = weights.values[position]
     weights.values[position] = value
@@ -48,7 +48,7 @@ def set_weight(weights: Weights, row: Any, item: Index, value: float) -> None:
 
 
 @helper
-def sum_again(values: Floats, sums: Floats, row: Any) -> None:
+def sum_again(values: Floats, sums: Floats, row: np.void) -> None:
     row["sum"], row["churn"], row["alive"] = 0.0, 0.0, 0
     for block in range(row["first"] // BLOCK, row["last"] // BLOCK):
         sums[block] = 0.0
@@ -75,7 +75,7 @@ def _passed(values: Floats, start: Index, target: float) -> Index:
 
 
 @inlined
-def pick(weights: Weights, row: Any, share: float) -> Index:
+def pick(weights: Weights, row: np.void, share: float) -> Index:
     """The position that holds this share, from 0 to 1, of the list's sum.
 
     If rounding carries the search off the end, the position's weight may be 0.

@@ -8,6 +8,7 @@ their registers. Channels that have no hub, or are not plain products, make up g
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rxnlang.expr.nodes import names_in
 from rxnlang.kernels.interpreter import Code
@@ -15,7 +16,7 @@ from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.stoichiometry import ranks, starts
 from rxnlang.solvers.ssa.codegen.plan import Variant, compile_plan
-from rxnlang.solvers.ssa.driver.layout import BURST, FIRST_COUNT, PICK, Plan, Records
+from rxnlang.solvers.ssa.driver.layout import FIRST_COUNT, HOLDS_ONE, HOLDS_ZERO, Plan, Records
 from rxnlang.solvers.ssa.methods.weights import BLOCK, LIST_FIELDS
 
 # TOP is the list of the groups themselves.
@@ -32,13 +33,14 @@ GROUP = np.dtype(
 )
 MEMBER = np.dtype([(field, np.uint32) for field in ("channel", "group", "coefficient", "kind")])
 
-# Nearly every channel has at most two factors and four changes. Padded to that, with registers
-# that the engine holds at 1 and 0, it is handled without a branch.
-HOLDS_ONE, HOLDS_ZERO = PICK, BURST
+# Nearly every channel has at most two factors and four changes. Padded to that, with the registers
+# that hold 1 and 0, it is handled without a branch. A label's count of firings is no part of that
+# form, so that recording it leaves the run as it was.
 SHORT_CHANGES = 4
+LONG_FORM, SHORT_FORM, COUNTED_SHORT_FORM = range(3)
 SHORT = np.dtype(
     [
-        *(("offset", np.float64), ("coefficient", np.uint32), ("is_short", np.uint32)),
+        *(("offset", np.float64), ("coefficient", np.uint32), ("form", np.uint32)),
         *(("factors", np.uint32, 2), ("slots", np.uint32, 4), ("amounts", np.uint32, 4)),
         # The blocks of a BOXED rate and of its bound.
         *(("rate", np.uint32), ("bound", np.uint32)),
@@ -60,6 +62,8 @@ class Groups(NamedTuple):
     # The inputs of channel i's bound are the rows first_box[i]:first_box[i + 1] of `boxes`.
     first_box: Code
     boxes: Code
+    # One flag, which is set while some weight is not a valid rate.
+    suspect: NDArray[np.bool_]
 
 
 @per_structure
@@ -87,11 +91,11 @@ def group_channels(network: Network, variant: Variant) -> Groups:
 
     depends = (slot != members["group"][channel]) | (alike[channel] > 1)
     links = [slot[depends] * channels.size + channel[depends]]
-    readers, read = _counts_in_general_rates(network, plan)
+    readers, read = counts_in_general_rates(network, plan)
     links.append(read * channels.size + readers)
     bounds = [compiled.bounds.get(rate, (0, [])) for rate in table.coefficients]
     own_bound = table.coefficient[channels["reaction"]]
-    short = _short_forms(plan)
+    short = _short_forms(plan, FIRST_COUNT + len(network.species))
     short["bound"] = np.array([block for block, _ in bounds], np.uint32)[own_bound]
     is_boxed = short["bound"] > 0
     short["rate"][is_boxed], members["kind"][is_boxed] = channels["rate"][is_boxed], BOXED
@@ -105,11 +109,17 @@ def group_channels(network: Network, variant: Variant) -> Groups:
     first_box = starts(sizes).astype(np.uint32)
     rows = [row for position in own_bound[is_boxed].tolist() for row in bounds[position][1]]
     boxes = np.array(rows, np.uint32).reshape(-1, 2)
-    return Groups(groups, members, members[dependent], owner, short, first_box, boxes)
+    suspect = np.zeros(1, bool)
+    return Groups(groups, members, members[dependent], owner, short, first_box, boxes, suspect)
 
 
-def _short_forms(plan: Plan) -> Records:
-    channels = plan.channels
+def _short_forms(plan: Plan, first_counter: int) -> Records:
+    channels = plan.channels.copy()
+    has_changes = channels["last_change"] > channels["first_change"]
+    is_counted = np.zeros(channels.size, bool)
+    last_slots = plan.changes["slot"][channels["last_change"][has_changes] - 1]
+    is_counted[has_changes] = last_slots >= first_counter
+    channels["last_change"] -= is_counted
 
     def padded(rows: Records, kind: str, width: int, padding: tuple[float, float]) -> Records:
         places = channels[f"first_{kind}"][:, None] + np.arange(width)
@@ -122,10 +132,13 @@ def _short_forms(plan: Plan) -> Records:
     short["coefficient"], short["offset"] = channels["coefficient"], factors["offset"][:, 1]
     short["factors"] = factors["slot"]
     short["slots"], short["amounts"] = changes["slot"], changes["amount"]
-    short["is_short"] = (
+    is_short = (
         (channels["last_factor"] - channels["first_factor"] <= 2)
         & (channels["last_change"] - channels["first_change"] <= SHORT_CHANGES)
         & (factors["offset"][:, 0] == 0)
+    )
+    short["form"] = np.where(
+        is_short, np.where(is_counted, COUNTED_SHORT_FORM, SHORT_FORM), LONG_FORM
     )
     return short
 
@@ -141,7 +154,7 @@ def _never_negative(
     return is_safe
 
 
-def _counts_in_general_rates(network: Network, plan: Plan) -> np.ndarray:
+def counts_in_general_rates(network: Network, plan: Plan) -> np.ndarray:
     """Two rows: channels in order, and the register of a count that each reads."""
     table, index = rate_table(network, True), network.species_index
     reactions = plan.channels["reaction"]

@@ -1,0 +1,64 @@
+"""What the rest of the package knows of a sampler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rxnlang.network.features import Feature
+from rxnlang.network.network import Network
+from rxnlang.solvers.ssa.codegen.plan import Compiled, Variant
+from rxnlang.solvers.ssa.methods.costs import ModelSize
+
+
+class Option(NamedTuple):
+    """A positive number that a user may give. One that `is_required` has no default."""
+
+    name: str
+    meaning: str
+    default: float | None = None
+    is_required: bool = False
+
+
+class Setup(NamedTuple):
+    """What a workspace is made from."""
+
+    network: Network
+    variant: Variant
+    compiled: Compiled
+    options: Mapping[str, float]
+    max_steps: float
+
+
+@dataclass(frozen=True)
+class Method:
+    """A sampler. `registry.METHODS` lists them.
+
+    `kernel(plan, job, state, budget, workspace)` takes up to `budget` steps, and gives a status of
+    `driver.layout`. `workspace` makes the named record with its tables and its scratch memory.
+    """
+
+    name: str
+    is_exact: bool
+    # What it has opted into. A model with any other feature is refused.
+    features: frozenset[Feature]
+    kernel: Callable[..., int]
+    workspace: Callable[[Setup], tuple[object, ...]]
+    # The nominal nanoseconds of a step in a run that has no others beside it.
+    step_cost: Callable[[ModelSize], float]
+    options: tuple[Option, ...] = ()
+    # The plan's flags: see `Variant`. Generated kernels, in lanes or on a GPU, can stand in for
+    # the kernel of a method that `is_direct`.
+    is_direct: bool = False
+    separate_rates: bool = False
+    # Whether results are floats, and a model's amounts need not be whole.
+    real_counts: bool = False
+    # Whether it can log each firing, for `trajectory`.
+    logs_firings: bool = False
+    # A leaping method chooses, from the model's size and the number of runs, the exact method that
+    # takes the steps between its leaps. Its plan is that method's, and `leaping.hybrid` joins them.
+    between_leaps: Callable[[ModelSize, int], Method] | None = None
+
+    def takes(self, option: str) -> bool:
+        return any(own.name == option for own in self.options)
