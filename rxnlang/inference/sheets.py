@@ -76,6 +76,9 @@ class Sheet:
 
     def numbers(self, column: int) -> Floats:
         """A column's numbers, with NaN where it is empty."""
+        entries = self._table.iloc[:, column]
+        if entries.dtype.kind in "iuf":
+            return entries.to_numpy(np.float64, na_value=np.nan)
         codes, distinct = self.labels(column)
         values = np.full(len(distinct) + 1, np.nan)
         for code, entry in enumerate(distinct):

@@ -40,12 +40,15 @@ class AdjointLimit:
     ) -> None:
         size, (sources, targets) = len(states), transitions
         self._states, self._passing, self._sources = states, passing, sources
+        self._has_passing = bool(passing.any())
         self._targets = targets = np.where(used, targets, -1)
         inner = used & (targets < size)
-        self.reached = _reached(size, sources[inner], targets[inner], starts)
         labels, closed = communicating_classes(
             size, sources[inner].astype(np.int32), targets[inner].astype(np.int32)
         )
+        self.reached = np.ones(size, bool)
+        if labels.any() or not starts.size:
+            self.reached = _reached(size, sources[inner], targets[inner], starts)
         self._transient = np.flatnonzero(self.reached & ~closed)
         members = np.flatnonzero(self.reached & closed)
         ends, classes = np.unique(labels[members], return_inverse=True)
@@ -62,28 +65,27 @@ class AdjointLimit:
 
     def solve(self, start: Floats, rates: Floats, scales: Floats | None) -> tuple[Floats, Pullback]:
         """The limit, with nothing in the sinks."""
-        logs, pullbacks = np.full(start.size, -np.inf), []
+        logs = np.full(start.size, -np.inf)
+        if self._class_count == 1:
+            members = self._classes[0][0].members
+            logs[members], only = self._stationary(self._classes[0][0], rates, scales)
+            return logs, lambda cotangent: (np.zeros(start.size), only(cotangent[members]))
+        pullbacks = []
         for band, own in self._classes:
             own_scales = None if scales is None else scales[own]
             logs[band.members], back = self._stationary(band, rates[own], own_scales)
             pullbacks.append(back)
-        weigh_back = None
-        if self._class_count > 1:
-            weights, weigh_back = self._absorption(start, rates, scales)
-            logs += weights[self._ends[:-1]]
+        weights, weights_back = self._absorption(start, rates, scales)
 
         def pullback(cotangent: Floats) -> tuple[Floats, Floats]:
-            if weigh_back is None:
-                by_start, by_rates = np.zeros(start.size), np.zeros(rates.size)
-            else:
-                by_ends = sums(self._ends[:-1], cotangent, self._end_count + 1)
-                by_ends[self._class_count :] = 0.0
-                by_start, by_rates = weigh_back(by_ends)
+            by_ends = sums(self._ends[:-1], cotangent, self._end_count + 1)
+            by_ends[self._class_count :] = 0.0
+            by_start, by_rates = weights_back(by_ends)
             for (band, own), back in zip(self._classes, pullbacks, strict=True):
                 by_rates[own] += back(cotangent[band.members])
             return by_start, by_rates
 
-        return logs, pullback
+        return logs + weights[self._ends[:-1]], pullback
 
     def escaped(self, start: Floats, rates: Floats, scales: Floats | None) -> Floats:
         """The log-probability of being in each sink before reaching a closed class."""
@@ -101,10 +103,9 @@ class AdjointLimit:
     def _stationary(
         self, band: Band, rates: Floats, scales: Floats | None
     ) -> tuple[Floats, Callable[[Floats], Floats]]:
-        passing = self._passing[band.members]
         if scales is None:
             logs, back = stationary_logs(band, rates)
-            if not passing.any():
+            if not self._has_passing:
                 return logs, back
         else:
             # The times between two visits to one state are in the stationary proportions.
@@ -114,7 +115,7 @@ class AdjointLimit:
             def back(cotangent: Floats) -> Floats:
                 return _per_rate(times_back(cotangent)[0], rates)
 
-        logs = np.where(passing, -np.inf, logs)
+        logs = np.where(self._passing[band.members], -np.inf, logs)
         total, shares = log_sums(np.zeros(logs.size, np.intp), logs, 1)
         return logs - total, lambda cotangent: back(cotangent - cotangent.sum() * shares)
 

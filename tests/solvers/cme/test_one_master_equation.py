@@ -37,6 +37,7 @@ IN_TIME = [
     ("species x, y; x -> x+1 @ y/100; at 1: y = 100 - poisson(2)", None),
     ("species x, y ~ poisson(2), z ~ binomial(y, 0.3); x -> x+1 @ 1; at 1: x = x + z", 2.6),
     ("species y ~ 40 + poisson(2), x; x -> x+1 @ y/40", None),
+    ("species y = 1, x = 1; y + x -> 2 x @ x*y/(x + y); x -> 0 @ x; y -> 0 @ t*y", None),
     ("param K = 2; x -> x+1 @ if(x < K, 3, 0.1); at 1: K = 4", None),
 ]
 AT_REST = [
@@ -45,6 +46,7 @@ AT_REST = [
     "x -> x+1 @ 3; x -> x - binomial(x, 0.5) @ 1",
     "species y = 1, x = 1; y -> 0 @ y; y -> x @ 2*y",
     "species y ~ poisson(2), x; x -> x+1 @ 1 + y; " + DECAY,
+    "species y ~ 40 + poisson(1), x; x -> x+1 @ y/40; " + DECAY,
     "species y = 1, z, x; y -> z @ y*x; y -> 0 @ y; x -> x+1 @ 1 + 4*z; " + DECAY,
     "species y, x; x -> x+1 @ 1 + 4*y; y -> y+1 @ if(x > 25, 1 - y, 0); " + DECAY,
     "x -> x+1 @ if(x < 40, 4, 120); " + DECAY,

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
@@ -118,10 +117,15 @@ class BoxSolution:
         self._tape: list[Pullback | int] = []
         self.vectors: list[Floats] = []
         self.stages: list[Stage] = []
-        self._vector = box.origin_logs
-        self._place(self._assign(problem.start_steps, box.origin), None)
-        if times is None or problem.is_stationary:
-            with nullcontext() if times is None else finding_stationary_start():
+        if problem.start_steps or problem.dependence.step_parts:
+            self._vector = box.origin_logs
+            self._place(self._assign(problem.start_steps, box.origin), None)
+        else:
+            self._stage, self._vector = box.fixed_start
+        if times is None:
+            self._settle()
+        elif problem.is_stationary:
+            with finding_stationary_start():
                 self._settle()
         # A steady state has a scale for each probability, so only a draw's can be too small.
         self.may_underflow = times is not None or bool(self._stage.space.drawn)
@@ -221,8 +225,6 @@ class BoxSolution:
     def _settle(self) -> None:
         stage, start, values, jacobian = self._stage, self._vector, self._values, self._jacobian
         generator, size = stage.space.generator, stage.space.size
-        if not (start[:size] > -np.inf).any():
-            return
         scales = generator.scales(values) if self._mode.in_logs else None
         rates = generator.rates(values, scales)
         limit = stage.limit(start, rates.values)

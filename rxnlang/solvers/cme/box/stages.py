@@ -124,6 +124,12 @@ class FixedBox:
         self._placement = lru_cache(maxsize=_REMEMBERED)(self._new_placement)
         self._stage = lru_cache(maxsize=_REMEMBERED)(self._new_stage)
 
+    @cached_property
+    def fixed_start(self) -> tuple[Stage, Floats]:
+        """The first stage and vector, where no value of a parameter can change them."""
+        stage, targets = self.placement(self.origin, None, self.network.values())
+        return stage, log_sums(targets, self.origin_logs, stage.length)[0]
+
     def assignment(
         self, step: AssignmentStep, table: StateTable, values: Mapping[str, float]
     ) -> AssignmentMap:
