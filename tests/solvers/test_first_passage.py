@@ -58,7 +58,7 @@ def test_times_too_long_for_a_float_and_conditions_never_met():
     ("text", "condition"),
     [
         ("species x = 3000; x -> x+1 @ 2*x; x -> x-1 @ x + x^2/3000", "x == 0"),
-        ("x -> x+1 @ 10; x -> x-1 @ x", "x >= 1e9"),
+        ("x -> x+1 @ 10; x -> x-1 @ x", "x == 1e9"),
     ],
 )
 def test_what_is_certain_is_so_however_long_it_takes(text, condition):
@@ -80,6 +80,28 @@ def test_the_few_paths_that_pass_a_threshold_decide_the_mean_time():
     text = "species x = 1; x -> x+1 @ 6*x*hill(x, 60, 8) + 0.5*x; x -> x-1 @ x + x^2/50"
     assert exact > 1e9
     assert rxnlang.parse(text).first_passage("x == 0").mean_time == pytest.approx(exact, rel=1e-5)
+
+
+def test_paths_that_run_away_may_meet_the_condition_far_ahead():
+    found = BRANCHING.first_passage("x == 0 or x == 200001")
+    assert found == pytest.approx(1)
+    assert found.mean_time == pytest.approx((math.log(2 * 100_000) + np.euler_gamma) / 2, rel=1e-4)
+    assert rxnlang.parse("x -> x+2 @ 1").first_passage("x == 5") == 0
+
+
+@pytest.mark.parametrize("more", ["x -> x-1 @ x", "x -> x - (x) @ 1e-9*(x >= 1e4)"])
+def test_paths_that_may_come_back_from_any_distance_are_refused(more, monkeypatch):
+    monkeypatch.setattr("rxnlang.solvers.first_passage.eventual._TRIAL_STATES", 1e5)
+    model = rxnlang.parse(f"{BRANCHING}\n{more}")
+    with pytest.raises(rxnlang.UnsupportedError, match="has not settled"):
+        model.first_passage("x == 0")
+    assert 0.49 < model.first_passage("x == 0", before="x > 20") < 1
+
+
+def test_an_equality_that_is_crossed_counts_as_met():
+    model = rxnlang.parse("var v = 0; v' = 1; x -> x+1 @ 1")
+    found = model.first_passage("v*v == 2", [3], before="x > 0", runs=4000, seed=1)
+    assert abs(found - math.exp(-math.sqrt(2))) < 4.5 * found.error
 
 
 def test_runs_that_never_meet_a_condition_leave_it_in_doubt():

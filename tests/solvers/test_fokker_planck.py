@@ -224,6 +224,11 @@ def test_a_diffusion_that_does_not_hold_is_refused(text, times, named):
     assert model.cme(times).error.item() < 1e-5
 
 
+def test_a_spike_of_extinction_in_a_wide_cell_is_no_departure():
+    density = parse("species x = 1000; x -> x+1 @ x; x -> x-1 @ x").fokker_planck([1000])
+    assert density.var("x").item() == pytest.approx(2e6, rel=1e-2)
+
+
 def test_a_doubt_that_cannot_be_settled_is_refused(monkeypatch):
     def too_large(*_, **__):
         raise UnsupportedError("too many states")

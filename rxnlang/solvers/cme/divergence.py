@@ -150,7 +150,7 @@ def _try_proofs(space: StateSpace, limit: Floats, group: list[str], *, is_settle
     """With `is_settled`, the `limit` has reached the edge and is right for the other species."""
     chain = space.chain
     columns = [chain.network.species_index[key] for key in group]
-    if (chain.bounds.high[columns] < UNBOUNDED).any() or not _falls_by_constants(chain, group):
+    if (chain.bounds.high[columns] < UNBOUNDED).any() or not falls_by_constants(chain, group):
         return
     if (motion := _motion(chain, group)) is None:
         return
@@ -231,7 +231,7 @@ def _cells(first: int) -> Floats:
     return np.geomspace(first, LARGEST_COUNT, count + 1)
 
 
-def _falls_by_constants(chain: MarkovChain, group: list[str]) -> bool:
+def falls_by_constants(chain: MarkovChain, group: list[str]) -> bool:
     """A positive drift shows nothing if one step can undo it all, as a reset to 0 does."""
     species = chain.network.species_index.keys()
     steps = (steps[key] for steps in chain.steps for key in group if key in steps)

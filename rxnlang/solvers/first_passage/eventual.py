@@ -7,18 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnlang.numerics.ctmc.arrays import sums
-from rxnlang.numerics.ctmc.classes import communicating_classes
 from rxnlang.solvers.cme.divergence import drifts_outward
 from rxnlang.solvers.cme.initial import InitialDistribution
 from rxnlang.solvers.cme.space.chain import MarkovChain
-from rxnlang.solvers.cme.space.enumeration import flood, reachable
+from rxnlang.solvers.cme.space.enumeration import bytes_per_state, reachable
 from rxnlang.solvers.cme.space.expansion import first_space, widened
 from rxnlang.solvers.cme.space.states import ESCAPED, HIT, TALLIES, WALLED, StateSpace, fates_of
 from rxnlang.solvers.cme.stationary.classes import Classes
 from rxnlang.solvers.cme.stationary.modes import Modes
 from rxnlang.solvers.cme.stationary.solve import SMALL
-from rxnlang.support.arrays import Floats, States
-from rxnlang.support.errors import InvalidStateError, UnsupportedError
+from rxnlang.solvers.first_passage.beyond import are_gone_for_good, ends_of_trapped
+from rxnlang.support.arrays import Floats
+from rxnlang.support.budget import Budget
+from rxnlang.support.errors import UnsupportedError
 
 # Nothing is solved for beyond states this unlikely.
 _UNSEEN = 1e-180
@@ -28,8 +29,8 @@ _MEAN_MARGIN = 0.01
 _DEEPEST_WIDENING = 1e-12
 # Of an answer by elimination, and of the sum of the probabilities of all ends.
 _ROUNDING, _ENDS_ROUNDING = 1e-14, 1e-9
-# Where trapped paths can lead is seen from so many states, and from these multiples of a move.
-_STATES_SEEN, _MULTIPLES = 100_000, 2 ** np.arange(50)
+# Paths that run away are followed over this many states before it is judged whether they end.
+_TRIAL_STATES = 1_000_000
 
 
 class Passage(NamedTuple):
@@ -75,63 +76,52 @@ def _converge(
     report: Callable[[float], None],
 ) -> tuple[StateSpace, Passage]:
     """Widen the space until its edge is seldom tried, relative to the answer."""
-    escapes, earlier = False, None
+    chain, escapes, earlier = space.chain, False, None
+    budget = Budget(chain.limits.memory / bytes_per_state(chain), _TRIAL_STATES)
     while True:
         found = solve(space, escapes)
         pressure = float(found.pressures.sum())
         allowed = max(tol * _MEAN_MARGIN * found.probability, _UNSEEN)
         if pressure <= allowed:
             return space, found._replace(error=found.error + pressure)
-        if escapes and earlier and found.probability > 0:
-            # What has run away comes back ever less often, so the answer settles though it leaks.
-            change = max(
-                abs(found.probability / earlier.probability - 1) if earlier.probability else 1,
-                abs(found.mean_time / earlier.mean_time - 1) if earlier.mean_time else 0,
+        progress = min(1.0, max(0.0, math.log(pressure) / math.log(allowed)))
+        # What has run away comes back ever less often, so the answer settles though it leaks.
+        change = _change(earlier, found) if earlier else math.inf
+        is_met = found.probability > 0
+        if change <= tol and are_gone_for_good(space, found.pressures, found.centre, is_met):
+            return space, found._replace(error=found.error + change * found.probability)
+        if escapes and budget.is_hopeless(space.size, progress, 1.0):
+            raise UnsupportedError(
+                f"the answer has not settled on {space.size:,} states: the probability so far is "
+                f"{found.probability:.6g}, and {pressure:.2g} more goes on to higher counts",
+                "Give the times to solve for, or `before` to end those paths; or raise max_memory.",
             )
-            if change <= tol:
-                return space, found._replace(error=found.error + change * found.probability)
         earlier = found if escapes else None
         escapes = escapes or drifts_outward(space, found.pressures)
-        report(min(1.0, max(0.0, math.log(pressure) / math.log(allowed))))
+        report(progress)
         aim = max(allowed, _DEEPEST_WIDENING * pressure)
         space = widened(space, found.pressures, aim, found.centre)
 
 
+def _change(earlier: Passage, found: Passage) -> float:
+    """The greater relative change, of the probability or of the mean time."""
+    if not earlier.probability:
+        return float(found.probability > 0)
+    later = abs(found.mean_time / earlier.mean_time - 1) if earlier.mean_time else 0.0
+    return max(abs(found.probability / earlier.probability - 1), later)
+
+
 def _with_trapped(space: StateSpace, found: Passage, tol: float) -> Passage:
     """Paths that leave a peak too seldom to be solved for still go wherever they can."""
-    chain, share = space.chain, float(found.trapped.sum())
+    share = float(found.trapped.sum())
     if share <= tol * found.probability:
         return found
-    trapped = space.states[found.trapped > 0]
-    seen = flood(chain, trapped, most=len(trapped) + _STATES_SEEN)
-    try:
-        beyond = StateSpace(chain, seen[fates_of(chain, seen) == ESCAPED])
-    except InvalidStateError:
-        # The formulas were never meant for counts that far out.
+    ends = ends_of_trapped(space.chain, space.states[found.trapped > 0])
+    if HIT not in ends:
         return found
-    if not (beyond.fates == HIT).any() and not _lies_ahead(beyond):
-        return found
-    inner, leaks = beyond.inner, np.zeros(beyond.size, bool)
-    leaks[beyond.sources[beyond.exits]] = True
-    ends = beyond.sources[inner], beyond.targets[inner]
-    if (beyond.fates == WALLED).any() or communicating_classes(beyond.size, *ends, leaks)[1].any():
+    if WALLED in ends:
         raise _too_slow()
     return found._replace(probability=min(found.probability + share, 1.0), mean_time=math.inf)
-
-
-def _lies_ahead(space: StateSpace) -> bool:
-    """Whether a move out of the space, made again and again, comes to meet the condition."""
-    chain, exits = space.chain, space.exits[space.fates == ESCAPED]
-    origins = space.states[space.sources[exits]]
-    steps, firsts = np.unique(
-        space.ends[space.fates == ESCAPED] - origins, axis=0, return_index=True
-    )
-    for step, first in zip(steps, firsts, strict=True):
-        ray: States = origins[first] + np.outer(_MULTIPLES, step)
-        goes_on = np.logical_and.accumulate(chain.may_fire(space.reactions[exits[first]], ray))
-        if (fates_of(chain, ray[goes_on]) == HIT).any():
-            return True
-    return False
 
 
 def _too_slow() -> UnsupportedError:

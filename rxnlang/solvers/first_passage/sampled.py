@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rxnlang.expr.nodes import ZERO, apply, name, names_in, total
+from rxnlang.expr.nodes import ZERO, apply, name, names_in, total, walk
 from rxnlang.expr.operations import evaluate
 from rxnlang.language import expr_to_text
 from rxnlang.network.kinetics import propensity
@@ -92,7 +92,7 @@ def _to_the_end(network: Network, stops: StopConditions, options: dict[str, Any]
 def _sample(network: Network, stops: StopConditions, until: float, options: dict[str, Any]) -> Ends:
     taken = {*network.quantities, *(item.name for item in network.definitions)}
     taken.update(reaction.label for reaction in network.reactions if reaction.label)
-    needed = set() if stops.before is ZERO else names_in(stops.hit) - {"t"}
+    needed = set() if stops.before is ZERO else names_in(*stops) - {"t"}
     rate = total(propensity(network, reaction) for reaction in network.reactions)
     # What decides between the conditions may be a parameter, which only an observable records.
     shown = {"<rate": rate, **{key: name(key) for key in sorted(needed)}}
@@ -110,8 +110,31 @@ def _sample(network: Network, stops: StopConditions, until: float, options: dict
     stopped = runs["stop_time"].values
     met: NDArray[np.bool_] = ~np.isnan(stopped)
     if stops.before is not ZERO:
-        # `t > 5` stops a path at 5, where it is not yet true.
-        moments = (stopped, stopped * (1 + INSTANT))
-        met &= sum(evaluate(stops.hit, {**last, "t": moment}) for moment in moments) > 0
+        met &= _met_first(network, stops, last, stopped, runs.attrs["method"] == "langevin")
     rates = np.where(np.isnan(stopped), last["<rate"], 0.0)
     return Ends(np.where(met, stopped, np.nan), rates, runs.attrs)
+
+
+def _met_first(
+    network: Network, stops: StopConditions, last: dict[str, Floats], times: Floats, are_real: bool
+) -> NDArray[np.bool_]:
+    """Whether each path was stopped by the condition, and not by `before` alone."""
+    # `t > 5` stops a path at 5, where it is not yet true.
+    moments = (times, times * (1 + INSTANT))
+    hit, before = (
+        np.logical_or(*(evaluate(stop, {**last, "t": time}) + 0 * time > 0 for time in moments))
+        for stop in stops
+    )
+    # An equality of real values stops a path as it is crossed, and then no longer holds.
+    crossed = ~hit & ~before & ~np.isnan(times)
+    reals = {"t", *(item.name for item in network.variables)}
+    reals.update(network.species_index if are_real else ())
+    may_be_hit, may_be_before = (
+        any(node.op == "eq" and names_in(node) & reals for node in walk([stop])) for stop in stops
+    )
+    if crossed.any() and may_be_hit == may_be_before:
+        raise UnsupportedError(
+            "a run stopped as it crossed a value, and either condition may have been the one met",
+            "Write each with >= or <= in place of ==.",
+        )
+    return hit | (crossed & may_be_hit)

@@ -28,7 +28,6 @@ _SCARCE_STEPS = 10
 # Bursts that spread a count by fewer steps than this leave it far from Gaussian.
 _LUMPY_STEPS = 2
 
-_BY_COUNT = ("eq", "ne", "mod")
 _AS_WRITTEN = "For this equation's solution whether or not it holds, pass check=False."
 
 
@@ -93,11 +92,13 @@ def _departure(density: Distribution, exact: Distribution, miss: float) -> str |
     for column, key in enumerate(species):
         counts, places = np.unique(states[:, column], return_inverse=True)
         nodes, cells = np.unique(points[:, column], return_inverse=True)
-        if counts.size > 1 and nodes.size > 1:
+        if counts.size > 1:
             cuts, edges = (counts[:-1] + counts[1:]) / 2, (nodes[:-1] + nodes[1:]) / 2
             below = np.cumsum(np.bincount(places, probabilities))[:-1]
             spread = np.cumsum(np.append(0, np.bincount(cells, masses)))
-            found = np.interp(cuts, [nodes[0], *edges, nodes[-1]], spread)
+            # A cell's mass may lie anywhere in it, as that of extinction does at its very end.
+            cell = np.searchsorted(edges, cuts)
+            found = below.clip(spread[cell], spread[cell + 1])
             worst = abs(found - below).argmax()
             if abs(found - below)[worst] > max(_GREATEST_GAP, miss):
                 return (
@@ -126,8 +127,8 @@ def _doubt(network: Network, domain: Domain, density: Distribution) -> str | Non
                 return f"the steps of '{key}' are nearly as large as its spread"
     formulas = [propensity(network, reaction) for reaction in network.reactions]
     for node in walk([*formulas, *network.observables.values()]):
-        for key in sorted(names_in(node).intersection(moving)) if node.op in _BY_COUNT else ():
-            return f"a formula tests the exact count of '{key}'"
+        for key in sorted(names_in(node).intersection(moving)) if node.op == "mod" else ():
+            return f"a formula takes a remainder of '{key}'"
     return None
 
 
