@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from rxnlang.numerics.ctmc.pattern import NO_SINK, StepEstimate
+from rxnlang.numerics.ctmc.pattern import NO_SINK, ExitFlows, StepEstimate
 from rxnlang.numerics.ctmc.resolvent import Resolvent
 from rxnlang.support.arrays import Floats
 
@@ -43,4 +43,4 @@ def extrapolated_step(
     noise = np.flatnonzero((np.abs(result) < change)[: pattern.size])
     error = float(change.sum() + np.abs(result[noise]).sum())
     result[noise] = 0.0
-    return StepEstimate(result[None], flows, error, _ROUNDING, ROWS - 1)
+    return StepEstimate(result[None], ExitFlows(flows, flows), error, _ROUNDING, ROWS - 1)

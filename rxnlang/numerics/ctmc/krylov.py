@@ -19,7 +19,7 @@ LARGEST_BASIS = 90
 _CHECK_EVERY = 4
 # Rounding in the small exponential allows no better.
 _BEST_ACCURACY = 1e-11
-# The share of the largest weight by which rounding may move any of them.
+# Rounding may move a weight by this share of the largest from it on.
 _WEIGHT_ROUNDING = 1e-14
 # A new vector this short shows that the basis holds the exact answer.
 _BREAKDOWN = 1e-14
@@ -29,11 +29,16 @@ _CANCELLED = 0.01
 _SLOWEST_SHARE = 1e-5
 # Columns of the basis that stay in the cache together.
 _COLUMNS = 1024
+# The checks on the vectors count some of the error twice, so they may show this many times more.
+_LEEWAY = 1.5
 _HUGE = 1e100
 
 
 class KrylovStep(NamedTuple):
+    """The vectors, the `noise` in each of their entries that is not 0, and their L1 `error`."""
+
     vectors: Floats
+    noise: Floats
     error: float
 
 
@@ -43,18 +48,19 @@ def krylov_step(
     steps: Floats,
     allowed: float,
     on_vector: Callable[[int], None] = lambda count: None,
+    is_good: Callable[[KrylovStep], bool] = lambda step: True,
 ) -> KrylovStep | None:
     """The vector after each increasing duration, which `steps` gives in the resolvent's steps.
 
-    Arnoldi's process runs until the L1 error is about `allowed`; None if it stalls. `on_vector` is
-    told the size of the basis before each vector is added.
+    Arnoldi's process runs until the L1 error is about `allowed`; None if it stalls. It goes on
+    while it can until the result `is_good` too. `on_vector` is told of each size of the basis.
     """
     allowed, length = max(allowed, _BEST_ACCURACY), float(np.linalg.norm(start))
     basis = np.empty((LARGEST_BASIS + 1, start.size))
     hessenberg = np.zeros((LARGEST_BASIS + 1, LARGEST_BASIS))
     basis[0], sizes = start / length, [float(np.abs(start).sum())]
     probes = steps[np.unique([0, len(steps) // 8, len(steps) - 1])]
-    earlier = np.zeros((len(probes), 0))
+    earlier, found = np.zeros((len(probes), 0)), None
     for count in range(1, LARGEST_BASIS + 1):
         on_vector(count)
         new, _ = resolvent.step(basis[count - 1])
@@ -69,18 +75,22 @@ def krylov_step(
                 final, rough = (
                     _weights(hessenberg[:n, :n], steps) * length for n in (count, before)
                 )
-                vectors, lost = _combine(final, _changes(final, rough), basis[:count], resolvent)
+                vectors, noise, lost = _combine(
+                    final, _changes(final, rough), basis[:count], resolvent
+                )
                 defect = np.abs(resolvent.pattern.total(vectors) - resolvent.pattern.total(start))
                 error = max(error, float((defect + lost).max()), _BEST_ACCURACY)
-                if error <= 1.5 * allowed:
-                    return KrylovStep(vectors, error)
+                if error <= _LEEWAY * allowed and is_good(
+                    found := KrylovStep(vectors, noise, error)
+                ):
+                    break
             if is_exact:
-                return None
+                break
             earlier = weights
         hessenberg[count, count - 1] = rest
         np.divide(new, rest, out=basis[count])
         sizes.append(length * float(np.abs(basis[count]).sum()))
-    return None
+    return found
 
 
 def _changes(weights: Floats, earlier: Floats) -> Floats:
@@ -89,22 +99,26 @@ def _changes(weights: Floats, earlier: Floats) -> Floats:
 
 def _combine(
     weights: Floats, changes: Floats, basis: Floats, resolvent: Resolvent
-) -> tuple[Floats, Floats]:
-    """The vectors, and how much of each was negative, which shows an error too.
+) -> tuple[Floats, Floats, Floats]:
+    """The vectors, their noise, and the error that their negative entries showed.
 
     The basis leaves ripples wherever the chain has been, which would spoil a variance. So a
     probability that is smaller than the last change in its own terms is given as 0.
     """
-    size, vectors = resolvent.pattern.size, np.empty((len(weights), basis.shape[1]))
-    changes = changes + _WEIGHT_ROUNDING * np.abs(weights).max(axis=1, keepdims=True)
+    size, shape = resolvent.pattern.size, (len(weights), basis.shape[1])
+    vectors, noises = np.empty(shape), np.empty(shape)
+    later = np.maximum.accumulate(np.abs(weights)[:, ::-1], axis=1)[:, ::-1]
+    changes = changes + _WEIGHT_ROUNDING * later
     negative = np.zeros(len(weights))
     for first in range(0, basis.shape[1], _COLUMNS):
         columns = basis[:, first : first + _COLUMNS]
         values, noise = weights @ columns, changes @ np.abs(columns)
         noise[:, max(size - first, 0) :] = 0.0
         negative -= np.minimum(values, 0.0).sum(axis=1)
-        vectors[:, first : first + _COLUMNS] = np.where(values > noise, values, 0.0)
-    return vectors, 2 * negative
+        is_kept = values > noise
+        np.multiply(values, is_kept, out=vectors[:, first : first + _COLUMNS])
+        np.multiply(noise, is_kept, out=noises[:, first : first + _COLUMNS])
+    return vectors, noises, 2 * negative
 
 
 def _orthogonalise(new: Floats, basis: Floats, overlaps: Floats) -> float:

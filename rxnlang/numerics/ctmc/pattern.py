@@ -41,6 +41,13 @@ class TransitionPattern(NamedTuple):
         return vectors.sum(axis=-1) - counted_twice
 
 
+class ExitFlows(NamedTuple):
+    """What went through each exit in a step, and a bound that also shows where more is coming."""
+
+    actual: Floats
+    ahead: Floats
+
+
 class StepEstimate(NamedTuple):
     """The vector at each output of a step, and the `flows` through the exits during it.
 
@@ -48,7 +55,7 @@ class StepEstimate(NamedTuple):
     """
 
     vectors: Floats
-    flows: Floats
+    flows: ExitFlows
     error: float
     rounding: float
     order: float

@@ -108,7 +108,7 @@ class PolynomialStep:
         tail = _TAIL_SHARE * self._allowed
         mixture = _mixture(rate * durations, tail)
         ring, results = (uniformization.rows(count) for count in (WIDTH, len(mixture)))
-        held = np.zeros(uniformization.steps.singles.size)
+        held = np.zeros((uniformization.steps.singles.size, 2))
         ring[0, WIDTH:][: vector.size] = vector
         _run(uniformization.steps, self._changes(), rate * duration, mixture, ring, results, held)
         results = results[:, WIDTH:][:, : vector.size]
@@ -212,7 +212,7 @@ def _run(
         for at in range(changes.singles.size):
             shape, state = divmod(changes.sources[at], mixes.shape[1])
             new[changes.targets[at]] += changes.singles[at] * mixes[shape, state]
-        finish_step(steps, old, new, held)
+        finish_step(steps, old, new, jumps * mixture[-1, n + 1], held)
         if (n + 2) % WIDTH == 0:
             for row in range(mixture.shape[0]):
                 first = n + 2 - WIDTH

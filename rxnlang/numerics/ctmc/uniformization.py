@@ -12,7 +12,7 @@ from rxnlang.kernels.compiling import helper, kernel
 from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.numerics.ctmc.blocks import WIDTH, add_product, add_rows, aligned_zeros, padded
 from rxnlang.numerics.ctmc.gth_kernels import Offsets
-from rxnlang.numerics.ctmc.pattern import NO_SINK, TransitionPattern
+from rxnlang.numerics.ctmc.pattern import NO_SINK, ExitFlows, TransitionPattern
 from rxnlang.numerics.ctmc.poisson import poisson_weights
 from rxnlang.support.arrays import Floats, Indices
 
@@ -43,10 +43,10 @@ class StepMatrix(NamedTuple):
 
 
 class Propagated(NamedTuple):
-    """The vector at each output, roughly the `flows` through the exits, and the steps taken."""
+    """The vector at each output, the `flows` through the exits, and the steps taken."""
 
     vectors: Floats
-    flows: Floats
+    flows: ExitFlows
     jumps: int
 
 
@@ -123,13 +123,18 @@ class Uniformization:
         )
         iterates, results = self.rows(batch), self.rows(len(windows))
         iterates[0, WIDTH:][: vector.size] = vector
-        held, start, latest = np.zeros(steps.singles.size), 0, 0
+        held, start, latest = np.zeros((steps.singles.size, 2)), 0, 0
+        taken = np.ones(total + 1)
+        taken[firsts[-1] :] = 0.0
+        taken[firsts[-1] : stops[-1]] = np.cumsum(windows[-1][1][::-1])[::-1]
         while start < total:
             waiting = np.flatnonzero(stops > start)
             # Steps that no output uses go back and forth between two rows, which stay in the cache.
             unused = min(firsts[waiting].min() - start, per_call)
             count, ring = (int(unused), 2) if unused > 2 else (min(batch, total - start), batch)
-            latest = _iterate(steps, iterates, latest, int(start == 0), count, ring, held)
+            latest = _iterate(
+                steps, iterates, latest, int(start == 0), count, ring, taken[start:], held
+            )
             if unused <= 2:
                 active = waiting[firsts[waiting] < start + count]
                 _add_outputs([windows[row] for row in active], active, start, iterates, results)
@@ -137,10 +142,10 @@ class Uniformization:
         vectors = results[:, WIDTH:][:, : vector.size]
         return Propagated(vectors, self.flows(held, self._rates), total)
 
-    def flows(self, held: Floats, rates: Floats) -> Floats:
-        """Through each exit, from what the source of each single held, summed over the steps."""
-        times = held / np.where(self.steps.passes, 1.0, self.rate)
-        return times[self.passing.size + self._merged] * rates[self.pattern.exits]
+    def flows(self, held: Floats, rates: Floats) -> ExitFlows:
+        """From what the source of each single held, in the steps taken and in all computed."""
+        times = held.T / np.where(self.steps.passes, 1.0, self.rate)
+        return ExitFlows(*times[:, self.passing.size + self._merged] * rates[self.pattern.exits])
 
 
 @kernel
@@ -183,12 +188,14 @@ def start_step(steps: StepMatrix, old: Floats, new: Floats) -> None:
 
 
 @helper
-def finish_step(steps: StepMatrix, old: Floats, new: Floats, totals: Floats) -> None:
+def finish_step(steps: StepMatrix, old: Floats, new: Floats, taken: float, totals: Floats) -> None:
+    """`taken` is the probability that this step comes before the end."""
     for single in range(steps.singles.size):
         source = np.uint32(steps.sources[single])
         # A passing state hands on what it got in this step; a holding one what it had before it.
         held = new[source] if steps.passes[single] else old[source]
-        totals[single] += held
+        totals[single, 0] += taken * held
+        totals[single, 1] += held
         new[np.uint32(steps.targets[single])] += held * steps.singles[single]
     for position in range(steps.passing.size):
         new[steps.passing[position]] = 0.0
@@ -202,6 +209,7 @@ def _iterate(
     first: int,
     count: int,
     ring: int,
+    taken: Floats,
     totals: Floats,
 ) -> int:
     """Go on from row `latest`, putting steps first..count-1 in the rows of a ring."""
@@ -211,7 +219,7 @@ def _iterate(
             iterates[1, state] = iterates[0, state]
     for number in range(first, count):
         start_step(steps, iterates[latest], iterates[number % ring])
-        finish_step(steps, iterates[latest], iterates[number % ring], totals)
+        finish_step(steps, iterates[latest], iterates[number % ring], taken[number], totals)
         latest = number % ring
     return latest
 

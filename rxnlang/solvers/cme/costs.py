@@ -130,7 +130,7 @@ def krylov_vector(resolvent: Resolvent, count: int) -> float:
 
 
 def krylov_bytes(resolvent: Resolvent, outputs: int) -> float:
-    return resolvent.bytes + 8 * resolvent.pattern.size * (LARGEST_BASIS + outputs)
+    return resolvent.bytes + 8 * resolvent.pattern.size * (LARGEST_BASIS + 2 * outputs)
 
 
 def polynomial_step(uniformization: Uniformization, mean: float, shapes: int) -> float:

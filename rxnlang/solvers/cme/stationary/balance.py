@@ -39,6 +39,10 @@ class Balance:
     def stationary(self, guess: Floats) -> Floats:
         """The stationary distribution, for states that all reach each other."""
         envelope = self._envelope()
+        if not self._allows(envelope, costs.affordable_elimination(self._size, False)):
+            regenerated = self._from_hub()
+            if regenerated is not None:
+                return regenerated
         found = (
             None if self._prefers(envelope) else self._iterated(self._transitions, guess, envelope)
         )
@@ -73,6 +77,25 @@ class Balance:
             return found[:-1] * (supply.sum() / (found[:-1] @ kill))
 
         return by_restarting
+
+    def _from_hub(self) -> Floats | None:
+        """By the time spent between visits to a state that most others lead to, if there is one.
+
+        A reset to 0 makes such a hub, and the band would otherwise be as wide as the space.
+        """
+        sources, targets, rates = self._transitions
+        entries = np.bincount(targets)
+        hub = int(entries.argmax())
+        if 2 * entries[hub] < self._size:
+            return None
+        returns = targets == hub
+        others = sources[~returns], targets[~returns], rates[~returns]
+        rest = Balance(self._states, others, self._limits, self._accuracy, self._tails)
+        if not self._prefers(envelope := rest._envelope()):
+            return None
+        kill = sums(sources[returns], rates[returns], self._size)
+        times = rest._factor(envelope, kill).solve((np.arange(self._size) == hub) * 1.0)
+        return times / times.sum()
 
     def _envelope(self) -> Envelope:
         self._limits.spend(costs.ORDERING * self._size)

@@ -34,6 +34,8 @@ _SPARE_STATES = 200_000
 _MOST_SPECIES_TO_HALVE = 8
 # The propensities, as x*(x - 1) for x^2, balance a little beyond the rate equations.
 _JUST_BEYOND = 1.001
+# Past this count, rates such as x + 1 and x + 5 agree to rounding, and seem a line of fixed points.
+_BALANCED_BY_ROUNDING = 1e9
 
 
 class Points(NamedTuple):
@@ -189,5 +191,10 @@ def fixed_points(network: Network) -> Points:
     """The fixed points with the start's conserved totals."""
     found = search_fixed_points(network)
     points = np.array([found[key].values for key in network.species_index]).T
-    stable = found[free_name("stable", [*network.species_index, *network.observables])]
-    return Points(points, stable.values)
+    taken = [*network.species_index, *network.observables]
+    stable, isolated, eigenvalue = (
+        found[free_name(key, taken)].values for key in ("stable", "isolated", "eigenvalue")
+    )
+    is_firm = isolated & (np.abs(eigenvalue) > 1 / _BALANCED_BY_ROUNDING)
+    is_real = is_firm | (points.max(axis=1, initial=0) < _BALANCED_BY_ROUNDING)
+    return Points(points[is_real], stable[is_real])

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.solvers.cme.space.states import ESCAPED, WALLED, StateSpace
@@ -20,6 +21,13 @@ _LEAST_POWER = 0.05
 _ORDINARY_ACTIVITY = 40
 
 
+class Ends(NamedTuple):
+    """The states of the closed classes that paths have `reached`, however unlikely each is."""
+
+    reached: NDArray[np.bool_]
+    are_several: bool
+
+
 class Pressures(NamedTuple):
     """For each exit: the L1 error, and the relative error of each species' mean and variance.
 
@@ -34,7 +42,7 @@ class Pressures(NamedTuple):
         return self.moments.sum(axis=1)
 
 
-def pressures_on(space: StateSpace, limit: Floats, flows: Floats, has_many_ends: bool) -> Pressures:
+def pressures_on(space: StateSpace, limit: Floats, flows: Floats, ends: Ends) -> Pressures:
     """`limit` is the distribution, and `flows` how often each exit is tried on the way to it.
 
     It goes by probability and not by flow, so that a slow move from a likely state is followed.
@@ -52,9 +60,10 @@ def pressures_on(space: StateSpace, limit: Floats, flows: Floats, has_many_ends:
         row[:] = at_edge * np.maximum(light, heavy.max(axis=1, initial=0))
     # On the way to a single end, no detour changes the limit.
     astray = flows * escapes
-    moments = (masses[1:] + astray * has_many_ends)[:, :, None] * spread.weights(space.ends)
+    moments = (masses[1:] + astray * ends.are_several)[:, :, None] * spread.weights(space.ends)
     # Cutting off a mass and scaling up the rest each count once.
     l1 = astray + 2 * masses[0] * _excess_activity(space, probabilities, spread)
+    l1 += escapes * _blocked_shares(space, limit, ends.reached) / _ORDINARY_ACTIVITY
     return Pressures(l1, moments)
 
 
@@ -87,6 +96,23 @@ def _tail_powers(space: StateSpace, probabilities: Floats, means: Floats) -> tup
             reaches[column] = reach
             powers[column] = (np.log(inner) - np.log(outer)) / np.log(_SHELL)
     return reaches, powers
+
+
+def _blocked_shares(space: StateSpace, limit: Floats, reached: NDArray[np.bool_]) -> Floats:
+    """The share of its reaction's firings that each exit blocks.
+
+    A reaction that fires only far out can still, given time, carry all the probability away.
+    """
+    table, reactions = space.propensities, space.reactions[space.exits]
+    sources, firings = space.sources[space.exits], table @ limit
+    blocked = limit[sources] * space.rates[space.exits]
+    for reaction in np.flatnonzero(firings == 0):
+        # Its states are too unlikely for a float, so it counts only if it is blocked in them all.
+        own = (reactions == reaction) & reached[sources]
+        firings[reaction] = space.shares[space.exits[own]].sum()
+        is_stopped = firings[reaction] > np.count_nonzero(table[reaction, reached]) - 0.5
+        blocked[own] = space.shares[space.exits[own]] * is_stopped
+    return blocked / np.where(firings > 0, firings, np.inf)[reactions]
 
 
 def _excess_activity(space: StateSpace, probabilities: Floats, spread: Spread) -> Floats:

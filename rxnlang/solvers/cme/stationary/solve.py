@@ -16,7 +16,7 @@ from rxnlang.solvers.cme.stationary.balance_points import distances
 from rxnlang.solvers.cme.stationary.classes import Classes
 from rxnlang.solvers.cme.stationary.first_space import first_stationary_space
 from rxnlang.solvers.cme.stationary.modes import Modes, Points, leads_away
-from rxnlang.solvers.cme.stationary.pressure import Pressures, beyond_walls, pressures_on
+from rxnlang.solvers.cme.stationary.pressure import Ends, Pressures, beyond_walls, pressures_on
 from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE
 from rxnlang.support.arrays import Floats, States
 from rxnlang.support.errors import UnsupportedError
@@ -34,10 +34,12 @@ _ROUNDING, _ENDS_ROUNDING = 1e-14, 1e-9
 _ROUGH_PER_PRESSURE, _ROUGHEST = 1e4, 0.1
 # The edge must be as accurate as a valley this many times less likely. A deeper one is one-way.
 _VALLEY_MARGIN, _DEEPEST_VALLEY = 200, 1e-100
+# Growth without bound is not suspected while each widening leaves under this share of the pressure.
+_RELIEF = 0.1
 # A point is reached if a state is within this many Poisson standard deviations of it.
 _NEAR = 3
 # For its moments alone, a space may grow to this many states, or else this many times over.
-_STATES_FOR_MOMENTS, _GROWTH_FOR_MOMENTS = 1_000_000, 4
+_STATES_FOR_MOMENTS, _GROWTH_FOR_MOMENTS = 500_000, 3
 
 
 class Steady(NamedTuple):
@@ -107,7 +109,7 @@ class _Growth:
 
     def _converge(self) -> tuple[Steady, Pressures]:
         """Until the L1 error is within the tolerance."""
-        tol = self._tol
+        tol, earlier = self._tol, math.inf
         while True:
             space = self._space
             supply = space.vector(*self._start)
@@ -118,7 +120,9 @@ class _Growth:
             self._report(min(1.0, math.log(max(min(pressure, 1.0), wanted)) / math.log(wanted)))
             self._accuracy = tol / 2
             if pressure > wanted:
-                refuse_if_unbounded(space, steady.probabilities, pressures.l1)
+                if pressure > _RELIEF * earlier:
+                    refuse_if_unbounded(space, steady.probabilities, pressures.l1)
+                earlier = pressure
                 self._accuracy = max(tol / 2, min(_ROUGHEST, _ROUGH_PER_PRESSURE * pressure))
                 self._widen(pressures.l1, wanted)
             elif steady.error <= tol / 2:
@@ -180,13 +184,15 @@ def _settle(
         flows /= max(1.0, classes.jumps(times) / _MANY_JUMPS)
     elif abs(arrivals.sum() - 1) > max(accuracy, _ENDS_ROUNDING):
         if flows[space.fates == ESCAPED].sum() > _TRAPPED * classes.jumps(times):
-            pressures = pressures_on(space, np.zeros(space.size), flows, True)
+            pressures = pressures_on(
+                space, np.zeros(space.size), flows, Ends(np.zeros(space.size, bool), True)
+            )
             return Steady(space, times / times.sum(), 2.0, pressures.moment_errors), pressures
         raise UnsupportedError(
             "this model takes too long to settle for its possible ends to be weighed",
             "Give the times to solve for (--until).",
         )
     limit = classes.settled(arrivals / arrivals.sum(), guess)
-    pressures = pressures_on(space, limit, flows, ends.size > 1)
+    pressures = pressures_on(space, limit, flows, Ends(arrivals[classes.labels] > 0, ends.size > 1))
     error = classes.error + _ROUNDING
     return Steady(space, limit * space.real, error, pressures.moment_errors), pressures

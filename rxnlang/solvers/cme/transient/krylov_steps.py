@@ -4,13 +4,13 @@ from functools import cache, partial
 
 import numpy as np
 
-from rxnlang.numerics.ctmc.krylov import IMPLICIT_STEPS, krylov_step
+from rxnlang.numerics.ctmc.krylov import IMPLICIT_STEPS, KrylovStep, krylov_step
 from rxnlang.numerics.ctmc.resolvent import Resolvent
 from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.limits import TooLarge
 from rxnlang.solvers.cme.space.expansion import widened
 from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, StateSpace
-from rxnlang.solvers.cme.tails import Spread
+from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE, Spread
 from rxnlang.solvers.cme.transient.monitor import Monitor
 from rxnlang.solvers.cme.transient.projection import Projection, pattern_of
 from rxnlang.solvers.ode import ode
@@ -19,6 +19,8 @@ from rxnlang.support.errors import RxnError
 
 # Shares of a step's error: what the trial may lose, what widening aims at, and the basis's own.
 _TRIAL_SHARE, _WIDENING_SHARE, _BASIS_SHARE = 1 / 4, 1 / 20, 1 / 2
+# The noise is that of a smaller basis, with no signs to cancel, so it overstates this many times.
+_NOISE_EXCESS = 10
 # A trial that has lost this much has shown where to widen.
 _MUCH_LOST = 0.01
 # A basis seldom follows a peak for this many of its widths. And if it grows by this many factors
@@ -76,6 +78,7 @@ def take_krylov_step(
         durations * (IMPLICIT_STEPS / span),
         _BASIS_SHARE * allowed,
         lambda count: limits.spend(costs.krylov_vector(resolvent, count)),
+        lambda step: _noise_errors(space, step).max(initial=0.0) <= MOMENT_TOLERANCE * allowed,
     )
     if found is None:
         return None
@@ -85,6 +88,7 @@ def take_krylov_step(
     found.vectors[:, -TALLIES:] += projection.tallies
     projection.move_to(space)
     projection.moment_errors += moment_errors * (min(escaped, lost) / lost if lost else 0.0)
+    projection.moment_errors += _noise_errors(space, found)
     projection.slack, projection.is_bound = projection.slack + found.error, False
     return found.vectors
 
@@ -108,6 +112,15 @@ def _moment_errors(space: StateSpace, trial: list[tuple[Floats, Floats]], specie
         spread = Spread.of(space.states, vector[:-TALLIES], species)
         errors += spread.errors(space.ends, flows * escapes)
     return errors
+
+
+def _noise_errors(space: StateSpace, step: KrylovStep) -> Floats:
+    """In the moments at the first and last outputs, where a basis is at its worst."""
+    species, errors = len(space.chain.network.species), []
+    for row in {0, len(step.vectors) - 1}:
+        spread = Spread.of(space.states, step.vectors[row, :-TALLIES], species)
+        errors.append(spread.errors(space.states, step.noise[row, :-TALLIES]))
+    return np.max(errors, axis=0) / _NOISE_EXCESS
 
 
 def _is_too_far(projection: Projection, duration: float) -> bool:

@@ -1,5 +1,6 @@
 """Watches a solve in time: reports its progress, and stops one that explodes or is hopeless."""
 
+import math
 from collections.abc import Callable
 
 from rxnlang.solvers.cme import costs
@@ -11,6 +12,9 @@ from rxnlang.support.budget import Budget
 
 # Once this much probability has been absorbed, the rest may soon follow and end the job early.
 _DRAINING = 1e-3
+# The growth of the states is judged by the same rule, once they take this share of the memory.
+_MEMORY_TRIAL = 0.05
+_GO_ON = f"{INSTEAD}; or stop earlier, or go on regardless with max_work=inf."
 
 
 class Monitor:
@@ -22,7 +26,9 @@ class Monitor:
         self._projection, self._until, self._report = projection, until, report
         limits = projection.limits
         self._now = self._start = self._end = 0.0
-        self.wasted, self._budget = limits.spent, Budget(limits.work, costs.TRIAL)
+        self.wasted = self._earlier = limits.spent
+        self._work = Budget(limits.work, costs.TRIAL)
+        self._memory = Budget(limits.free, _MEMORY_TRIAL * limits.free)
         self._explosion = ExplosionCheck(projection.space.chain)
 
     def begin(self, start: float, end: float) -> None:
@@ -43,10 +49,13 @@ class Monitor:
             absorbed += projection.tallies[WALLED]
         if absorbed > _DRAINING:
             end = min(end, 2 * self._now)
-        if self._budget.is_hopeless(projection.limits.spent - self.wasted, self._now, end):
-            raise TooLong(
-                f"the master equation has reached t = {self._now:.3g} of {self._until:.3g} with "
-                f"{projection.space.size:,} states, and at this pace would pass the limit of "
-                f"{projection.limits.work:.2g} updates of a state",
-                f"{INSTEAD}; or stop earlier, or go on with max_work=inf.",
-            )
+        limits, space = projection.limits, projection.space
+        progress = (
+            f"the master equation has reached t = {self._now:.3g} of {self._until:.3g} with "
+            f"{space.size:,} states, and at this pace would pass the limit of"
+        )
+        if self._work.is_hopeless(limits.spent - self.wasted, self._now, end):
+            raise TooLong(f"{progress} {limits.work:.2g} updates of a state", _GO_ON)
+        outgrows = self._memory.is_hopeless(space.bytes, self._now, end)
+        if outgrows and limits.spent > self._earlier + costs.TRIAL and limits.work < math.inf:
+            raise TooLong(f"{progress} {limits.memory / 1e9:.3g} GB", _GO_ON)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from rxnlang.numerics.ctmc.pattern import ExitFlows
 from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES
 from rxnlang.solvers.cme.tails import Spread
@@ -59,7 +60,7 @@ class StepController:
             projection.refit(duration, allowed * projection.loss_share, margin, lead)
             self._fitted_at, self._is_pressed = self._limits.spent, False
 
-    def accepts(self, after: Floats, duration: float, flows: Floats, allowed: float) -> bool:
+    def accepts(self, after: Floats, duration: float, flows: ExitFlows, allowed: float) -> bool:
         """Whether a step lost little enough. If not, the states are widened for another try."""
         projection = self._projection
         allowed *= projection.loss_share
@@ -67,7 +68,7 @@ class StepController:
         if escaped > _TOO_MUCH * allowed:
             self._retries += 1
             power = min(self._retries + 1, _MOST_RETRY_POWER)
-            projection.widen(flows, allowed / _RETRY_FACTOR**power)
+            projection.widen(flows.ahead, allowed / _RETRY_FACTOR**power)
             return False
         if self._retries:
             self._lengthening = max(1.0, self._lengthening / 2)
@@ -77,7 +78,7 @@ class StepController:
             self._margin = max(self._margin - _MARGIN_FALL, _LEAST_MARGIN)
         self._is_pressed, self._retries = escaped > _PRESSED * allowed, 0
         spread = projection.spread(after)
-        projection.note_loss(escaped, flows, spread)
+        projection.note_loss(escaped, flows.actual, spread)
         self._lead, self._lasts = np.zeros(projection.species), math.inf
         if after[:-TALLIES].sum() > _NOTHING_LEFT:
             self._measure_travel(spread, duration)
