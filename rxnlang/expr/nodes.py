@@ -26,7 +26,7 @@ from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
-_nodes: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+_nodes: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
 _nodes_lock = threading.Lock()
 
 
@@ -52,7 +52,7 @@ class Expr:
                 node = _nodes.setdefault(key, node)
         return node
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if self.op == "number":
             return number, (self.value,)
         return Expr, (self.op, self.args, self.value)
@@ -157,7 +157,7 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
     return reduce(lambda a, b: apply("and", a, b), needed) if needed else ONE
 
 
-def walk(roots: Iterable[Expr], known: Mapping[Expr, Any] | None = None) -> Iterator[Expr]:
+def walk(roots: Iterable[Expr], known: Mapping[Expr, object] | None = None) -> Iterator[Expr]:
     """Each distinct node once, operands first, passing over the subtrees in `known`."""
     known = {} if known is None else known
     seen: set[Expr] = set()

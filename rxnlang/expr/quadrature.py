@@ -187,7 +187,7 @@ def _integral(inner: _Inner, family: ContinuousFamily, args: list[Floats]) -> Fl
         return cells
 
     def totals(values: Floats) -> Floats:
-        return np.bincount(cells["case"], values, count)
+        return np.asarray(np.bincount(cells["case"], values, count), np.float64)
 
     case = np.repeat(np.arange(count), _EDGES.size - 1)
     cells = measured(case, np.tile(_EDGES[:-1], count), np.tile(_EDGES[1:], count))

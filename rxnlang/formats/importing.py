@@ -99,7 +99,8 @@ def within_limits(expr: Expr, span: Span | None) -> Expr:
         raise ModelError(f"this formula {reason}", "Give its parts names.", span)
     powers = (_fixed_value(node.args[1]) for node in walk((expr,)) if node.op == "pow")
     if any(abs(power) > MAX_EXPONENT for power in powers if power):
-        raise ModelError(f"this formula has an exponent above {MAX_EXPONENT:,}", span=span)
+        cause = f"this formula has an exponent above {MAX_EXPONENT:,}"
+        raise ModelError(cause, "Write a sharp threshold as a condition.", span)
     return expr
 
 

@@ -145,7 +145,7 @@ def draw_small(r: Floats, family: int | np.int64, a: float, b: float, none: floa
 
 
 @kernel(no_cpython_wrapper=True)
-def draw(r: Floats, family: int, a: float, b: float) -> float:
+def draw(r: Floats, family: int | np.int64, a: float, b: float) -> float:
     """Families with one argument ignore `b`."""
     if (family == _GEOMETRIC) | (family == _POISSON) | (family == _EXPONENTIAL):
         if not 0.0 <= a < math.inf:

@@ -173,7 +173,7 @@ def _changed_by_events(network: Network) -> set[str]:
 def _check_changed_parameters(
     source: Source, draft: Draft, network: Network, changed: Collection[str]
 ) -> None:
-    # A law's arguments are plainly read when it is drawn; a factor outside it might be followed.
+    # A draw's arguments are plainly read when it is drawn; a factor outside it might be followed.
     follows = _finder(network, changed, within_draws=False)
     for item in network.parameters:
         if item.value and item.name not in network.derived and (used := follows(item.value)):
@@ -201,7 +201,12 @@ def _check_times(
                 source.report(node, f"'{event.kind}' takes a time, not a condition", remedy)
             elif used := moving(time) or changed(time):
                 cause = f"the time of an event cannot depend on '{used}', which changes in a run"
-                source.report(_mention(node, used), cause, "Write `when t >= ...` instead.")
+                remedy = "Write `when t >= ...` instead."
+                if event.kind == "every":
+                    remedy = (
+                        "Declare `param due = ...`, and write `when t >= due: due = due + ...`."
+                    )
+                source.report(_mention(node, used), cause, remedy)
             elif value is not None and event.kind == "every" and position == 0 and not value > 0:
                 source.report(node, f"the period is {value:g}", "Give a period above 0.")
             elif value is not None and not value >= 0:

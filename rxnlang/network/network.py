@@ -78,7 +78,7 @@ class Network:
         default_factory=dict, init=False, repr=False, compare=False
     )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Network, tuple(getattr(self, part.name) for part in fields(self) if part.init)
 
     @cached_property
@@ -164,7 +164,8 @@ class Network:
             names = ", ".join(parameter.name for parameter in missing)
             raise ModelError(
                 f"no value has been given for {names}",
-                f"Write `param {missing[0].name} = 1` in the file, or use set() or --set.",
+                f"Use set({missing[0].name}=...) or --set, or give each a value in the file, as in "
+                f"`param {missing[0].name} = 1`.",
                 missing[0].span,
             )
         return self.known_values  # type: ignore[return-value]

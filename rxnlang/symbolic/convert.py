@@ -4,7 +4,6 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
-from typing import Any
 
 import sympy
 from sympy.functions.elementary.hyperbolic import HyperbolicFunction
@@ -47,7 +46,7 @@ def _extreme(kind: type) -> Callable[..., sympy.Expr]:
     )
 
 
-_ON_NUMBERS: dict[str, Callable[..., Any]] = {
+_ON_NUMBERS: dict[str, Callable[..., sympy.Basic]] = {
     "add": sympy.Add,
     "neg": operator.neg,
     "mul": operator.mul,
@@ -71,14 +70,18 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
         (sympy.ceiling(x - sympy.S.Half), x < 0), (sympy.floor(x + sympy.S.Half), True)
     ),
 }
-_ON_CONDITIONS: dict[str, Callable[..., Any]] = {"and": sympy.And, "or": sympy.Or, "not": sympy.Not}
+_ON_CONDITIONS: dict[str, Callable[..., sympy.Basic]] = {
+    "and": sympy.And,
+    "or": sympy.Or,
+    "not": sympy.Not,
+}
 
 
 class Converter:
     """Converts many expressions, sharing the work on what they have in common."""
 
     def __init__(self) -> None:
-        self._done: dict[Expr, Any] = {}
+        self._done: dict[Expr, sympy.Basic] = {}
         self._derivatives: dict[str, dict[Expr, Expr]] = defaultdict(dict)
         self._extents: dict[sympy.Basic, tuple[int, int]] = {}
 
@@ -102,7 +105,7 @@ class Converter:
                 found[sympy.Symbol(key)].append(self(derivative, span))
         return {symbol: sympy.Add(*parts) for symbol, parts in found.items()}
 
-    def _visit(self, node: Expr, args: list[Any]) -> Any:
+    def _visit(self, node: Expr, args: list[sympy.Basic]) -> sympy.Basic:
         if node.op in ("hill", "hillr", "mm"):
             return fold(expand_for_print(node, list(node.args)), self._visit, self._done)
         result = _convert(node, args)
@@ -137,13 +140,13 @@ def require_printable(formula: sympy.Basic, known: dict[sympy.Basic, tuple[int, 
         )
 
 
-def exact(formula: Any) -> Any:
+def exact(formula: sympy.Expr) -> sympy.Expr:
     """The formula with its decimals as fractions, which is what a solve needs."""
     decimals = (atom for atom in formula.atoms(sympy.Float) if 1e-300 < abs(atom) < 1e300)
     return formula.xreplace({atom: sympy.Rational(f"{float(atom):.15g}") for atom in decimals})
 
 
-def _convert(node: Expr, args: list[Any]) -> Any:
+def _convert(node: Expr, args: list[sympy.Basic]) -> sympy.Basic:
     op = node.op
     if op == "name":
         return sympy.Symbol(node.value)
@@ -194,13 +197,13 @@ def _literal(value: float) -> sympy.Expr:
     return sympy.Float(value)
 
 
-def _is_condition(value: Any) -> bool:
+def _is_condition(value: sympy.Basic) -> bool:
     return isinstance(value, Boolean) and not value.is_Symbol
 
 
-def _as_number(value: Any) -> sympy.Expr:
+def _as_number(value: sympy.Basic) -> sympy.Expr:
     return sympy.Piecewise((1, value), (0, True)) if _is_condition(value) else value
 
 
-def _as_condition(value: Any) -> Boolean:
+def _as_condition(value: sympy.Basic) -> Boolean:
     return value if _is_condition(value) else sympy.Ne(value, 0)

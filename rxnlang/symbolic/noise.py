@@ -110,8 +110,14 @@ def _noise(
             Observed(whole.rates[key], whole.gradients[key]).reduced(whole.laws)
         ).items()
     }
-    states = [state] if state else steady_states(dynamics.rates, laws, dynamics.positive)
-    state = _the_stable_one(states, jacobian, dynamics)
+    if state is None:
+        states = steady_states(dynamics.rates, laws, dynamics.positive)
+        state = _the_stable_one(states, jacobian, dynamics)
+    elif not _may_be_stable(state, jacobian, dynamics):
+        raise UnsupportedError(
+            "this steady state is not an isolated, stable one, so it has no stationary noise",
+            "Choose another of symbolic.steady_states(), or use lna(times).",
+        )
     diffusion = {
         (index[a], index[b]): value.xreplace(state) for (a, b), value in dynamics.diffusion.items()
     }
@@ -130,8 +136,7 @@ def _noise(
 
 
 def _the_stable_one(states: list[State], jacobian: Entries, dynamics: Dynamics) -> State:
-    isolated = [state for state in states if all(state[key] != key for key in dynamics.rates)]
-    stable = [state for state in isolated if _may_be_stable(state, jacobian, dynamics)]
+    stable = [state for state in states if _may_be_stable(state, jacobian, dynamics)]
     if not stable:
         raise UnsupportedError(
             "the model has no isolated, stable steady state here, so it has no stationary noise",
@@ -140,13 +145,15 @@ def _the_stable_one(states: list[State], jacobian: Entries, dynamics: Dynamics) 
     if len(stable) > 1:
         raise UnsupportedError(
             f"the model has {len(stable)} steady states that may be stable, each with its noise",
-            "Choose one, as in noise(state=symbolic.steady_states()[0]).",
+            "Give a stable one of symbolic.steady_states() as state=.",
         )
     return stable[0]
 
 
 def _may_be_stable(state: State, jacobian: Entries, dynamics: Dynamics) -> bool:
     """Decided at the parameters' values. Where some are missing, only the signs can tell."""
+    if any(state[key] == key for key in dynamics.rates):
+        return False
     known = {key: sympy.Dummy(positive=True) for key in dynamics.positive}
     known |= {key: exact(sympy.Float(value)) for key, value in dynamics.values.items()}
     if any(is_no_count(value, known) for value in state.values()):

@@ -24,7 +24,7 @@ from rxnlang.symbolic.time_limit import DEFAULT_SECONDS, within
 
 # An ensemble's equations would need the law of these as well as of the counts.
 _HIDDEN_STATE = (Feature.CONDITIONAL_EVENTS, Feature.VARIABLES, Feature.RANDOM_PARAMETERS)
-_NOT_STATIONARY = (*CHANGING, Feature.RANDOM_PARAMETERS)
+_NOT_STATIONARY = (*CHANGING, Feature.RANDOM_PARAMETERS, Feature.EQUALITIES)
 
 
 class Symbolic:
@@ -103,7 +103,7 @@ class Symbolic:
     @cached_property
     def lna(self) -> Equations:
         """The linear-noise equations: `odes`, then the rates of `Var[m]` and `Cov[m,p]`."""
-        self._refuse("lna", _HIDDEN_STATE)
+        self._refuse("lna", (*_HIDDEN_STATE, Feature.EQUALITIES))
         species = self._species
         if len(species) ** 2 > 2 * MAX_MOMENTS:
             cause = f"{len(species):,} species have over {MAX_MOMENTS:,} covariances to write"
@@ -199,7 +199,7 @@ class Symbolic:
     def _refuse(self, member: str, refused: Collection[Feature], stochastic: bool = True) -> None:
         if stochastic and self._network.not_stochastic:
             raise UnsupportedError(self._network.not_stochastic)
-        remedy = "odes, jacobian and the numeric solvers take more."
+        remedy = "Use simulate(), which takes every feature, or take this one out of the model."
         problems = [
             Problem(f"symbolic.{member} does not take a model with {feature.value}", remedy, span)
             for feature, span in features_of(self._network).items()

@@ -105,6 +105,18 @@ def test_a_trigger_that_is_true_at_the_start(sbml, trigger, initial, expected):
     assert end(model, 1, "B") == [expected]
 
 
+@pytest.mark.parametrize("trigger", ["A > T", "time >= T"])
+def test_a_trigger_that_set_makes_true_at_the_start_does_not_fire(sbml, trigger):
+    model = sbml.species(A=1, B=0).parameters(T=2).event(trigger, B="7").load()
+    assert end(model.set(T=0), 1, "B") == [0]
+
+
+def test_events_that_set_brings_to_one_instant(sbml):
+    sbml.species(A=1, B=2).parameters(T=3).event("time >= 1", A="B").event("time >= T", B="A")
+    assert end(sbml.load(), 4, "A", "B") == [2, 2]
+    assert end(sbml.load().set(T=1), 4, "A", "B") == [2, 1]
+
+
 def test_a_trigger_that_was_true_at_the_start_fires_when_it_turns_true_again(sbml):
     model = sbml.species(B=0).event("cos(time) > 0", B="B + 1").load()
     assert list(model.ode([4, 5])["B"]) == [0, 1]

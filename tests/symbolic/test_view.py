@@ -269,6 +269,7 @@ def test_density():
         ("param k ~ gamma(2, 1)", "random param", ["lna", "moments", "steady_states", "noise"]),
         ("species x ~ poisson(2), g ~ poisson(1)", "random start", ["steady_states", "noise"]),
         ("x -> x - binomial(x, 0.5) @ 1", "depend on the state", ["master_equation"]),
+        ("0 <-> y @ x == 1, y", "==", ["lna", "steady_states", "noise"]),
         ("x -> x+1 @ 1/(1 + x)", "not a polynomial", ["moments"]),
     ],
 )

@@ -117,5 +117,6 @@ def _call(function: str, args: list[Expr], known: Mapping[str, Expr], span: Span
     op = _FUNCTIONS[function]
     arity = OPERATIONS[op].arity
     if arity not in (None, len(args)):
-        raise ModelError(f"{function} takes {arity} argument(s), not {len(args)}", span=span)
+        cause = f"{function} takes {arity} argument(s), not {len(args)}"
+        raise ModelError(cause, "Check the commas and parentheses.", span)
     return args[0] if arity is None and len(args) == 1 else operation(op, *args)

@@ -55,7 +55,8 @@ class ReactionReader:
     def _listed(self, text: str, span: Span) -> list[str]:
         numbers = text.split(",", MAX_SIDE)
         if len(numbers) > MAX_SIDE:
-            raise ModelError(f"a side of a reaction lists over {MAX_SIDE} molecules", span=span)
+            cause = f"a side of a reaction lists over {MAX_SIDE} molecules"
+            raise ModelError(cause, "Write the model as .rxn, with a coefficient.", span)
         try:
             return [self._species[key] for key in numbers if key != "0"]
         except KeyError as error:

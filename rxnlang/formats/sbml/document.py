@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from xml.parsers import expat
 
 import libsbml
@@ -31,7 +30,7 @@ _HARMLESS_ERRORS = (*range(10401, 10405), *range(10801, 10806))
 _STAND_IN_FUNCTION = re.compile(r"sbml\.org/annotations/(distribution|symbols)")
 
 
-def read_document(path: Path) -> Any:
+def read_document(path: Path) -> libsbml.SBMLDocument:
     """The document, which must be kept for as long as any of its elements is in use."""
     file = str(path)
     text = path.read_text(encoding="utf-8-sig", errors="replace")
@@ -47,7 +46,7 @@ def read_document(path: Path) -> Any:
     if problems:
         raise ModelError(problems[:_SHOWN_PROBLEMS])
     if document.getModel() is None:
-        raise ModelError(f"{file} holds no <model>")
+        raise ModelError(f"{file} holds no <model>", "Export the model again.")
     problems = [
         Problem(f"{feature} are not supported", remedy, Span(file, element.getLine()))
         for feature, remedy, element in _unsupported(document.getModel())
@@ -71,18 +70,18 @@ def is_written_by_rxnlang(model: libsbml.Model) -> bool:
     )
 
 
-def has_math(element: Any) -> bool:
+def has_math(element: libsbml.SBase) -> bool:
     """Level 3 Version 2 lets a rule, trigger or assignment go without, and so have no effect."""
     return element is not None and element.isSetMath()
 
 
-def _last_words(error: Any) -> str:
+def _last_words(error: libsbml.SBMLError) -> str:
     # The message quotes the specification, cites it, and only then says what it found.
     lines = error.getMessage().strip().splitlines() or [""]
     return as_note(error.getShortMessage() if lines[-1].startswith("Reference") else lines[-1])
 
 
-def _unsupported(model: Any) -> Iterator[tuple[str, str, Any]]:
+def _unsupported(model: libsbml.Model) -> Iterator[tuple[str, str, libsbml.SBase]]:
     for rule in model.getListOfRules():
         if rule.isAlgebraic() and has_math(rule):
             yield "algebraic rules", "Solve it for its unknown, as an assignment rule.", rule
@@ -105,7 +104,7 @@ def _unsupported(model: Any) -> Iterator[tuple[str, str, Any]]:
             yield "constraints", "Remove them, and check the results instead.", constraint
     for function in model.getListOfFunctionDefinitions():
         if _STAND_IN_FUNCTION.search(function.getAnnotationString()):
-            remedy = "Its formula only stands in for a random draw or a symbol."
+            remedy = "Its formula only stands in for a draw or a symbol. Write the model as .rxn."
             yield "functions defined by an annotation", remedy, function
 
 
@@ -141,7 +140,8 @@ class _Outline:
         if not self._children:
             self._check_root(tag, attributes)
         elif len(self._children) > MAX_XML_DEPTH:
-            raise ModelError(f"the XML is nested more than {MAX_XML_DEPTH} deep", span=self._here)
+            cause = f"the XML is nested more than {MAX_XML_DEPTH} deep"
+            raise ModelError(cause, "Give a part of the formula a name, by a rule.", self._here)
         elif "MathML" in tag:
             self._children[-1] += 1
             if self._children[-1] > MAX_OPERANDS:
@@ -152,7 +152,8 @@ class _Outline:
 
     def _check_root(self, tag: str, attributes: dict[str, str]) -> None:
         if tag.split()[-1] != "sbml":
-            raise ModelError(f"this is XML, but not SBML: it starts with <{tag.split()[-1][:40]}>")
+            cause = f"this is XML, but not SBML: it starts with <{tag.split()[-1][:40]}>"
+            raise ModelError(cause, "Export the model as SBML.", self._here)
         if attributes.get("level") == "1":
             remedy = "Convert the file to Level 3 with libsbml."
             raise UnsupportedError("SBML Level 1 is not supported", remedy, self._here)

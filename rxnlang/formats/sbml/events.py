@@ -3,7 +3,8 @@
 import math
 from collections.abc import Container
 from dataclasses import dataclass, replace
-from typing import Any
+
+import libsbml
 
 from rxnlang.expr.nodes import TIME, ZERO, Expr, apply, choose, name, names_in
 from rxnlang.expr.operations import evaluate
@@ -17,7 +18,7 @@ from rxnlang.support.errors import ModelError, Span
 
 
 @dataclass(frozen=True)
-class Jump:
+class SbmlEvent:
     """An SBML event without a delay. `early` values are taken before any event of an instant."""
 
     trigger: Expr
@@ -33,7 +34,7 @@ class Jump:
         return self.early or not self.persistent
 
 
-def read_jumps(model: Any, symbols: Symbols, computed: Container[str]) -> list[Jump]:
+def read_jumps(model: libsbml.Model, symbols: Symbols, computed: Container[str]) -> list[SbmlEvent]:
     """`computed` holds the ids that assignment rules set."""
     jumps = []
     for event in model.getListOfEvents():
@@ -46,7 +47,7 @@ def read_jumps(model: Any, symbols: Symbols, computed: Container[str]) -> list[J
             values[key] = symbols.math(assignment)
         if values and has_math(trigger):
             jumps.append(
-                Jump(
+                SbmlEvent(
                     as_condition(symbols.math(trigger)),
                     values,
                     not trigger.getInitialValue(),
@@ -58,12 +59,12 @@ def read_jumps(model: Any, symbols: Symbols, computed: Container[str]) -> list[J
     return jumps
 
 
-def with_events(network: Network, jumps: list[Jump], symbols: Symbols) -> Network:
+def with_events(network: Network, jumps: list[SbmlEvent], symbols: Symbols) -> Network:
     return _Translation(network, jumps, symbols).network()
 
 
 class _Translation:
-    def __init__(self, network: Network, jumps: list[Jump], symbols: Symbols) -> None:
+    def __init__(self, network: Network, jumps: list[SbmlEvent], symbols: Symbols) -> None:
         self._network, self._jumps, self._symbols = network, jumps, symbols
         assigned = {symbols.names[key] for jump in jumps for key in jump.values}
         self._parameters = {item.name: item for item in network.parameters}
@@ -79,8 +80,10 @@ class _Translation:
             heads = [Event("when", jump.trigger, ()) for jump in jumps]
         events = []
         written: dict[float | None, set[str]] = {}
+        # `set` can bring together any times that are not plain numbers.
+        are_apart = is_timed and not any(self._reads(head.trigger) for head in heads)
         for jump, head in zip(jumps, heads, strict=True):
-            earlier = written.setdefault(self._at_start(head.trigger) if is_timed else None, set())
+            earlier = written.setdefault(self._at_start(head.trigger) if are_apart else None, set())
             events.append(self._event(replace(head, span=jump.span), jump, earlier))
             earlier.update(self._symbols.names[key] for key in jump.values)
         parameters = tuple(self._parameters.values())
@@ -93,11 +96,11 @@ class _Translation:
         values = {key: self._network.known_values.get(key, 0.0) for key in self._reads(expr)}
         return None if None in values.values() else evaluate(self._network.inline(expr), values)
 
-    def _is_sure_time(self, time: Expr, jump: Jump) -> bool:
+    def _is_sure_time(self, time: Expr, jump: SbmlEvent) -> bool:
         value = self._at_start(time) if self._reads(time) <= self._fixed else None
         return value is not None and (0 < value < math.inf or (value == 0 and jump.fires_at_start))
 
-    def _head(self, jump: Jump) -> Event:
+    def _head(self, jump: SbmlEvent) -> Event:
         """The event without its assignments, in the plainest kind that means the same."""
         trigger = jump.trigger
         if trigger.op in ("ge", "le"):
@@ -106,7 +109,7 @@ class _Translation:
                 return Event("at", time, ())
         return self._counted_head(jump) or Event("when", trigger, ())
 
-    def _counted_head(self, jump: Jump) -> Event | None:
+    def _counted_head(self, jump: SbmlEvent) -> Event | None:
         """The `every` or `once` that rxnlang wrote with a counter, if it is still as written."""
         key = next(reversed(jump.values))
         count, trigger = name(key), jump.trigger
@@ -127,14 +130,14 @@ class _Translation:
                     return Event("every", period, (), None if first is period else first)
         return None
 
-    def _event(self, head: Event, jump: Jump, earlier: set[str]) -> Event:
+    def _event(self, head: Event, jump: SbmlEvent, earlier: set[str]) -> Event:
         """`earlier` names what has been set by events that may share this one's instant."""
         symbols, given = self._symbols, dict(jump.values)
         if head.kind in ("every", "once"):
             del self._parameters[given.popitem()[0]]
         conditions = []
-        if head.kind == "when" and not jump.fires_at_start and self._at_start(jump.trigger) != 0:
-            conditions.append(apply("gt", TIME, 0))
+        if not jump.fires_at_start and self._may_hold_at_start(head, jump):
+            conditions.append(apply("gt", TIME if head.kind == "when" else head.trigger, 0))
         if not jump.persistent and self._reads(jump.trigger) & earlier:
             conditions.append(jump.trigger)
         values = {}
@@ -149,6 +152,14 @@ class _Translation:
                 value = choose(condition, value, name(target))
             values[target] = value
         return replace(head, assignments=self._in_sequence(values))
+
+    def _may_hold_at_start(self, head: Event, jump: SbmlEvent) -> bool:
+        """With the file's values, or with others that `set` may give."""
+        if head.kind == "when" and self._at_start(jump.trigger) != 0:
+            return True
+        # An event that fires at t = 0 may turn this trigger true, and then this one must fire too.
+        may_be_turned = head.kind == "when" and any(other.fires_at_start for other in self._jumps)
+        return bool(self._reads(jump.trigger) - {"t"}) and not may_be_turned
 
     def _hold(self, head: Event, target: str, value: Expr) -> Expr:
         """Keep a value in a parameter, by an event that runs before all those of the file."""

@@ -1,10 +1,10 @@
 """libsbml's formulas as expressions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial, reduce
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Protocol
 
 import libsbml
 
@@ -71,7 +71,7 @@ _UNARY = {
 }
 _ORDERS = {"eq": "eq", "lt": "lt", "gt": "gt", "leq": "le", "geq": "ge"}
 # For each of libsbml's node types: how many operands it takes, and what it makes of them.
-_BY_NAME: dict[str, tuple[Any, Callable[..., Expr]]] = {
+_BY_NAME: dict[str, tuple[Container[int], Callable[..., Expr]]] = {
     "PLUS": (_ANY, partial(_combined, "add", ZERO)),
     "TIMES": (_ANY, partial(_combined, "mul", ONE)),
     "MINUS": ((1, 2), lambda a, b=None: apply("add", a, apply("neg", b)) if b else apply("neg", a)),
@@ -107,11 +107,11 @@ _BY_NAME: dict[str, tuple[Any, Callable[..., Expr]]] = {
 _BY_TYPE = {getattr(libsbml, f"AST_{key}"): entry for key, entry in _BY_NAME.items()}
 
 
-def read_math(node: Any, scope: Scope, span: Span) -> Expr:
+def read_math(node: libsbml.ASTNode, scope: Scope, span: Span) -> Expr:
     return within_limits(_convert(node, scope, span), span)
 
 
-def _convert(node: Any, scope: Scope, span: Span) -> Expr:
+def _convert(node: libsbml.ASTNode, scope: Scope, span: Span) -> Expr:
     kind = node.getType()
     if kind == libsbml.AST_NAME:
         return scope.value(node.getName(), span)
@@ -135,16 +135,18 @@ def _convert(node: Any, scope: Scope, span: Span) -> Expr:
         return scope.change(args[0], span)
     called = node.getName() or node.getOperatorName() or "unknown"
     if kind not in _BY_TYPE:
-        raise UnsupportedError(f"the MathML '{called}' is not supported here", span=span)
+        remedy = "Write it with the operators and functions of core SBML."
+        raise UnsupportedError(f"the MathML '{called}' is not supported here", remedy, span)
     counts, build = _BY_TYPE[kind]
     if len(args) not in counts:
-        raise ModelError(f"the MathML '{called}' cannot take {len(args)} operand(s)", span=span)
+        cause = f"the MathML '{called}' cannot take {len(args)} operand(s)"
+        raise ModelError(cause, "Correct the operands of this <apply>.", span)
     return build(*args)
 
 
-def _operands(node: Any, kind: int) -> list[Any]:
+def _operands(node: libsbml.ASTNode, kind: int) -> list[libsbml.ASTNode]:
     """libsbml reads a + b + c as (a + b) + c; long sums and products are made flat again."""
-    backwards: list[Any] = []
+    backwards: list[libsbml.ASTNode] = []
     while True:
         children = [node.getChild(i) for i in range(node.getNumChildren())]
         flat = kind in (libsbml.AST_PLUS, libsbml.AST_TIMES)

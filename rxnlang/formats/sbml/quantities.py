@@ -1,7 +1,8 @@
 """Species, compartments and parameters, with the rules and initial assignments that set them."""
 
 from collections.abc import Iterable
-from typing import Any
+
+import libsbml
 
 from rxnlang.expr.nodes import Expr, name, number
 from rxnlang.formats.importing import as_note, is_bad_start
@@ -15,7 +16,7 @@ from rxnlang.support.errors import ModelError, Span
 class Quantities:
     """A rate rule makes a `var`, and an assignment rule an `observe`."""
 
-    def __init__(self, model: Any, symbols: Symbols) -> None:
+    def __init__(self, model: libsbml.Model, symbols: Symbols) -> None:
         self._symbols = symbols
         rules = list(filter(has_math, model.getListOfRules()))
         starts = list(filter(has_math, model.getListOfInitialAssignments()))
@@ -26,7 +27,7 @@ class Quantities:
         self._require_one_each((*assigned, *started))
         self.assigned, self.rates, self._starts = map(self._read, (assigned, rates, started))
 
-    def _require_one_each(self, setters: Iterable[tuple[str, Any]]) -> None:
+    def _require_one_each(self, setters: Iterable[tuple[str, libsbml.SBase]]) -> None:
         seen: set[str] = set()
         for key, element in setters:
             if key in seen:
@@ -34,7 +35,7 @@ class Quantities:
                 raise ModelError(cause, "Keep one.", self._symbols.span(element))
             seen.add(key)
 
-    def _read(self, setters: Iterable[tuple[str, Any]]) -> dict[str, tuple[Expr, Span]]:
+    def _read(self, setters: Iterable[tuple[str, libsbml.SBase]]) -> dict[str, tuple[Expr, Span]]:
         symbols = self._symbols
         return {
             symbols.target(key, item): (symbols.stored(key, symbols.math(item)), symbols.span(item))
@@ -71,7 +72,7 @@ class Quantities:
             tuple(species), tuple(parameters), (), tuple(definitions), (), tuple(variables)
         )
 
-    def _declared(self, key: str, element: Any) -> Expr | None:
+    def _declared(self, key: str, element: libsbml.SBase) -> Expr | None:
         symbols = self._symbols
         if key in symbols.compartments:
             return number(element.getSize()) if element.isSetSize() else None
@@ -98,7 +99,7 @@ class Quantities:
         return rate + name(symbols.names[key]) / volume * symbols.change(volume, span)
 
 
-def _note(key: str, own: str, element: Any) -> str:
+def _note(key: str, own: str, element: libsbml.SBase) -> str:
     called = as_note(element.getName())
     said = (f"'{key}' in the SBML file" if own != key else "", called if called != key else "")
     return ": ".join(filter(None, said))

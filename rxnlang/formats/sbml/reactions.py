@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+
+import libsbml
 
 from rxnlang.expr.nodes import ONE, TIME, ZERO, Expr, apply, fold, name, number, total
 from rxnlang.formats.importing import excess, within_limits
@@ -80,14 +81,14 @@ def read_laws(symbols: Symbols) -> tuple[dict[str, Expr], list[Quantity]]:
 
 
 def read_process(
-    model: Any, key: str, law: Expr, symbols: Symbols, ruled: Container[str]
+    model: libsbml.Model, key: str, law: Expr, symbols: Symbols, ruled: Container[str]
 ) -> Process:
     """Call after all other formulas are read. `ruled` holds the ids that rules set."""
     reaction = symbols.reactions[key]
 
     boundary = Counter[str](), Counter[str]()
 
-    def side(references: Iterable[Any], held: Counter[str]) -> dict[str, Expr]:
+    def side(references: Iterable[libsbml.SpeciesReference], held: Counter[str]) -> dict[str, Expr]:
         counts: dict[str, Expr] = {}
         for reference in references:
             which, span = reference.getSpecies(), symbols.span(reference)
@@ -118,7 +119,7 @@ def read_process(
     )
 
 
-def _stoichiometry(reference: Any, symbols: Symbols) -> Expr:
+def _stoichiometry(reference: libsbml.SpeciesReference, symbols: Symbols) -> Expr:
     if reference.isSetStoichiometryMath() and has_math(reference.getStoichiometryMath()):
         return symbols.math(reference.getStoichiometryMath())
     if reference.getId() in symbols.references and reference.getId() in symbols.mentions:

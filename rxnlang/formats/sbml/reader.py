@@ -91,7 +91,8 @@ def _rates_of_change(
             formula = network.inline(value)
             used = names_in(formula)
             if used & undefined:
-                raise UnsupportedError("the rate of change of a rateOf is not supported", span=span)
+                cause = "the rate of change of a rateOf is not supported"
+                raise UnsupportedError(cause, "Write out the inner rate as a formula.", span)
             if formula.op == "name" and formula.value in (*rates, *network.species_index):
                 change = rates.get(formula.value) or net_flux(processes, formula.value)
             else:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+
+import libsbml
 
 from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, name
 from rxnlang.formats.importing import Names
@@ -16,6 +17,8 @@ from rxnlang.language import is_valid_function_name
 from rxnlang.network.statements import Function
 from rxnlang.support.errors import ModelError, Problem, Span, UnsupportedError, suggest
 
+_VALID_ID = "Use ASCII letters, digits and _, with no digit first."
+
 
 class Symbols:
     """We keep a species as an amount; in a formula, its id may stand for its concentration.
@@ -23,7 +26,7 @@ class Symbols:
     `scale` is the number of molecules in the file's unit of amount: a parameter, or 1.
     """
 
-    def __init__(self, model: Any, file: str, scaled: bool) -> None:
+    def __init__(self, model: libsbml.Model, file: str, scaled: bool) -> None:
         self.file = file
         self.species = self.by_id(model.getListOfSpecies())
         self.compartments = self.by_id(model.getListOfCompartments())
@@ -57,25 +60,26 @@ class Symbols:
     def _function_name(self, key: str) -> str:
         return self.names.fresh(key if is_valid_function_name(key) else f"{key}_")
 
-    def span(self, element: Any) -> Span:
+    def span(self, element: libsbml.SBase) -> Span:
         return Span(self.file, element.getLine())
 
-    def by_id(self, elements: Iterable[Any]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    def by_id(self, elements: Iterable[libsbml.SBase]) -> dict[str, libsbml.SBase]:
+        found: dict[str, libsbml.SBase] = {}
         for element in elements:
             key, span = element.getId(), self.span(element)
             if not (key.isascii() and key.isidentifier()):
-                raise ModelError(f"this <{element.getElementName()}> has no valid id", span=span)
+                cause = f"this <{element.getElementName()}> has no valid id"
+                raise ModelError(cause, _VALID_ID, span)
             if found.setdefault(key, element) is not element:
                 cause = f"the id '{key}' is used twice"
                 raise ModelError([Problem(cause, "Rename one.", span, self.span(found[key]))])
         return found
 
-    def require(self, key: str, among: Mapping[str, Any], kind: str, span: Span) -> None:
+    def require(self, key: str, among: Mapping[str, object], kind: str, span: Span) -> None:
         if key not in among:
             raise ModelError(f"there is no {kind} '{key}'", suggest(key, among), span)
 
-    def target(self, key: str, element: Any) -> str:
+    def target(self, key: str, element: libsbml.SBase) -> str:
         """An id that a rule or an assignment sets."""
         self.require(key, self.valued, "species, compartment or parameter", self.span(element))
         self.mentions[key] += 1
@@ -95,7 +99,7 @@ class Symbols:
         is_amount = self.species[key].getHasOnlySubstanceUnits()
         return self.scale * (ONE if is_amount else self.volume(key))
 
-    def math(self, element: Any, local: Mapping[str, Expr] | None = None) -> Expr:
+    def math(self, element: libsbml.SBase, local: Mapping[str, Expr] | None = None) -> Expr:
         scope = _Local(self, local) if local else self
         return read_math(element.getMath(), scope, self.span(element))
 
@@ -126,10 +130,11 @@ class Symbols:
         self.require(key, self.functions, "function", span)
         function = self.functions[key]
         if not has_math(function) or function.getBody() is None:
-            raise ModelError(f"the function '{key}' has no formula", span=self.span(function))
+            cause = f"the function '{key}' has no formula"
+            raise ModelError(cause, "Give it a <lambda> with a body.", self.span(function))
         if len(args) != function.getNumArguments():
             cause = f"'{key}' takes {function.getNumArguments()} argument(s), not {len(args)}"
-            raise ModelError(cause, span=span)
+            raise ModelError(cause, "Give one value for each <bvar> of its definition.", span)
         return Expr("call", tuple(args), self.function_names[key])
 
     def change(self, value: Expr, span: Span) -> Expr:
@@ -144,9 +149,9 @@ class Symbols:
         span = self.span(element)
         ids = [element.getArgument(i).getName() for i in range(element.getNumArguments())]
         if not all(key and key.isascii() and key.isidentifier() for key in ids):
-            raise ModelError(f"an argument of '{key}' is not a name", span=span)
+            raise ModelError(f"an argument of '{key}' is not a name", _VALID_ID, span)
         if len(set(ids)) < len(ids):
-            raise ModelError(f"two arguments of '{key}' have one name", span=span)
+            raise ModelError(f"two arguments of '{key}' have one name", "Rename one.", span)
         own = Names(ids)
         body = read_math(element.getBody(), _Body(self, {i: name(own[i]) for i in ids}), span)
         return Function(self.function_names[key], tuple(own[i] for i in ids), body, span)

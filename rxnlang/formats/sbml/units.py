@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import libsbml
 
@@ -22,7 +21,7 @@ _REMEDY = (
 )
 
 
-def _unit(model: Any, key: str) -> str:
+def _unit(model: libsbml.Model, key: str) -> str:
     """ "item", a phrase such as "1e-09 mole", or "" if the file does not say."""
     definition = model.getUnitDefinition(key)
     if definition is None:
@@ -37,7 +36,7 @@ def _unit(model: Any, key: str) -> str:
     return " ".join(words)
 
 
-def _species_unit(model: Any, species: Any) -> str:
+def _species_unit(model: libsbml.Model, species: libsbml.Species) -> str:
     return _unit(model, species.getSubstanceUnits() or model.getSubstanceUnits() or "substance")
 
 
@@ -50,7 +49,7 @@ def _drained(network: Network) -> Iterator[str]:
                 yield key
 
 
-def unit_problems(model: Any, symbols: Symbols, network: Network) -> tuple[Problem, ...]:
+def unit_problems(model: libsbml.Model, symbols: Symbols, network: Network) -> tuple[Problem, ...]:
     """Counts are declared as items; or, with no unit, as whole amounts that are never divided."""
     drained = set(_drained(network))
     for key, species in symbols.species.items():
@@ -78,7 +77,7 @@ def unit_problems(model: Any, symbols: Symbols, network: Network) -> tuple[Probl
     return ()
 
 
-def check_scaled(model: Any, symbols: Symbols, network: Network) -> None:
+def check_scaled(model: libsbml.Model, symbols: Symbols, network: Network) -> None:
     """One scale serves one unit. Warn of start values that whole molecules cannot come near."""
     units = {_species_unit(model, species) for species in symbols.species.values()} - {_UNSTATED}
     if len(units) > 1:
