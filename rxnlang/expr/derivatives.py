@@ -54,6 +54,9 @@ def differentiate(
             return ZERO
         if node.op == "pow":
             return _power_rule(node, inner, for_print)
+        if node.op == "div" and for_print:
+            above, below = node.args
+            return inner[0] / below - above * inner[1] / below**2
         if node.op == "factorial" and for_print:
             return node * apply("digamma", node.args[0] + 1) * inner[0]
         return _chain_rule(node, inner)

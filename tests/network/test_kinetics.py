@@ -47,6 +47,11 @@ def test_the_rate_equations_from_an_empty_start():
     assert str(model.symbolic.odes["S"]) == "-2*I*S/(I + S) + 1"
 
 
+def test_a_sweep_through_a_divisor_of_zero():
+    runs = decay("mm(A, K)").set(K=1).sweep(K=[1, 0]).simulate([99], 5, seed=1)
+    assert (runs["B"] == 2).all()
+
+
 def test_a_pair_needs_two():
     model = rxnlang.parse("species A = 3; 2 A -> 0 @ A*(A - 1)^2/(A - 1)")
     assert model.cme([0.1]).mean("A").item() == pytest.approx(1 + 2 * np.exp(-0.6), rel=1e-5)

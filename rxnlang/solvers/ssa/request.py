@@ -176,7 +176,10 @@ def make_request(
     sampler = stepper = _choose_method(network, method, device)
     chosen, runs = _method_options(sampler, options), as_count("runs", runs, MAX_RUNS)
     if swept:
-        network = network.with_values({key: values[0] for key, values in swept.items()})
+        first = {key: values[0] for key, values in swept.items()}
+        # One plan serves all the points, so it must be that of a divisor at 0 if any point's is.
+        zeros = network.with_values({key: 0 for key, values in swept.items() if not values.all()})
+        network = network.with_values(first | {k: 0 for k in zeros.zero_divisors() if k in swept})
     require(network, sampler.name, sampler.features)
     whole_counts = _has_whole_counts(network, swept, sampler)
     if sampler.between_leaps:
