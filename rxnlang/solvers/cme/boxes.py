@@ -5,8 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from rxnlang.expr.intervals import Interval, enclose, named_ranges
-from rxnlang.expr.nodes import Expr, fold, total
+from rxnlang.expr.nodes import ONE, Expr, fold, name, total
 from rxnlang.expr.operations import evaluate, expand_macros
+from rxnlang.expr.polynomials import Polynomial
+from rxnlang.network.network import Network
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.support.arrays import Floats
 
@@ -36,6 +38,11 @@ class Enclosure:
             found[0, row], found[1, row] = (evaluate(end, given, done) for end in ends)
         is_unknown = np.isnan(found)
         return np.where(is_unknown[0], -np.inf, found[0]), np.where(is_unknown[1], np.inf, found[1])
+
+
+def count_variables(network: Network) -> dict[Expr, Polynomial]:
+    """The counts, as the variables for `expand`."""
+    return {name(key): {(column,): ONE} for key, column in network.species_index.items()}
 
 
 def _saturating_once(node: Expr, args: list[Expr]) -> Expr:

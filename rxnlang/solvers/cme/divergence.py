@@ -12,12 +12,12 @@ import numpy as np
 
 from rxnlang.equations.jumps import drift_and_diffusion
 from rxnlang.expr.distributions import draws_in
-from rxnlang.expr.nodes import ONE, Expr, name, names_in, number, total
+from rxnlang.expr.nodes import Expr, name, names_in, number, total
 from rxnlang.expr.operations import LARGEST_COUNT, Sign, evaluate
 from rxnlang.expr.polynomials import Monomial, NotPolynomialError, expand, summed
 from rxnlang.expr.properties import sign_of
 from rxnlang.numerics.ctmc.arrays import sums
-from rxnlang.solvers.cme.boxes import Enclosure
+from rxnlang.solvers.cme.boxes import Enclosure, count_variables
 from rxnlang.solvers.cme.space.bounds import UNBOUNDED
 from rxnlang.solvers.cme.space.chain import MarkovChain, StopConditions
 from rxnlang.solvers.cme.space.lookup import distinct
@@ -136,7 +136,7 @@ def _pressing(space: StateSpace, pressures: Floats) -> Iterator[tuple[list[str],
     if space.size < _LEAST_STATES or pressures.sum() < _LEAST_PRESSURE:
         return
     heaviest = np.argsort(pressures)[-_EXITS_TRIED:]
-    counts = space.states[space.sources[space.exits[heaviest]]] * 1.0
+    counts = space.states[space.sources[space.exits[heaviest]]].astype(np.float64)
     counts[:, chain.bounds.high.size :] = 0
     weights = pressures[heaviest] / pressures[heaviest].sum()
     means = (weights @ counts)[: chain.bounds.high.size]
@@ -258,8 +258,8 @@ def _motion(chain: MarkovChain, group: list[str]) -> Motion | None:
 
 def _collected(chain: MarkovChain, expr: Expr) -> Expr:
     """With like powers of the counts added up, since bounds on 2*x - x would not show its sign."""
-    counts = [name(key) for key in chain.network.species_index]
-    variables = {count: {(column,): ONE} for column, count in enumerate(counts)}
+    counts = [*map(name, chain.network.species_index)]
+    variables = count_variables(chain.network)
     powers: list[tuple[Monomial, Expr]] = []
     rest, pending = [], [expr]
     while pending:

@@ -19,7 +19,7 @@ from rxnlang.expr.operations import evaluate
 from rxnlang.solvers.cme.boxes import Enclosure
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.stationary.thresholds import FARTHEST, Box, Thresholds
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, States
 
 # With more boxes than this the bounds are too loose, or the points form a line.
 _MOST_BOXES = 20_000
@@ -71,7 +71,7 @@ def balance_points(
     return _merged(boxes, thresholds.touch(boxes), known)
 
 
-def distances(counts: Floats, point: Floats) -> Floats:
+def distances(counts: Floats | States, point: Floats) -> Floats:
     """Of each row of counts from a point, in Poisson standard deviations."""
     return np.linalg.norm((counts[:, : point.size] - point) / np.sqrt(point + 1), axis=1)
 

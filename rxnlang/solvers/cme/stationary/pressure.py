@@ -103,7 +103,7 @@ def _blocked_shares(space: StateSpace, limit: Floats, reached: NDArray[np.bool_]
 
     A reaction that fires only far out can still, given time, carry all the probability away.
     """
-    table, reactions = space.propensities, space.reactions[space.exits]
+    table, reactions = space.generator.propensities, space.reactions[space.exits]
     sources, firings = space.sources[space.exits], table @ limit
     blocked = limit[sources] * space.rates[space.exits]
     for reaction in np.flatnonzero(firings == 0):

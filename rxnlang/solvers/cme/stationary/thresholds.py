@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.expr.distributions import with_mean_draws
-from rxnlang.expr.nodes import ONE, ZERO, Expr, name, names_in
+from rxnlang.expr.nodes import ZERO, Expr, names_in
 from rxnlang.expr.operations import evaluate
 from rxnlang.expr.polynomials import NotPolynomialError, degree, expand
 from rxnlang.network.network import Network, per_structure
-from rxnlang.solvers.cme.boxes import Enclosure
+from rxnlang.solvers.cme.boxes import Enclosure, count_variables
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.discontinuities import switches_in
 from rxnlang.support.arrays import Floats
@@ -167,8 +167,7 @@ def switches_on_counts(network: Network, exprs: tuple[Expr, ...]) -> list[Expr]:
 @per_structure
 def rate_degree(network: Network, rate: Expr) -> float:
     """Its degree in the counts; infinite if it is no polynomial."""
-    variables = {name(key): {(column,): ONE} for key, column in network.species_index.items()}
     try:
-        return degree(expand(rate, variables))
+        return degree(expand(rate, count_variables(network)))
     except NotPolynomialError:
         return np.inf

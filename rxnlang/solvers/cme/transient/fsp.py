@@ -1,9 +1,7 @@
 """Follows the master equation through time: its events, and the pieces between them."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain as chained
-
-import numpy as np
+from functools import partial
 
 from rxnlang.expr.nodes import Expr, names_in
 from rxnlang.solvers.cme.space.assignments import assign, event_steps
@@ -16,10 +14,13 @@ from rxnlang.solvers.cme.transient.projection import Projection
 from rxnlang.solvers.cme.transient.pulses import Pulses
 from rxnlang.solvers.cme.transient.varying_rates import VaryingRatePropagator
 from rxnlang.solvers.discontinuities import Signals, drifts, is_entangled
-from rxnlang.solvers.timeline import Instant, instants, outputs_before
+from rxnlang.solvers.timeline import Advance, Fire, Output, walk_timeline
 from rxnlang.support.arrays import Floats, States
 from rxnlang.support.errors import UnsupportedError
 
+# The shares of `tol` for the time between events, and for the first event. Those of the later
+# events fall as the square of their number, so that any number of them fits.
+_PIECES_SHARE, _EVENT_SHARE = 0.8, 0.05
 # So little more is lost to an event that even the edge of a long tail leaves the moments right.
 _UNWEIGHED_SHARE = 1e-2
 
@@ -45,37 +46,35 @@ def follow(
     constant = ConstantRatePropagator(projection, monitor)
     has_corners = is_entangled(network, sources, corners=True)
     varying = VaryingRatePropagator(projection, monitor, Pulses(network, sources), has_corners)
-    values, now, waiting = dict(chain.values), 0.0, times
+    values, fired = dict(chain.values), 0
     # Smooth rates are evaluated as time goes on; all else that uses t is fixed for a piece.
     piecewise = "t" in names_in(*chain.stops, *_steps(chain), *([] if smooth else chain.rates))
-    for number, instant in enumerate(chained(instants(network, until), [Instant(until, ())]), 1):
-        pieces = list(signals.pieces(values, now, instant.time)) if now < instant.time else []
-        for piece in pieces:
-            span = piece.end - piece.start
-            due = waiting[: outputs_before(waiting, piece.end)]
-            waiting, due = waiting[len(due) :], np.maximum(due - piece.start, 0.0)
+    for step in walk_timeline(network, times, partial(signals.pieces, values), dense=True):
+        if isinstance(step, Advance):
+            span, due = step.end - step.start, step.outputs - step.start
             if piecewise:
-                values["t"] = piece.inside(piece.start + span / 2)
+                values["t"] = step.piece.inside(step.start + span / 2)
                 projection.place(chain.with_values(values), *projection.support())
-            # Half of the error goes by length, and half by piece: the short ones are the busy ones.
-            allowed = 0.4 * tol * (span + (instant.time - now) / len(pieces)) / until
-            monitor.begin(piece.start, piece.end)
-            stretch = (
-                varying.run(due, piece, allowed) if smooth else constant.run(due, span, allowed)
+            monitor.begin(step.start, step.end)
+            allowed = _PIECES_SHARE * tol * step.share
+            vectors = (
+                varying.run(due, step.piece, allowed)
+                if smooth
+                else constant.run(due, span, allowed)
             )
-            yield from ((projection, vector) for vector in stretch)
-        now = values["t"] = instant.time
+            yield from ((projection, vector) for vector in vectors)
+            continue
+        values["t"] = step.time
         if "t" in names_in(*chain.stops):
             projection.place(chain.with_values(values), *projection.support())
-        if instant.events:
-            # The shares add up to less than 1, however many events there are.
-            _fire(projection, instant, values, 0.05 * tol / number**2)
-    yield from ((projection, projection.vector) for _ in waiting)
+        if isinstance(step, Output):
+            yield from [(projection, projection.vector)] * step.repeats
+        else:
+            fired += 1
+            _fire(projection, step, values, _EVENT_SHARE * tol / fired**2)
 
 
-def _fire(
-    projection: Projection, instant: Instant, values: dict[str, float], allowed: float
-) -> None:
+def _fire(projection: Projection, instant: Fire, values: dict[str, float], allowed: float) -> None:
     """Conditions and bounds see the state after all the events, as they do in a run."""
     chain = projection.space.chain
     network, after = chain.network, projection.support()

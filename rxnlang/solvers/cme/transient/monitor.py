@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.divergence import ExplosionCheck
 from rxnlang.solvers.cme.limits import INSTEAD, TooLong
@@ -13,7 +15,9 @@ from rxnlang.support.budget import Budget
 # Once this much probability has been absorbed, the rest may soon follow and end the job early.
 _DRAINING = 1e-3
 # The growth of the states is judged by the same rule, once they take this share of the memory.
-_MEMORY_TRIAL = 0.05
+_MEMORY_TRIAL = 0.01
+# Only states with this share of the peak's probability count: the rest depend on the method.
+_LIKELY = 1e-6
 _GO_ON = f"{INSTEAD}; or stop earlier, or go on regardless with max_work=inf."
 
 
@@ -56,6 +60,10 @@ class Monitor:
         )
         if self._work.is_hopeless(limits.spent - self.wasted, self._now, end):
             raise TooLong(f"{progress} {limits.work:.2g} updates of a state", _GO_ON)
-        outgrows = self._memory.is_hopeless(space.bytes, self._now, end)
+        probabilities = projection.probabilities
+        likely = np.count_nonzero(probabilities > _LIKELY * probabilities.max(initial=0.0))
+        outgrows = self._memory.is_hopeless(
+            space.bytes * likely / (space.size or 1), self._now, end
+        )
         if outgrows and limits.spent > self._earlier + costs.TRIAL and limits.work < math.inf:
             raise TooLong(f"{progress} {limits.memory / 1e9:.3g} GB", _GO_ON)

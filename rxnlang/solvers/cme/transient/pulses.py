@@ -3,32 +3,32 @@
 `Signals` cuts time into pieces for one state only, and does not look inside `max`, `min` or `abs`.
 """
 
-from typing import Any
-
 import numpy as np
 
 from rxnlang.expr.intervals import enclose
 from rxnlang.expr.nodes import Expr, names_in, walk
 from rxnlang.expr.operations import evaluate, expand_macros
+from rxnlang.expr.peaks import hidden_height, is_curve, may_hide_peak, size_seen
+from rxnlang.expr.properties import depends_on
 from rxnlang.network.network import Network
 from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.space.states import StateSpace
-from rxnlang.solvers.discontinuities import ENDS, HIDDEN, is_curve
+from rxnlang.solvers.discontinuities import ENDS
 from rxnlang.support.arrays import Floats
 
+# So many states at a time keep the bounds in the cache.
 _BATCH = 2500
+# After this many steps in a row that were too short to check, a pole is not merely being crossed.
 _MOST_UNCHECKED = 1000
 
 
 class Pulses:
     def __init__(self, network: Network, rates: list[Expr]) -> None:
-        species = network.species_index.keys()
+        species, uses_time = network.species_index.keys(), depends_on(["t"])
         self._parts = [
             node
-            for node in walk(expand_macros(rate) for rate in rates if _uses_time(rate))
-            if "t" in (names := names_in(node))
-            and names & species
-            and (is_curve(node, _uses_time) or node.op in ("min", "max", "abs"))
+            for node in walk(expand_macros(rate) for rate in rates if uses_time(rate))
+            if is_curve(node, uses_time, corners=True) and names_in(node) & species
         ]
         done: dict[Expr, tuple[Expr, Expr]] = {}
         self._bounds = [enclose(part, {"t": ENDS}, done) for part in self._parts]
@@ -50,12 +50,14 @@ class Pulses:
     def _may_hide(self, space: StateSpace, times: Floats) -> bool:
         """Whether a part of a rate may stray far from its values at these times, in any state."""
         # The even rows are the times themselves, and the odd ones the gaps between them.
-        twice, hidden = np.repeat(times, 2)[:, None], np.zeros(len(self._parts))
+        twice = np.repeat(times, 2)[:, None]
+        # For each part, the bounds and the end values of the gap in which it may stray most.
+        worst = np.zeros((4, len(self._parts)))
         ends = {"t": times[:, None], ENDS[0].value: twice[:-1], ENDS[1].value: twice[1:]}
         space.chain.limits.spend(costs.pulse_search(len(self._parts), twice.size * space.size))
         for first in range(0, space.size, _BATCH):
             given = {**space.chain.given(space.states[first : first + _BATCH]), **ends}
-            done: dict[Expr, Any] = {}
+            done: dict[Expr, Floats] = {}
             for row, (part, bounds) in enumerate(zip(self._parts, self._bounds, strict=True)):
                 seen = evaluate(part, given, done)
                 shape = len(twice) - 1, seen.shape[1]
@@ -64,12 +66,11 @@ class Pulses:
                 seen = np.where(np.isfinite(seen) & (low[::2] == high[::2]), seen, np.nan)
                 self._least[row] = np.fmin.reduce(seen, None, initial=self._least[row])
                 self._most[row] = np.fmax.reduce(seen, None, initial=self._most[row])
-                under, over = np.minimum(seen[:-1], seen[1:]), np.maximum(seen[:-1], seen[1:])
-                strays = np.fmax(under - low[1::2], high[1::2] - over)
-                hidden[row] = np.fmax.reduce(strays, None, initial=hidden[row])
-        reach = np.maximum(self._most - self._least, 1e-9 * np.abs(self._most))
-        return bool((hidden > HIDDEN * reach).any())
-
-
-def _uses_time(expr: Expr) -> bool:
-    return "t" in names_in(expr)
+                gaps = low[1::2], high[1::2], seen[:-1], seen[1:]
+                heights = np.nan_to_num(hidden_height(*gaps), nan=0.0, posinf=np.inf)
+                if heights.max() > hidden_height(*worst[:, row]):
+                    place = np.unravel_index(heights.argmax(), heights.shape)
+                    worst[:, row] = [values[place] for values in gaps]
+        low, high, before, after = worst
+        is_doubtful = may_hide_peak(low, high, before, after, size_seen(self._least, self._most))
+        return bool((is_doubtful & worst.any(axis=0)).any())
