@@ -9,7 +9,7 @@ from functools import cache, reduce
 from itertools import product
 from operator import or_
 
-from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, choose, fold, name
+from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, choose, fold, name, names_in
 from rxnlang.expr.operations import COMPARISONS, OPERATIONS, Sign, expand_macros
 
 # Shared subtrees can make a short formula into a product of billions of factors.
@@ -232,6 +232,15 @@ def split_factors(expr: Expr, varying: Collection[str]) -> tuple[Expr, Expr]:
     varies = depends_on(varying)
     if expr is ZERO:
         return ZERO, ONE
+    if expr.op == "if" and ZERO in expr.args[1:] and not varies(expr.args[0]):
+        # A condition that switches the whole off is a factor too.
+        condition, then, otherwise = expr.args
+        fixed, rest = split_factors(otherwise if then is ZERO else then, varying)
+        return choose(condition, *((ZERO, fixed) if then is ZERO else (fixed, ZERO))), rest
+    if expr.op == "guarded" and not any(map(varies, expr.args[1:])):
+        fixed, rest = split_factors(expr.args[0], varying)
+        if names_in(rest) <= set(varying):
+            return expr.with_args([fixed, *expr.args[1:]]), rest
     above, below = factors(expr, varies)
     fixed, rest = (
         quotient(*([part for part in side if varies(part) == kind] for side in (above, below)))

@@ -5,7 +5,7 @@ halved until no jump can be inside it and no function can do much that its ends 
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from rxnlang.expr.derivatives import differentiate
 from rxnlang.expr.intervals import enclose
-from rxnlang.expr.nodes import TIME, ZERO, Expr, apply, fold, name, names_in, substitute, walk
-from rxnlang.expr.operations import COMPARISONS, CONDITIONS, expand_macros
+from rxnlang.expr.nodes import TIME, ZERO, Expr, apply, name, names_in, substitute, walk
+from rxnlang.expr.operations import COMPARISONS, expand_macros
+from rxnlang.expr.peaks import is_curve, may_hide_peak, size_seen
+from rxnlang.expr.properties import depends_on
 from rxnlang.kernels.interpreter import execute_for_each
 from rxnlang.kernels.program import Assembler
 from rxnlang.network.kinetics import is_constant
@@ -24,12 +26,11 @@ from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import SimulationError
 
 MAX_CELLS = 4_000_000
-# The share of its range that a function may cross in a cell, and may hide between the cell's ends.
-_CROSSED, HIDDEN = 0.3, 0.02
+# The share of its range that a function may cross in a cell.
+_CROSSED = 0.3
 # Off centre, so that the cuts never keep time with a periodic signal.
 _CUT = 0.4871
 _STEP_SPREAD = 8.0
-_NEVER_NARROW = {"name", "add", "neg", "mul", "if", "floor", "ceil", "mod", "abs", "min", "max"}
 ENDS = name("<start"), name("<end")
 
 
@@ -77,12 +78,6 @@ def drifts(expr: Expr) -> bool:
     return "t" in names_in(expr) and differentiate(expr, "t") is not ZERO
 
 
-def is_curve(node: Expr, uses_time: Callable[[Expr], bool]) -> bool:
-    """Whether this operation can turn arguments that are slow in t into a narrow pulse."""
-    is_nonlinear = node.op not in (*_NEVER_NARROW, *CONDITIONS)
-    return is_nonlinear and uses_time(node.args[1] if node.op == "div" else node)
-
-
 class Signals:
     """What some inlined expressions do with t. Their draws, if any, count by their arguments.
 
@@ -90,10 +85,7 @@ class Signals:
     """
 
     def __init__(self, network: Network, exprs: Iterable[Expr]) -> None:
-        timed = {TIME: True}
-
-        def uses_time(expr: Expr) -> bool:
-            return fold(expr, lambda _, args: any(args), timed)
+        uses_time = depends_on(["t"])
 
         def is_signal(expr: Expr) -> bool:
             return is_constant(network, substitute(expr, {TIME: ZERO}))
@@ -107,8 +99,8 @@ class Signals:
             and all(part.op not in ("draw", "mass_action") for part in walk((node,)))
         ]
         jumps = list(filter(is_signal, switches))
-        self._jumps = _Refiner(jumps, 0.0, 0.0) if jumps else None
-        self._curves = _Refiner(curves, _CROSSED, HIDDEN) if curves else None
+        self._jumps = _Refiner(jumps, are_jumps=True) if jumps else None
+        self._curves = _Refiner(curves, are_jumps=False) if curves else None
         self.inputs = names_in(*jumps, *curves)
         self.species = sorted(names_in(*curves) & network.species_index.keys())
 
@@ -146,8 +138,8 @@ class Signals:
 class _Refiner:
     """Halves cells until no signal crosses, or may hide, more than a share of its range in one."""
 
-    def __init__(self, signals: list[Expr], crossed: float, hidden: float) -> None:
-        self._count, self._crossed, self._hidden = len(signals), crossed, hidden
+    def __init__(self, signals: list[Expr], *, are_jumps: bool) -> None:
+        self._count, self._are_jumps = len(signals), are_jumps
         ends = [end.value for end in ENDS]
         done: dict[Expr, tuple[Expr, Expr]] = {}
         bounds = [enclose(signal, {"t": ENDS}, done) for signal in signals]
@@ -175,9 +167,10 @@ class _Refiner:
                 under, over = np.minimum(first, last), np.maximum(first, last)
                 least = np.minimum(least, under.min(0, where=np.isfinite(under), initial=np.inf))
                 most = np.maximum(most, over.max(0, where=np.isfinite(over), initial=-np.inf))
-                reach = np.maximum(most - least, 1e-9 * np.abs(most))
-                changed = (over - under > self._crossed * reach).any(1)
-                doubtful = ~(np.maximum(under - low, high - over) <= self._hidden * reach)
+                # A jump of any size counts.
+                size = np.zeros_like(most) if self._are_jumps else size_seen(least, most)
+                changed = (over - under > _CROSSED * size).any(1)
+            doubtful = may_hide_peak(low, high, first, last, size)
             widths = cells[:, 1] - cells[:, 0]
             doubtful &= np.isfinite(under) & (widths > INSTANT * cells[:, 1])[:, None]
             changes_seen = max(changes_seen, changed.sum())

@@ -92,6 +92,8 @@ def test_factors():
     x, y, k, size = map(name, "xykK")
     assert factors(formula("k*(x/K)/(y/k)")) == ([k, x, k], [size, y])
     assert split_factors(formula("k*x*y/(K + x)"), "kK") == (x * y, k / (size + x))
+    assert split_factors(formula("if(x > 1, k*y, 0)"), "k") == (formula("if(x > 1, y, 0)"), k)
+    assert split_factors(apply("guarded", k * x / y, x), "k") == (apply("guarded", x / y, x), k)
     assert split_factors(ZERO, "k")[0] is ZERO
 
 

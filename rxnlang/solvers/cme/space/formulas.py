@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnlang.expr.derivatives import differentiate
-from rxnlang.expr.nodes import ZERO, Expr, choose, names_in
+from rxnlang.expr.nodes import ZERO, Expr, names_in
 from rxnlang.expr.operations import evaluate
 from rxnlang.expr.properties import split_factors
 from rxnlang.kernels.compiling import kernel
@@ -83,7 +83,7 @@ def _factored(
     network: Network, exprs: tuple[Expr, ...], columns: tuple[str, ...], live: tuple[str, ...]
 ) -> _Factored:
     varying = {*live, "t"}.difference(columns)
-    factors = [_split(expr, varying) for expr in exprs]
+    factors = [split_factors(expr, varying) for expr in exprs]
     rests = [rest for _, rest in factors]
     derivatives = {
         (position, which): derivative
@@ -107,15 +107,6 @@ def _factored(
         np.array(list(derivatives), np.intp).reshape(-1, 2),
         names_in(*rests).isdisjoint(columns),
     )
-
-
-def _split(expr: Expr, varying: set[str]) -> tuple[Expr, Expr]:
-    """`split_factors`, also inside a condition on the state that switches the whole off."""
-    if expr.op != "if" or ZERO not in expr.args[1:] or names_in(expr.args[0]) & varying:
-        return split_factors(expr, varying)
-    condition, then, otherwise = expr.args
-    fixed, rest = _split(otherwise if then is ZERO else then, varying)
-    return choose(condition, *((ZERO, fixed) if then is ZERO else (fixed, ZERO))), rest
 
 
 @kernel
