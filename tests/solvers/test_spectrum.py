@@ -106,6 +106,13 @@ def test_a_rare_state_that_carries_the_slow_noise_is_not_missed(monkeypatch):
         switch.autocorrelation([5], runs=40, seed=1)
 
 
+def test_a_gene_too_slow_to_watch_is_refused_at_once():
+    gene = parse("species on = 1, off, x; on <-> off @ 1e-9*on, 1e-9*off; 0 <-> x @ 10*on, x")
+    with pytest.raises(UnsupportedError, match="trial runs alone"):
+        gene.spectrum([1], runs=10)
+    assert gene.spectrum([0])["on"] == pytest.approx(2.5e8)
+
+
 def test_states_that_the_start_cannot_reach_do_not_count():
     town = parse("species S, I; 0 <-> S @ 200, S; S + I -> 2 I @ S*I/20; I -> 0 @ I")
     assert town.spectrum([1], runs=400, seed=1)["S"].item() == pytest.approx(200, rel=0.25)

@@ -8,9 +8,11 @@ from rxnlang.expr.nodes import ZERO, Expr, names_in
 from rxnlang.language import parse_condition
 from rxnlang.network.features import CHANGING, features_of
 from rxnlang.network.network import Network
+from rxnlang.solvers.cme.limits import TooLarge, TooLong
 from rxnlang.solvers.cme.space.chain import StopConditions
 from rxnlang.solvers.first_passage.exact import by_master_equation
 from rxnlang.solvers.first_passage.sampled import by_simulation
+from rxnlang.solvers.start import SETTLE_INSTEAD
 from rxnlang.support.arguments import Times, as_times
 from rxnlang.support.errors import UnsupportedError
 
@@ -44,7 +46,14 @@ def first_passage(
         for key in sorted(options.keys() - _EXACT_OPTIONS):
             taken = ", ".join(_EXACT_OPTIONS)
             raise TypeError(f"without runs=, first_passage takes only {taken}, not '{key}'")
-        probability, more, attrs = by_master_equation(network, stops, grid, **options)
+        try:
+            probability, more, attrs = by_master_equation(network, stops, grid, **options)
+        except (TooLarge, TooLong) as error:
+            if error.problems[0].remedy == SETTLE_INSTEAD:
+                raise
+            # The master equation's remedies name other solvers, and its `bounds`.
+            remedy = "Pass runs= to sample the paths, or raise max_memory and max_work."
+            raise type(error)(error.problems[0].cause, remedy) from None
     else:
         probability, more, attrs = by_simulation(network, stops, grid, runs, **options)
     dims = () if grid is None else ("time",)

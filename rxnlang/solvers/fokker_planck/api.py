@@ -52,7 +52,7 @@ def fokker_planck(
     the `potential` of one species, or for counts of tens and more; `cme` is exact at any count.
 
     Grids are refined until the estimated L1 error is within `tol`: by default 0.001 in one
-    dimension, and in two 0.02, or 0.05 in time. `max_work` limits each grid's work, as in `cme`.
+    dimension, and in two 0.02, or 0.05 in time. `max_work` limits them all, as in `cme`.
 
     A density that misses the master equation's means or variances by 10% is refused, except that
     the master equation stands in for early outputs. `check=False` gives it all the same.
@@ -70,10 +70,11 @@ def fokker_planck(
         exact = solve_exactly(max_work=_CHECKING_WORK)
     dimensions = len(domain.free)
     tol = tol or (1e-3 if dimensions == 1 else 0.02 if grid is None else 0.05)
+    in_all = Limits.given(DEFAULT_MEMORY, max_work)
 
     def solve(spacings: Floats, count: int) -> tuple[Sequence[Snapshot], float]:
-        origin, limits = domain.start_on(spacings), Limits.given(DEFAULT_MEMORY, max_work)
-        allowed = limits.work
+        origin, limits = domain.start_on(spacings), Limits()
+        allowed = in_all.work - in_all.spent
         # A grid that only leads up to finer ones gets their work in proportion to its nodes.
         nodes_to_come = float((2 * spacings / coarsest).clip(1).prod())
         limits.work = min(allowed, max(allowed / nodes_to_come, _CHECKING_WORK))
@@ -83,7 +84,8 @@ def fokker_planck(
             origin = Distribution(domain.free, None, steady, {})
         due = None if grid is None else grid[:count]
         snapshots = _solve_chain(network, domain, spacings, due, origin, tol, limits)
-        return snapshots, limits.spent / allowed
+        in_all.spent += limits.spent
+        return snapshots, limits.spent / max(in_all.work - in_all.spent, 1.0)
 
     domain.look_ahead(grid, stationary)
     spacings, coarsest = domain.first_spacings(), domain.coarsest_spacings()

@@ -14,8 +14,9 @@ from rxnlang.solvers.fokker_planck.grids import distances
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import UnsupportedError
 
-_INSTEAD = "Raise tol or max_work, or leave out the earliest times; or use lna, cme or simulate."
+_INSTEAD = "Use cme or simulate, or lna at large counts; or raise tol or max_work."
 TOO_LONG = "this grid, or the finer ones to come, would need more than max_work"
+# Far below a molecule, where only an output just after a start from one point needs to go.
 _FINEST_SPACING = 2.0**-14
 # Two grids can agree on a peak that neither resolves. Only one this fine shows a true point mass.
 _POINT_SPACING = 1 / 16
@@ -39,7 +40,7 @@ def refine(
 ) -> list[Level]:
     """All `count` outputs, in order.
 
-    `solve` gives the first so many on a lattice, and the share of the allowed work that it took.
+    `solve` gives the first so many on a lattice, and its work as a share of what is left.
     Each round halves the spacing of the group of axes that has the largest error. Only grids
     within the `coarsest` spacings count as agreeing.
     """

@@ -18,15 +18,15 @@ from rxnlang.solvers.spectrum.starts import fixed_point_starts
 from rxnlang.solvers.ssa import simulate
 from rxnlang.support.arguments import as_count, as_positive, as_seed
 from rxnlang.support.arrays import Floats
-from rxnlang.support.errors import InvalidStateError, SimulationError
+from rxnlang.support.errors import InvalidStateError, SimulationError, UnsupportedError
 from rxnlang.support.progress import progress
 
 MAX_SAMPLES = 20_000_000
 _BATCH_SAMPLES = 2_000_000
 # Trial runs: from each start, the samples of each, and how often the duration may be tripled.
 _PILOT_RUNS, _PILOT_POINTS, _PILOT_ROUNDS = 32, 256, 7
-# No round of trials is begun that would take more firings than this: a few seconds' worth.
-_PILOT_FIRINGS = 1e9
+# The firings that a further round of trials may take (some seconds), and the first (an hour).
+_PILOT_FIRINGS, _MOST_FIRINGS = 2e9, 1e12
 # The first duration, in relaxation times, or without a stable point in the shortest time scale.
 _RELAXATIONS, _TIME_SCALES = 40, 100
 # So many passages give the weight of a stable state to about a quarter.
@@ -55,6 +55,8 @@ class SpectrumEstimator:
         self._starts = fixed_point_starts(network)
         stable = [start.counts for start in self._starts if start.is_stable]
         self._stable = likely_states(network, np.array(stable))
+        if duration is None and stable:
+            self._require_feasible(np.transpose(stable))
         for rounds in range(1, _PILOT_ROUNDS + 1):
             pilots = self._pilots()
             pooled = np.concatenate(pilots, axis=1)
@@ -105,6 +107,15 @@ class SpectrumEstimator:
         means = sums / (self._runs * _ORIGINS)
         return (products / (self._runs * _ORIGINS) - means * means[:, :1]).T
 
+    def _require_feasible(self, states: Floats) -> None:
+        firings = self._firing_rate(states) * _PILOT_RUNS * 2 * self._duration
+        if firings > _MOST_FIRINGS:
+            raise UnsupportedError(
+                f"this model needs a duration of {self._duration:.3g} to forget its start, in "
+                f"which the trial runs alone would take about {firings:.2g} firings",
+                "Leave out runs= for linear noise, which is exact for linear rates.",
+            )
+
     def _fault(self, pilots: list[Floats], pooled: Floats, must_forget: bool) -> str | None:
         """In words, why these trial runs do not yet show a steady state."""
         if difference := disagreement(pilots, self._names):
@@ -144,7 +155,7 @@ class SpectrumEstimator:
     def _firing_rate(self, states: Floats) -> float:
         """Of all these runs together, which are given as (name, run)."""
         network = self._network
-        values = {**network.values(), **dict(zip(self._names, states, strict=True))}
+        values = {**network.values(), **dict(zip(network.species_index, states, strict=False))}
         rate = total(propensity(network, reaction) for reaction in network.reactions)
         return float(np.mean(evaluate(rate, values))) * states.shape[1]
 
