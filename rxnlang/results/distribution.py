@@ -25,7 +25,7 @@ class Snapshot(NamedTuple):
     """The states (a row each, a column for each species) and their probabilities at one time.
 
     Snapshots may share one array of states. `values` holds the parameters and `t`, for observables.
-    `resolved` gives each species' highest moment that the states hold, where that is known.
+    `unresolved` gives, by name, the lowest order of a moment that the states do not hold.
     """
 
     states: NDArray[Any]
@@ -33,7 +33,7 @@ class Snapshot(NamedTuple):
     values: Mapping[str, float]
     error: float = math.nan
     boundary_mass: float = 0.0
-    resolved: tuple[int, ...] = ()
+    unresolved: Mapping[str, int] = {}
 
 
 class Distribution(Summary):
@@ -192,20 +192,19 @@ class Distribution(Summary):
     def _where_resolved(self, moments: list[float], order: int, *names: str) -> list[float]:
         """NaN where the tail beyond the states would change a moment of these names."""
         exprs = (self._exprs[key] for key in names)
-        used = names_in(*(expr for expr in exprs if expr.op not in CONDITIONS))
+        used = names_in(*(expr for expr in exprs if expr.op not in CONDITIONS)).union(names)
         lacking = [
-            [key for key, most in zip(self.species, item.resolved, strict=False) if most < order]
+            [key for key in sorted(used) if item.unresolved.get(key, math.inf) <= order]
             for item in self.snapshots
         ]
-        if heavy := sorted(used.intersection(set().union(*lacking))):
+        if heavy := next(filter(None, lacking), None):
             warnings.warn(
                 f"the {('mean', 'variance')[order - 1]} of '{heavy[0]}' is given as NaN: it still "
                 "grew with the tail where the states ended, and may be infinite. The "
                 "probabilities hold. Give bounds to have the moments of a truncation.",
                 stacklevel=3,
             )
-        rows = zip(moments, lacking, strict=True)
-        return [math.nan if used.intersection(keys) else moment for moment, keys in rows]
+        return [math.nan if keys else moment for moment, keys in zip(moments, lacking, strict=True)]
 
     def _axis(self, key: str) -> Axis:
         distinct = {id(columns[0]): columns[0] for columns, _ in self._columns(key)}

@@ -16,3 +16,11 @@ def assert_follows(result, name, law, tol=1e-6):
     assert distance(last.marginal(name), law) <= float(last.error) + 1e-11
     assert float(result.error.max()) <= tol
     assert all(snapshot.probabilities.min() >= 0 for snapshot in result.snapshots)
+
+
+def balanced(births, deaths, size=20_000):
+    """The stationary probabilities of 0, 1, 2, ... for steps of 1, by detailed balance."""
+    counts = np.arange(size, dtype=np.float64)
+    logs = np.append(0, np.cumsum(np.log(births(counts[:-1]) / deaths(counts[1:]))))
+    weights = np.exp(logs - logs.max())
+    return weights / weights.sum()

@@ -1,4 +1,4 @@
-"""Bounds on formulas of the counts, over many boxes of counts at once."""
+"""What formulas do over whole ranges of counts: their bounds on boxes, and their degree."""
 
 from collections.abc import Iterable
 
@@ -7,8 +7,8 @@ import numpy as np
 from rxnlang.expr.intervals import Interval, enclose, named_ranges
 from rxnlang.expr.nodes import ONE, Expr, fold, name, total
 from rxnlang.expr.operations import evaluate, expand_macros
-from rxnlang.expr.polynomials import Polynomial
-from rxnlang.network.network import Network
+from rxnlang.expr.polynomials import NotPolynomialError, Polynomial, degree, expand
+from rxnlang.network.network import Network, per_structure
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.support.arrays import Floats
 
@@ -43,6 +43,15 @@ class Enclosure:
 def count_variables(network: Network) -> dict[Expr, Polynomial]:
     """The counts, as the variables for `expand`."""
     return {name(key): {(column,): ONE} for key, column in network.species_index.items()}
+
+
+@per_structure
+def degree_in_counts(network: Network, expr: Expr) -> float:
+    """Infinite if it is no polynomial."""
+    try:
+        return degree(expand(expr, count_variables(network)))
+    except NotPolynomialError:
+        return np.inf
 
 
 def _saturating_once(node: Expr, args: list[Expr]) -> Expr:

@@ -62,7 +62,7 @@ _FIT, _FIT_PER_TRANSITION = 7e5, 60
 _EXTRA_JUMPS, _EXTRA_DEVIATIONS, _SHAPE = 20, 8, 2
 # Each implicit substep, in all and for each transition; and the least for each state in a step.
 _SUBSTEP, _SUBSTEP_PER_TRANSITION, EXTRAPOLATION_PER_STATE = 1e5, 20, 10_000
-# Bounding one part of a rate over a step: the calls, and each state at each time.
+# Bounding a formula by interval arithmetic: the calls, and each of the intervals.
 _BOUNDS, _BOUNDS_PER_VALUE = 1e5, 30
 
 # Steady states. Aggregation is the quicker once elimination passes this: per state, and in all.
@@ -148,6 +148,10 @@ def extrapolated_step(resolvent: Resolvent) -> float:
 
 def pulse_search(parts: int, values: int) -> float:
     return parts * (_BOUNDS + _BOUNDS_PER_VALUE * values)
+
+
+def box_tests(rates: int, directions: int, boxes: int) -> float:
+    return rates * (_BOUNDS + (_BOUNDS_PER_VALUE + directions) * boxes)
 
 
 def affordable_elimination(size: int, tails: bool) -> float:

@@ -5,7 +5,7 @@ import numpy as np
 from rxnlang.results.distribution import Snapshot
 from rxnlang.solvers.cme.limits import Limits
 from rxnlang.solvers.cme.space.states import StateSpace
-from rxnlang.solvers.cme.tails import resolved_orders
+from rxnlang.solvers.cme.tails import unresolved
 from rxnlang.support.arrays import Floats
 
 
@@ -37,10 +37,8 @@ class Recorder:
         )
         self._limits.held += kept.nbytes
         edge = float(probabilities[space.edge].sum())
-        values, orders = (
-            {**space.chain.values, "t": time},
-            resolved_orders(moment_errors, self._tol),
-        )
+        values = {**space.chain.values, "t": time}
+        orders = unresolved(space.chain.network, moment_errors, self._tol)
         self.snapshots.append(
             Snapshot(self._states, kept, values, min(float(error), 2.0), edge, orders)
         )

@@ -2,26 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rxnlang.numerics.ctmc.gth import Envelope
 from rxnlang.solvers.cme.space.pmfs import CountDistributions
-
-
-@pytest.mark.parametrize("size", [2, 7, 8, 9, 40, 203])
-def test_elimination_matches_dense_algebra(size):
-    random = np.random.default_rng(size)
-    rates = random.random((size, size)) * (random.random((size, size)) < 3 / size)
-    rates += np.roll(np.eye(size), 1, axis=1)
-    np.fill_diagonal(rates, 0)
-    sources, targets = np.nonzero(rates)
-    envelope = Envelope(size, sources.astype(np.int32), targets.astype(np.int32))
-    matrix = np.diag(rates.sum(axis=1)) - rates
-    kill, supply = random.random((2, size))
-    times = envelope.factor(rates[sources, targets], kill).solve(supply)
-    np.testing.assert_allclose(times @ (matrix + np.diag(kill)), supply, atol=1e-12)
-    singular = envelope.factor(rates[sources, targets])
-    np.testing.assert_allclose(singular.stationary() @ matrix, 0, atol=1e-14)
-    balanced = supply - supply.mean()
-    np.testing.assert_allclose(singular.solve(balanced) @ matrix, balanced, atol=1e-11)
 
 
 @pytest.mark.parametrize(

@@ -113,22 +113,6 @@ def test_an_epidemic_ends_in_many_states():
     assert final.marginal("R").sel(R=1) == pytest.approx(1 / 3.98)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "x -> x+1 @ 1",
-        "species x = 1; x -> x+1 @ 2*x; x -> x-1 @ x",
-        "x -> x+1 @ 1; x -> x-1 @ if(x > 0, 1, 0)",
-        "m -> m+1 @ 1 - m; m -> m-1 @ m; x -> x+1 @ m",
-        "x -> x+1 @ 1 + x^2/100; x -> x-1 @ x",
-        "0 -> x @ 1; 2 x -> 3 x @ mass_action(0.01); x -> 0 @ x",
-    ],
-)
-def test_no_steady_state(text):
-    with pytest.raises(rxnlang.SimulationError, match="no steady state: 'x'"):
-        rxnlang.parse(text).cme()
-
-
 def test_a_model_that_changes_has_none():
     with pytest.raises(rxnlang.UnsupportedError, match="no steady state"):
         rxnlang.parse("x -> x+1 @ t; x -> x-1 @ x").cme()

@@ -16,6 +16,8 @@ from rxnlang.support.errors import UnsupportedError
 
 # A sweep holds every state at FLOOR or above, so up to this is what that leaves of 0.
 _NOTHING = 1e10 * FLOOR
+# A larger error than this is not worth accepting.
+_USEFUL_ERROR = 1e-3
 
 
 class Balance:
@@ -125,9 +127,9 @@ class Balance:
             return found
         if self._allows(envelope, costs.MOST_ELIMINATION):
             return None
-        remedy = f"{INSTEAD}; or raise tol"
+        remedy = INSTEAD + (f"; or raise tol to {10 * error:.1g}" if error < _USEFUL_ERROR else "")
         if envelope.work < costs.MOST_ELIMINATION:
-            remedy += f", or max_memory to {self._limits.held + 2 * envelope.bytes:.2g}"
+            remedy += f"; or raise max_memory to {self._limits.held + 2 * envelope.bytes:.2g}"
         raise UnsupportedError(
             f"the balance of {self._size:,} states did not settle: its error is about {error:.1g}",
             f"{remedy}.",

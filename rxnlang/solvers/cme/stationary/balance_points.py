@@ -2,7 +2,7 @@
 
 Newton's method misses a mode that is held against a jump, and often one inside a narrow window.
 Here all counts are halved into boxes, and a box is dropped once interval arithmetic shows that the
-reactions cannot balance in it. So none can be missed, though a few may be false.
+reactions cannot balance in it. None is missed unless the boxes get too many.
 """
 
 import math
@@ -16,13 +16,14 @@ from rxnlang.equations.conservation import conservation
 from rxnlang.expr.distributions import with_mean_draws
 from rxnlang.expr.nodes import Expr, names_in
 from rxnlang.expr.operations import evaluate
+from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.boxes import Enclosure
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.stationary.thresholds import FARTHEST, Box, Thresholds
 from rxnlang.support.arrays import Floats, States
 
-# With more boxes than this the bounds are too loose, or the points form a line.
-_MOST_BOXES = 20_000
+# With more boxes than this, at once or in all, the bounds are too loose or the points form a line.
+_MOST_BOXES, _MOST_TESTED = 20_000, 500_000
 # With more faces than this, the drift is tested along the axes alone.
 _MOST_FACES = 300
 # Boxes end up this wide, and those this close count as one point; in Poisson standard deviations.
@@ -61,11 +62,14 @@ def balance_points(
         )
 
     boxes = Box(np.zeros((1, start.size)), np.full((1, start.size), FARTHEST))
+    tested = 0
     while len((halved := _halved(boxes)).low) > len(boxes.low):
+        tested += len(halved.low)
+        chain.limits.spend(costs.box_tests(len(rates), len(along), len(halved.low)))
         kept = may_balance(halved)
         if kept.sum() > _MOST_BOXES:
             kept &= thresholds.touch(halved)
-        if kept.sum() > _MOST_BOXES:
+        if kept.sum() > _MOST_BOXES or tested > _MOST_TESTED:
             kept[:] = False
         boxes = Box(halved.low[kept], halved.high[kept])
     return _merged(boxes, thresholds.touch(boxes), known)

@@ -19,6 +19,8 @@ _SHELL, _LEAST_REACH = 1.3, 50
 _LEAST_POWER = 0.05
 # The reactions of a species are ordinarily up to this many times busier at the edge than in all.
 _ORDINARY_ACTIVITY = 40
+# The edge is not held to a share of any smaller probability than this, or no space would fit.
+DEEPEST_VALLEY = 1e-100
 
 
 class Ends(NamedTuple):
@@ -29,7 +31,7 @@ class Ends(NamedTuple):
 
 
 class Pressures(NamedTuple):
-    """For each exit: the L1 error, and the relative error of each species' mean and variance.
+    """For each exit: the L1 error, and the relative error of each mean and variance.
 
     `moments` has a row for each order, then for each exit.
     """
@@ -49,7 +51,7 @@ def pressures_on(space: StateSpace, limit: Floats, flows: Floats, ends: Ends) ->
     """
     species, escapes = len(space.chain.network.species), space.fates == ESCAPED
     probabilities, sources = limit * space.real, space.sources[space.exits]
-    spread = Spread.of(space.states, probabilities, species)
+    spread = Spread(space.chain, space.states, probabilities)
     at_edge = limit[sources] * space.shares[space.exits] * escapes
     steps = space.ends - space.states[sources]
     light = 2 + _LIGHT_TAIL * ((steps != 0) * space.extents).max(axis=1, initial=0)
@@ -116,15 +118,20 @@ def _blocked_shares(space: StateSpace, limit: Floats, reached: NDArray[np.bool_]
 
 
 def _excess_activity(space: StateSpace, probabilities: Floats, spread: Spread) -> Floats:
-    """How many times over each exit counts, because a slow species changes mostly out there.
+    """How many times over each exit counts, because a slow species changes only in rare states.
 
-    The weights of a switch that flips only at high counts are no better than the tail's digits.
+    The weights of a switch that flips at high counts are no better than that tail's own digits.
     """
-    chain, sources = space.chain, space.sources[space.exits]
-    index = chain.network.species_index
+    chain, index = space.chain, space.chain.network.species_index
     changes = np.array([[key in steps for steps in chain.steps] for key in index], np.float64)
+    excess = np.ones(space.exits.size)
     rates = space.generator.propensities[: len(chain.steps)]
-    usual = changes @ (rates @ probabilities)
-    shares = np.minimum(spread.variances, 1.0) / np.where(usual > 0, usual, np.inf)
-    busiest = (shares[:, None] * changes @ rates[:, sources]).max(axis=0, initial=0.0)
-    return np.maximum(busiest / _ORDINARY_ACTIVITY, 1.0)
+    for activity, variance in zip(changes @ rates, spread.variances.tolist(), strict=True):
+        usual = float(activity @ probabilities)
+        if usual > 0:
+            relative = np.minimum(activity, usual / DEEPEST_VALLEY) / usual
+            # One over the probability of the states in which the species mostly changes.
+            rarity = float((relative * probabilities) @ relative)
+            times = np.maximum(relative[space.sources[space.exits]], rarity)
+            excess = np.maximum(excess, min(variance, 1.0) * times / _ORDINARY_ACTIVITY)
+    return excess

@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.solvers.cme.divergence import refuse_if_transient, refuse_if_unbounded, refuse_way_out
+from rxnlang.solvers.cme import costs
+from rxnlang.solvers.cme.divergence import (
+    drifts_outward,
+    refuse_if_transient,
+    refuse_if_unbounded,
+    refuse_way_out,
+)
+from rxnlang.solvers.cme.limits import TooLong
 from rxnlang.solvers.cme.space.bounds import UNBOUNDED
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import reachable
@@ -16,7 +23,13 @@ from rxnlang.solvers.cme.stationary.balance_points import distances
 from rxnlang.solvers.cme.stationary.classes import Classes
 from rxnlang.solvers.cme.stationary.first_space import first_stationary_space
 from rxnlang.solvers.cme.stationary.modes import Modes, Points, leads_away
-from rxnlang.solvers.cme.stationary.pressure import Ends, Pressures, beyond_walls, pressures_on
+from rxnlang.solvers.cme.stationary.pressure import (
+    DEEPEST_VALLEY,
+    Ends,
+    Pressures,
+    beyond_walls,
+    pressures_on,
+)
 from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE
 from rxnlang.support.arrays import Floats, States
 from rxnlang.support.errors import UnsupportedError
@@ -32,8 +45,8 @@ _TRAPPED = 1e-6
 _ROUNDING, _ENDS_ROUNDING = 1e-14, 1e-9
 # While the edge is pressed, a solve need only be within this many times that pressure, and this.
 _ROUGH_PER_PRESSURE, _ROUGHEST = 1e4, 0.1
-# The edge must be as accurate as a valley this many times less likely. A deeper one is one-way.
-_VALLEY_MARGIN, _DEEPEST_VALLEY = 200, 1e-100
+# The edge must be as accurate as a valley this many times less likely.
+_VALLEY_MARGIN = 200
 # Growth without bound is not suspected while each widening leaves under this share of the pressure.
 _RELIEF = 0.1
 # A point is reached if a state is within this many Poisson standard deviations of it.
@@ -94,6 +107,7 @@ class _Growth:
         report: Callable[[float], None],
     ) -> None:
         self._modes, self._chain, self._tol, self._report = modes, chain, tol, report
+        self._spent_before = chain.limits.spent
         self._space, states = first_stationary_space(chain, modes, start[0])
         self._start, self._tails = (states, start[1]), modes.are_several
         self._guess, self._accuracy = np.ones(self._space.size), _ROUGHEST
@@ -121,7 +135,7 @@ class _Growth:
             self._accuracy = tol / 2
             if pressure > wanted:
                 if pressure > _RELIEF * earlier:
-                    refuse_if_unbounded(space, steady.probabilities, pressures.l1)
+                    self._refuse_endless_growth(steady, pressures.l1)
                 earlier = pressure
                 self._accuracy = max(tol / 2, min(_ROUGHEST, _ROUGH_PER_PRESSURE * pressure))
                 self._widen(pressures.l1, wanted)
@@ -154,8 +168,22 @@ class _Growth:
         for point in points.counts[~points.stable] if self._modes.may_attract.sum() > 1 else ():
             away = distances(steady.space.states, point)
             around = steady.probabilities[away <= away.min() + 1].max()
-            lowest = min(lowest, around) if around > _DEEPEST_VALLEY else lowest
+            lowest = min(lowest, around) if around > DEEPEST_VALLEY else lowest
         return lowest
+
+    def _refuse_endless_growth(self, steady: Steady, pressures: Floats) -> None:
+        space, limits = steady.space, self._chain.limits
+        refuse_if_unbounded(space, steady.probabilities, pressures)
+        if pressures.sum() > 1:
+            self._refuse_ways_out(steady)
+        is_long = limits.spent > self._spent_before + costs.TRIAL and limits.work < math.inf
+        if is_long and drifts_outward(space, pressures):
+            raise TooLong(
+                f"no steady state was found in {space.size:,} states: the probability still "
+                "presses on their edge, and the drift there points outward",
+                "Give the times to solve for (--until), or add what limits the counts, or go on "
+                "regardless with max_work=inf.",
+            )
 
     def _refuse_ways_out(self, steady: Steady) -> None:
         """Noise must one day cross an unstable point, past which counts may grow for ever."""

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 from rxnlang.expr.distributions import with_mean_draws
 from rxnlang.expr.nodes import ZERO, Expr, names_in
 from rxnlang.expr.operations import evaluate
-from rxnlang.expr.polynomials import NotPolynomialError, degree, expand
 from rxnlang.network.network import Network, per_structure
-from rxnlang.solvers.cme.boxes import Enclosure, count_variables
+from rxnlang.solvers.cme.boxes import Enclosure, degree_in_counts
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.discontinuities import switches_in
 from rxnlang.support.arrays import Floats
@@ -91,7 +90,9 @@ class Thresholds:
             undoing = np.vstack([undoing[later > 0], np.zeros(step.size)])
             if nnls(undoing.T, -step)[1] > 1e-9:
                 rate = self._chain.propensities[reaction]
-                for box in self._reaching(rate, lambda low, high: high > 0):
+                boxes = self._reaching(rate, lambda low, high: high > 0)
+                # The bounds of a falling factorial of high order do not show where it is 0.
+                for box in boxes or self._reaching(rate, lambda low, high: low > 0, at_top=True):
                     found[reaction] = box
         return found
 
@@ -119,22 +120,29 @@ class Thresholds:
         return np.array(rates), np.nan_to_num(np.array(steps, np.float64))
 
     def _reaching(
-        self, expr: Expr, holds: Callable[[Floats, Floats], NDArray[np.bool_]]
+        self,
+        expr: Expr,
+        holds: Callable[[Floats, Floats], NDArray[np.bool_]],
+        *,
+        at_top: bool = False,
     ) -> list[Box]:
-        """A least box around home in which the bounds of `expr` meet a test, unless home is one."""
+        """A least box around home in which the bounds of `expr` meet a test, unless home is one.
+
+        With `at_top`, the test is of its value at the box's upper corner alone.
+        """
         enclosure, home, names = Enclosure(self._chain, [expr]), self._home, names_in(expr)
         used = np.array([key in names for key in self._index])
         reach = np.append(0.0, _RADII)[:, None] * np.sqrt(self._centre) * used
         low = np.floor(home.low - reach).clip(0)
         high = np.ceil(home.high + reach).clip(max=FARTHEST)
-        are_met = holds(*enclosure.over(low, high))[0]
+        are_met = holds(*enclosure.over(high if at_top else low, high))[0]
         if are_met[0] or not are_met.any():
             return []
         corners = np.array([low[are_met.argmax()], high[are_met.argmax()]])
         for side, column in zip(*np.nonzero(corners != np.array(home)), strict=True):
             trial = corners.copy()
             trial[side, column] = home[side][column]
-            if holds(*enclosure.over(trial[:1], trial[1:])).item():
+            if holds(*enclosure.over(trial[1:] if at_top else trial[:1], trial[1:])).item():
                 corners = trial
         return [Box(*corners)]
 
@@ -142,7 +150,7 @@ class Thresholds:
         """Along each axis through the centre."""
         steepest = (_GRID[1:] / _GRID[:-1]) ** _STEEP_POWER
         for rate in dict.fromkeys(self._chain.propensities):
-            if rate_degree(self._chain.network, rate) <= _GENTLE_DEGREE:
+            if degree_in_counts(self._chain.network, rate) <= _GENTLE_DEGREE:
                 continue
             enclosure = Enclosure(self._chain, [rate])
             for column in sorted(self._index[key] for key in names_in(rate) & self._index.keys()):
@@ -162,12 +170,3 @@ def switches_on_counts(network: Network, exprs: tuple[Expr, ...]) -> list[Expr]:
     """Expressions that are constant except where one of `exprs` has a jump or corner in a count."""
     switches = switches_in(map(with_mean_draws, exprs))
     return [switch for switch in switches if names_in(switch) & network.species_index.keys()]
-
-
-@per_structure
-def rate_degree(network: Network, rate: Expr) -> float:
-    """Its degree in the counts; infinite if it is no polynomial."""
-    try:
-        return degree(expand(rate, count_variables(network)))
-    except NotPolynomialError:
-        return np.inf

@@ -10,7 +10,7 @@ from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.limits import TooLarge
 from rxnlang.solvers.cme.space.expansion import widened
 from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, StateSpace
-from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE, Spread
+from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE, Spread, no_errors
 from rxnlang.solvers.cme.transient.monitor import Monitor
 from rxnlang.solvers.cme.transient.projection import Projection, pattern_of
 from rxnlang.solvers.ode import ode
@@ -70,7 +70,7 @@ def take_krylov_step(
         monitor.review(space)
         start = space.vector(projection.space.states, projection.probabilities)
         start = np.append(start, np.zeros(TALLIES))
-    moment_errors = _moment_errors(space, trial, projection.species)
+    moment_errors = _moment_errors(space, trial)
     del trial
     found = krylov_step(
         resolvent,
@@ -106,26 +106,27 @@ def _trial(resolvent: Resolvent, vector: Floats) -> list[tuple[Floats, Floats]]:
     return steps
 
 
-def _moment_errors(space: StateSpace, trial: list[tuple[Floats, Floats]], species: int) -> Floats:
-    errors, escapes = np.zeros((2, species)), space.fates == ESCAPED
+def _moment_errors(space: StateSpace, trial: list[tuple[Floats, Floats]]) -> Floats:
+    errors, escapes = no_errors(space.chain.network), space.fates == ESCAPED
     for vector, flows in trial if escapes.any() else ():
-        spread = Spread.of(space.states, vector[:-TALLIES], species)
+        spread = Spread(space.chain, space.states, vector[:-TALLIES])
         errors += spread.errors(space.ends, flows * escapes)
     return errors
 
 
 def _noise_errors(space: StateSpace, step: KrylovStep) -> Floats:
     """In the moments at the first and last outputs, where a basis is at its worst."""
-    species, errors = len(space.chain.network.species), []
+    errors = []
     for row in {0, len(step.vectors) - 1}:
-        spread = Spread.of(space.states, step.vectors[row, :-TALLIES], species)
+        spread = Spread(space.chain, space.states, step.vectors[row, :-TALLIES])
         errors.append(spread.errors(space.states, step.noise[row, :-TALLIES]))
     return np.max(errors, axis=0) / _NOISE_EXCESS
 
 
 def _is_too_far(projection: Projection, duration: float) -> bool:
     """Whether the rate equations move or multiply the counts too much, at their final pace."""
-    chain, (centre, variances) = projection.space.chain, projection.spread(projection.vector)
+    chain, spread = projection.space.chain, projection.spread(projection.vector)
+    centre, variances = spread.means, spread.variances
     if chain.bounds.are_given:
         return False
     try:

@@ -18,6 +18,8 @@ _DRAINING = 1e-3
 _MEMORY_TRIAL = 0.01
 # Only states with this share of the peak's probability count: the rest depend on the method.
 _LIKELY = 1e-6
+# The budget is told of the memory each time that it has grown by this factor.
+_FILLED_RATIO = 1.1
 _GO_ON = f"{INSTEAD}; or stop earlier, or go on regardless with max_work=inf."
 
 
@@ -33,6 +35,7 @@ class Monitor:
         self.wasted = self._earlier = limits.spent
         self._work = Budget(limits.work, costs.TRIAL)
         self._memory = Budget(limits.free, _MEMORY_TRIAL * limits.free)
+        self._largest = 0.0, 0.0
         self._explosion = ExplosionCheck(projection.space.chain)
 
     def begin(self, start: float, end: float) -> None:
@@ -62,8 +65,20 @@ class Monitor:
             raise TooLong(f"{progress} {limits.work:.2g} updates of a state", _GO_ON)
         probabilities = projection.probabilities
         likely = np.count_nonzero(probabilities > _LIKELY * probabilities.max(initial=0.0))
-        outgrows = self._memory.is_hopeless(
-            space.bytes * likely / (space.size or 1), self._now, end
-        )
+        outgrows = self._outgrows(space.bytes * likely / (space.size or 1), end)
         if outgrows and limits.spent > self._earlier + costs.TRIAL and limits.work < math.inf:
             raise TooLong(f"{progress} {limits.memory / 1e9:.3g} GB", _GO_ON)
+
+    def _outgrows(self, size: float, end: float) -> bool:
+        """One step can multiply the states, so the way there is filled in, as a power law."""
+        earlier, then = self._largest
+        if size <= _FILLED_RATIO * earlier or self._now <= then:
+            return False
+        self._largest = size, self._now
+        count = math.ceil(math.log(size / earlier, _FILLED_RATIO)) - 1 if then else 0
+        way = (
+            np.geomspace((earlier, then), self._largest, count + 1)[1:]
+            if count
+            else [self._largest]
+        )
+        return [self._memory.is_hopeless(float(used), float(time), end) for used, time in way][-1]

@@ -21,7 +21,7 @@ from rxnlang.solvers.cme.space.states import (
     StateSpace,
     fates_of,
 )
-from rxnlang.solvers.cme.tails import Spread
+from rxnlang.solvers.cme.tails import Spread, no_errors
 from rxnlang.support.arrays import Floats, Indices, States
 
 # A start of fewer states is given its surroundings at once, to spare the first step some retries.
@@ -60,7 +60,7 @@ class Projection:
     ) -> None:
         self.slack, self.is_bound, self.loss_share = 0.0, True, loss_share
         self.limits, self.species = chain.limits, len(chain.network.species)
-        self.vector, self.moment_errors = np.zeros(TALLIES), np.zeros((2, self.species))
+        self.vector, self.moment_errors = np.zeros(TALLIES), no_errors(chain.network)
         self._uniformization: Uniformization | None = None
         self.place(chain, counts, probabilities)
 
@@ -89,7 +89,7 @@ class Projection:
         return self.space.states[held, : self.species], self.probabilities[held]
 
     def spread(self, vector: Floats) -> Spread:
-        return Spread.of(self.space.states, vector[:-TALLIES], self.species)
+        return Spread(self.space.chain, self.space.states, vector[:-TALLIES])
 
     def place(self, chain: MarkovChain, counts: States, probabilities: Floats) -> None:
         """Start afresh from these distinct states, keeping the account."""

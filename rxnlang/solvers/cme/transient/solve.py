@@ -11,12 +11,13 @@ from rxnlang.expr.properties import sign_of
 from rxnlang.network.features import CHANGING, features_of
 from rxnlang.results.distribution import Snapshot
 from rxnlang.solvers.cme import costs
+from rxnlang.solvers.cme.boxes import degree_in_counts
 from rxnlang.solvers.cme.initial import InitialDistribution
 from rxnlang.solvers.cme.recorder import Recorder
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, WALLED
 from rxnlang.solvers.cme.stationary.modes import Modes
-from rxnlang.solvers.cme.stationary.thresholds import rate_degree, switches_on_counts
+from rxnlang.solvers.cme.stationary.thresholds import switches_on_counts
 from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE
 from rxnlang.solvers.cme.transient.fsp import follow
 from rxnlang.solvers.cme.transient.projection import Projection
@@ -26,11 +27,11 @@ from rxnlang.support.errors import RxnError
 # Another solve aims this many times lower than would just do, and at least this many times lower.
 _AIM, _LEAST_GAIN = 5, 30
 # A tail that still matters with losses held to this share has no moment that can be had.
-_LEAST_LOSS_SHARE = 1e-18
+_LEAST_LOSS_SHARE = 1e-100
 # Past a threshold, lost probability is taken to count this many times over in a variance.
 _THRESHOLD_WEIGHT = 1e8
-# A threshold is out of the solve's sight if it is this many standard deviations from the mean.
-_OUT_OF_SIGHT = 3
+# The solve itself sees what a threshold does within this many standard deviations of the mean.
+_SIGHT = 3
 # Distant modes are not sought for a loss below this share of `tol`: few would weigh enough.
 _LOSS_TO_SEEK_MODES = 1e-4
 
@@ -100,7 +101,8 @@ def _carried(projection: Projection, tol: float) -> float:
     except RxnError:
         return lost * _THRESHOLD_WEIGHT
     corners = np.reshape(modes.thresholds, (-1, projection.species))
-    if spread.weights(corners)[1].max(initial=0.0) > _OUT_OF_SIGHT**2:
+    sight = _SIGHT * (2 + np.sqrt(np.maximum(spread.variances, spread.means)))
+    if (np.abs(corners - spread.means) > sight).any():
         return lost * _THRESHOLD_WEIGHT
     return lost * float(spread.weights(modes.counts)[1].max()) if modes.are_several else 0.0
 
@@ -108,7 +110,7 @@ def _carried(projection: Projection, tol: float) -> float:
 def _may_switch(chain: MarkovChain) -> bool:
     """Whether a rate is beyond bimolecular, or a species takes part in making itself."""
     return any(
-        rate_degree(chain.network, rate) > 2
+        degree_in_counts(chain.network, rate) > 2
         or any(Sign.POSITIVE in sign_of(steps[key], {}) for key in names_in(rate) & steps.keys())
         for rate, steps in zip(chain.propensities, chain.steps, strict=True)
-    ) and any(rate_degree(chain.network, rate) > 1 for rate in chain.propensities)
+    ) and any(degree_in_counts(chain.network, rate) > 1 for rate in chain.propensities)
