@@ -47,7 +47,9 @@ def as_bounds(network: Network, free: Mapping[str, tuple[float, float]]) -> Boun
         if key not in parameters:
             remedy = suggest(str(key), parameters)
             if key in network.species_index:
-                remedy = f"To fit a start value, draw it: `species {key} ~ poisson({key}0)`."
+                remedy = (
+                    f"To fit a start value, draw it: `param mean; species {key} ~ poisson(mean)`."
+                )
             raise UnknownNameError(f"cannot fit '{key}': it is not a parameter", remedy)
         if np.shape(ends) != (2,) or not all(isinstance(end, Real) for end in ends):
             raise TypeError(f"the bounds of '{key}' must be (low, high), not {ends!r}")

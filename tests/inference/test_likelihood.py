@@ -167,6 +167,7 @@ GENE = "species on, off = 2, m; on -> off @ b*on; on -> on + m @ k*on; m -> 0 @ 
         ),
         ("species h = 1, m; h, m -> h-1, m + poisson(k) @ h*(a + t*b)", True, {}, 300),
         ("m -> m+1 @ k; at 0.7: let n = binomial(m, a), m = n + poisson(b*n)", True, {}, 9),
+        ("m -> m+1 @ k*b; at 0.7: let p = a/(1 + m/9), m = binomial(m, p)", True, {}, 9),
     ],
 )
 def test_gradients_match_finite_differences(text, timed, options, outlier):
@@ -277,3 +278,34 @@ def test_a_mode_beyond_a_threshold_counts():
     found = score(f"m -> m+1 @ if(m < 50, 3, 250); {DECAY}", [2])
     assert logs[2] - special.logsumexp(logs) == pytest.approx(found, abs=1e-6)
     assert found < -10
+
+
+def test_a_cell_that_needs_a_hidden_count_past_a_far_threshold():
+    text = "species h, m; h -> h+1 @ 1; m -> m+1 @ if(h >= 100 and m < 1, 1, 0)"
+    # It takes 101 waits in turn, each at a rate of 1.
+    exact = special.logsumexp(stats.poisson.logpmf(range(101, 200), 2))
+    assert score(text, [1], 2) == pytest.approx(exact, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("refused", "advice", "mended"),
+    [
+        ("m -> m + k @ 1", r"poisson\(k\)", "m -> m + poisson(k) @ 1"),
+        ("m -> m+1 @ if(m < k, 2, 0)", "hill", "m -> m+1 @ 2 - 2*hill(m, k, 8)"),
+        ("m -> m+1 @ if(m < t, k, 0)", r"exp\(x - t\)", "m -> m+1 @ k/(1 + exp(m - t))"),
+        ("m -> m + t @ k", r"poisson\(t\)", "m -> m + poisson(t) @ k"),
+        (
+            "param j = 0; m -> m+1 @ k + j; at 1: j = m",
+            "a species",
+            "species m, j; m -> m+1 @ k + j; at 1: j = m",
+        ),
+    ],
+)
+def test_the_advice_of_a_refusal_works(refused, advice, mended):
+    def fit(text):
+        data = pd.DataFrame({"m": [1, 2, 2]})
+        return rxnlang.parse(f"param k = 1; {text}").fit(data, {"k": (0.1, 4)}, time=2, starts=1)
+
+    with pytest.raises(rxnlang.UnsupportedError, match=advice):
+        fit(refused)
+    assert fit(mended).converged

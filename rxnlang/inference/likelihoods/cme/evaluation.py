@@ -19,8 +19,8 @@ from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import RxnError
 from rxnlang.support.executors import stop_if_abandoned
 
-# The step in the log of a parameter that says when something jumps, for a central difference.
-_TIMING_STEP = 1e-5
+# The step of a central difference in the log of a parameter, where the adjoint will not do.
+_DIFFERENCE_STEP = 1e-5
 # What an impossible cell costs an optimiser, which cannot step back from minus infinity.
 _IMPOSSIBLE = -1e4
 
@@ -101,14 +101,13 @@ class CellLikelihood:
 
         def gradient() -> Floats:
             by_theta = solution.gradient(pullback(cells.weights)) * np.exp(theta)
-            for key in experiment.problem.dependence.timing:
-                # The adjoint sees a jump as flat, so its time gets a central difference.
-                step = _TIMING_STEP * np.equal(experiment.free, key)
+            for key in experiment.problem.dependence.differenced:
+                step = _DIFFERENCE_STEP * np.equal(experiment.free, key)
                 after, before = (
                     self._evaluate(theta + side * step, resolution, Mode(mode.in_logs)).height
                     for side in (1, -1)
                 )
-                by_theta[step > 0] = (after - before) / (2 * _TIMING_STEP)
+                by_theta[step > 0] = (after - before) / (2 * _DIFFERENCE_STEP)
             return by_theta
 
         return Evaluation(value, height, logs, solution, gradient)

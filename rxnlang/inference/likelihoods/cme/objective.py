@@ -105,6 +105,13 @@ def _impossible_cell(likelihood: CellLikelihood, found: Evaluation) -> Simulatio
     counts = ", ".join(f"{probe.name} = {count}" for probe, count in pairs if count >= 0)
     time = None if cells.times is None else cells.times[cells.moments[kind]]
     when = "at steady state" if time is None else f"at t = {time:g}"
+    lost = found.solution.lost[cells.moments[kind]]
+    if lost.max() > -np.inf:
+        key, most = (
+            experiment.network.species[lost.argmax()].name,
+            found.solution.stages[0].high[lost.argmax()],
+        )
+        when += f", at least while '{key}' stays within {most:,}"
     remedy = "Check the data, and which column counts what."
     if time == 0 and not experiment.problem.is_stationary:
         remedy = "If cells already differ at t = 0, pass start='stationary' (--start)."

@@ -1,13 +1,16 @@
 """Finds a box, a depth of uniformization and a step at which the likelihood is within tolerance."""
 
 import math
+from contextlib import nullcontext, suppress
 
 import numpy as np
 
 from rxnlang.expr.nodes import names_in
 from rxnlang.inference.likelihoods.cme.evaluation import CellLikelihood, Evaluation
 from rxnlang.solvers.cme.box.solution import Mode, Resolution
+from rxnlang.solvers.start import finding_stationary_start
 from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import RxnError
 
 # Boxes come in few sizes, so that the groups of a table share their states.
 _SMALLEST_BOX, _RUNG = 16, 2 ** (1 / 3)
@@ -45,8 +48,8 @@ def resolve(
     cells, problem = likelihood.cells, likelihood.experiment.problem
     if cells.times is None or problem.is_stationary:
         # A box that ends between two modes would show no mass at its edge.
-        modes = problem.counts_to_cover(likelihood.experiment.chosen(theta))
-        resolution = resolution._replace(high=tuple(map(_box, np.maximum(resolution.high, modes))))
+        with nullcontext() if cells.times is None else finding_stationary_start():
+            resolution = _covering_modes(likelihood, theta, resolution)
     allowed = tol * cells.size
     resolution, found = _reaching_cells(likelihood, theta, resolution)
     while found.value > -math.inf:
@@ -67,6 +70,14 @@ def roomier(likelihood: CellLikelihood, theta: Floats, resolution: Resolution) -
     """Twice the box along the species by which most is lost, if that is a large share."""
     lost = likelihood.evaluate(theta, resolution, _WITH_LOSS, math.inf).solution.lost[-1]
     return _grown(resolution, np.where((lost == lost.max()) & (lost > _MUCH_LOST), _TWICE, 1))
+
+
+def _covering_modes(
+    likelihood: CellLikelihood, theta: Floats, resolution: Resolution
+) -> Resolution:
+    experiment = likelihood.experiment
+    counts = experiment.problem.counts_to_cover(experiment.chosen(theta))
+    return resolution._replace(high=tuple(map(_box, np.maximum(resolution.high, counts))))
 
 
 def _wider(
@@ -96,9 +107,16 @@ def _reaching_cells(
         if _entries_reached(again, moments) <= _entries_reached(found, moments):
             lost = found.solution.lost[moments[-1]]
             widenings += lost.max() < _MUCH_LOST
-            if widenings > _WIDENINGS or lost.max() == -np.inf:
+            if lost.max() == -np.inf:
                 break
             finer = _grown(resolution, np.where(lost > -np.inf, _TWICE, 1))
+            if widenings > _WIDENINGS:
+                # The cell may need a reaction that wakes only past a threshold.
+                finer = resolution
+                with suppress(RxnError):
+                    finer = _covering_modes(likelihood, theta, resolution)
+                if finer == resolution:
+                    break
             again = likelihood.evaluate(theta, finer, _WITH_LOSS)
         resolution, found = finer, again
     return resolution, found

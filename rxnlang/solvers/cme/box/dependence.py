@@ -4,10 +4,16 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from rxnlang.expr.derivatives import differentiate
+from rxnlang.expr.distributions import draws_in
 from rxnlang.expr.nodes import Expr, names_in, walk
 from rxnlang.expr.properties import depends_on
 from rxnlang.network.network import Network, per_structure
-from rxnlang.solvers.cme.space.assignments import AssignmentStep, event_steps, start_steps
+from rxnlang.solvers.cme.space.assignments import (
+    AssignmentStep,
+    event_steps,
+    sets_parameter,
+    start_steps,
+)
 from rxnlang.solvers.cme.space.chain import Variation
 from rxnlang.solvers.cme.space.reactions import (
     DRAWN,
@@ -23,16 +29,17 @@ from rxnlang.support.errors import Span, UnsupportedError
 class Dependence(NamedTuple):
     """The live parameters of the `variation` are the `free` ones, then all that events set.
 
-    `timing` has the free parameters that say when something jumps. The reactions have the same
-    moves for as long as the `step_parts` keep their values. `is_smooth` says whether any rate
-    changes with t between its jumps, and `is_linear` whether the drift is linear in the counts.
+    The adjoint cannot see all that the `differenced` ones do: they say when something jumps, or go
+    into a name that has its own value in each cell. The reactions have the same moves for as long
+    as the `step_parts` keep their values. `is_smooth` says whether any rate changes with t between
+    its jumps, and `is_linear` whether the drift is linear in the counts.
     """
 
     free: tuple[str, ...]
     variation: Variation
     start: list[AssignmentStep]
     events: list[list[AssignmentStep]]
-    timing: frozenset[str]
+    differenced: frozenset[str]
     step_parts: tuple[Expr, ...]
     is_smooth: bool
     is_linear: bool
@@ -48,23 +55,27 @@ def dependence_of(network: Network, free: tuple[str, ...]) -> Dependence:
     live = tuple(dict.fromkeys([*free, *(step.target for step in settings)]))
     sources = _sources(free, settings)
     times = [part for event in network.events for part in (event.trigger, event.first) if part]
-    timing = _free_in(sources, *(network.inline(part, derived=True) for part in times))
+    differenced = _free_in(sources, *(network.inline(part, derived=True) for part in times))
     for reaction, rate, steps in zip(
         network.reactions, reactions.propensities, reactions.steps, strict=True
     ):
         _refuse_free_counts(sources, steps.values(), reaction.span)
-        timing |= _free_times(sources, [rate, *steps.values()], reaction.span)
+        differenced |= _free_times(sources, [rate, *steps.values()], reaction.span)
+    columns = set(network.species_index)
     for step in assignments:
         if step.target in network.species_index:
             _refuse_free_counts(sources, [step.value], step.span)
-        timing |= _free_times(sources, [step.value], step.span)
+        elif is_per_cell(network, step, columns):
+            columns.add(step.target)
+            differenced |= _free_in(sources, *outside_draws(step.value))
+        differenced |= _free_times(sources, [step.value], step.span)
     every_step = tuple(step for steps in reactions.steps for step in steps.values())
     return Dependence(
         free,
         Variation(live, frozenset(free) - network.assigned),
         start,
         events,
-        frozenset(timing),
+        frozenset(differenced),
         deciding_parts(network, every_step, tuple(network.species_index), live),
         any(map(drifts, [*reactions.propensities, *reactions.arguments])),
         not reactions.state_dependent
@@ -82,6 +93,12 @@ def deciding_parts(
     differs, changes = depends_on([*columns, DRAWN.value]), depends_on([*live, "t"])
     parts = [*roots, *(arg for node in walk(roots) if differs(node) for arg in node.args)]
     return tuple(dict.fromkeys(part for part in parts if changes(part) and not differs(part)))
+
+
+def is_per_cell(network: Network, step: AssignmentStep, columns: Collection[str]) -> bool:
+    """Whether a step's target needs a column, where these names have one."""
+    used = {step.target, *names_in(step.value)}
+    return not sets_parameter(network, step) and bool(draws_in(step.value) or used & {*columns})
 
 
 def refusal(what: str, remedy: str, span: Span | None = None) -> UnsupportedError:

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnlang.expr.derivatives import differentiate
-from rxnlang.expr.distributions import draws_in, with_mean_draws
-from rxnlang.expr.nodes import names_in
+from rxnlang.expr.distributions import with_mean_draws
+from rxnlang.expr.nodes import ZERO
 from rxnlang.expr.operations import evaluate
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.network import Network
 from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.numerics.ctmc.log_sums import log_sums
 from rxnlang.numerics.ctmc.magnus import NODES, half_step_rates
-from rxnlang.solvers.cme.box.dependence import dependence_of
+from rxnlang.solvers.cme.box.dependence import dependence_of, is_per_cell
 from rxnlang.solvers.cme.box.pieces import Pieces
 from rxnlang.solvers.cme.box.stages import FixedBox, Stage, too_large, within_limits
 from rxnlang.solvers.cme.initial import own_start
@@ -83,7 +83,7 @@ class BoxProblem:
         )
 
     def counts_to_cover(self, chosen: Mapping[str, float]) -> Floats:
-        """How far a box must reach for a steady state to show all its modes."""
+        """How far a box must reach to hold every mode and threshold, as they are at t = 0."""
         high = self.origin[0].max(axis=0)
         if self.dependence.is_linear:
             return high.astype(np.float64)
@@ -164,7 +164,7 @@ class BoxSolution:
 
     def _follow(self, chosen: Mapping[str, float], times: Floats) -> None:
         problem, dependence = self._problem, self._problem.dependence
-        network = problem.network.with_values(chosen) if dependence.timing else problem.network
+        network = problem.network.with_values(chosen) if dependence.differenced else problem.network
         for item in walk_timeline(
             network, times, lambda *ends: problem.pieces.between(self._values, *ends), dense=False
         ):
@@ -187,12 +187,7 @@ class BoxSolution:
         """Take the vector, which is on this table, through the steps."""
         network = self._box.network
         for step in steps:
-            is_shared = not (
-                step.target in table.columns
-                or draws_in(step.value)
-                or names_in(step.value) & table.columns.keys()
-            )
-            if is_shared or sets_parameter(network, step):
+            if not is_per_cell(network, step, table.columns):
                 self._set(step, table)
                 continue
             assignment = self._box.assignment(step, table, self._values)
@@ -209,7 +204,10 @@ class BoxSolution:
             table = StateTable({key: np.zeros(1) for key in table.columns}, 1)
         live, typical = self._problem.dependence.variation.live, with_mean_draws(step.value)
         given = self._values | {key: column[0] for key, column in table.columns.items()}
-        own = np.array([evaluate(differentiate(typical, key), given) for key in live], np.float64)
+        derivatives = [
+            ZERO if key in table.columns else differentiate(typical, key) for key in live
+        ]
+        own = np.array([evaluate(derivative, given) for derivative in derivatives], np.float64)
         self._jacobian, before = self._jacobian.copy(), self._jacobian
         self._jacobian[live.index(step.target)] = own @ before
         value = parameter_value(step, table, self._values, Limits())

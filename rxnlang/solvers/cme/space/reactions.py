@@ -84,7 +84,10 @@ def require_followable(network: Network) -> None:
         if any(
             uses_time(jump) and names_in(jump) & random for jump in jumps_in(rate, *steps.values())
         ):
-            what, instead = "a jump whose time depends on the state", "Smooth it, as with hill()"
+            what, instead = (
+                "a jump whose time depends on the state",
+                "Smooth it, as in 1/(1 + exp(x - t))",
+            )
         elif any(map(drifts, outside_draws(*steps.values()))):
             what, instead = "a step that changes smoothly with t", "Draw it, as in poisson(t)"
         else:
