@@ -5,8 +5,9 @@ tolerance, and climbed again at a finer resolution if that changes it.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,9 @@ _CANDIDATES_PER_START = 5
 _NEAR_TOP, _PARABOLIC = 3.0, (1.4, 2.6)
 # A resolution may have misled the climbs if refining it changes each cell's share by this much.
 _MISLEADING = 1e-4
-_RESTARTS = 4
+_RESTARTS, _FRESH_STARTS = 4, 4
+# A direction is flat if its standard error is over this share of the bounds' width.
+_FLAT_SHARE = 0.25
 # Both are in the log of a parameter.
 _NEAR_BOUND, _HESSIAN_STEP = 1e-6, 1e-4
 
@@ -46,6 +49,19 @@ class Search:
         random, size = np.random.default_rng(seed), _CANDIDATES_PER_START * starts
         strata = random.permuted(np.tile(np.arange(size), (self.low.size, 1)), axis=1).T
         return self.low + (self.high - self.low) * (strata + random.random(strata.shape)) / size
+
+    def scattered(self, seed: int, held: int | None = None, at: float = 0.0) -> Iterator[Floats]:
+        """Starts for finding other ridges of a plateau, with one parameter `held` `at` a value.
+
+        Some are from all over the bounds. Then one is on each bound, as many ridges run along one.
+        """
+        points = self.hypercube(_FRESH_STARTS, seed)
+        if held is not None:
+            points[:, held] = at
+        yield from self.ranked(points)[:_FRESH_STARTS]
+        for axis, bound in product(range(self.low.size), (self.low, self.high)):
+            if axis != held:
+                yield self.ranked(np.where(np.arange(bound.size) == axis, bound, points))[0]
 
     def ranked(self, points: Floats) -> Floats:
         """The most likely first."""
@@ -111,6 +127,25 @@ class Search:
                 if _is_under(best, top):
                     return top
         return best
+
+    def beyond_plateau(self, peak: Iterate, covariance: Floats) -> Iterate | None:
+        """A higher peak, if this one is on a plateau that is more than a ridge.
+
+        A model's limit, such as the Poisson one of a gene that is always on, draws climbs from
+        all around and has no gradient to lead them out again.
+        """
+        widths = self.high - self.low
+        variances = np.linalg.eigvalsh(covariance / np.outer(widths, widths))
+        if np.count_nonzero(variances > _FLAT_SHARE**2) < min(2, widths.size):
+            return None
+        axes = np.linalg.eigh(covariance)[1][:, -2:].T
+        along = [peak.point + share * widths * axis for axis in axes for share in (-0.5, 0.5)]
+        starts = [*np.clip(along, self.low, self.high), *self.scattered(0)]
+        best = max((self.climb(start) for start in starts), key=lambda found: found.value)
+        if best.value < peak.value + SLIGHT:
+            return None
+        best = self.settle(best.point)
+        return best if best.value > peak.value else None
 
     def polish(self, peak: Iterate) -> tuple[Iterate, Floats, bool]:
         """The peak, the covariance of the logs there, and whether Newton's step agrees."""

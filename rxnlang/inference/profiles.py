@@ -16,8 +16,10 @@ from rxnlang.numerics.trust_region import Iterate
 from rxnlang.support.arrays import Floats
 
 _MOST_STEPS = 60
-# Steps in the log of the held parameter. One above the safe length may lose the ridge.
-_LONGEST_STEP, _SAFE_STEP, _LEAST_STEP = 1.5, 0.2, 1e-4
+# Steps in the log of the held parameter.
+_LONGEST_STEP, _LEAST_STEP = 1.5, 1e-4
+# A point that seemed outside is tried again once the step to it is this many times shorter.
+_RETRY_RATIO = 3.0
 # An end is found once the root is this close to the quantile.
 _CLOSE = 0.01
 # If another parameter's bound gives this share of the derivative, it made the end, not the data.
@@ -26,7 +28,8 @@ _BOUND_SHARE = 0.25
 _RIVAL_DROP, _APART = 5.0, 0.1
 # The top is a plateau if the log of any parameter has a variance above this.
 _WIDE_VARIANCE = 1.0
-_FRESH_STARTS = 4
+# To tell only whether an end is open, a plateau is searched if the end is this far to its bound.
+_TOWARDS_BOUND = 0.4
 
 
 class Profiles:
@@ -57,12 +60,23 @@ class Profiles:
         *_, last = self._ends(held, side, quantile)
         return last
 
-    def is_open(self, held: int, quantile: float) -> bool:
-        """Whether either `end` is infinite. The long searches are left until nothing else is."""
-        profiles = [self._ends(held, side, quantile) for side in (-1, 1)]
-        # Both sides are followed, since either may find a peak that the fit has missed.
-        first = [next(ends) for ends in profiles]
-        return any(map(math.isinf, chain(first, *profiles)))
+    def is_open(self, held: int, quantile: float, *, both_sides: bool) -> bool:
+        """Whether either `end` is infinite. The long searches are left until nothing else is.
+
+        With `both_sides`, one that is open does not spare the other, which may find a higher peak.
+        """
+        origin = self._top.point[held]
+        rooms = {-1: origin - self._search.low[held], 1: self._search.high[held] - origin}
+        unsure, is_open = [], False
+        for side in sorted(rooms, key=rooms.__getitem__):
+            ends = self._ends(held, side, quantile)
+            distance = abs(next(ends) - origin)
+            is_open |= math.isinf(distance)
+            if is_open and not both_sides:
+                break
+            if distance > _TOWARDS_BOUND * rooms[side]:
+                unsure.append(ends)
+        return is_open or any(map(math.isinf, chain(*unsure)))
 
     def _ends(self, held: int, side: int, quantile: float) -> Iterator[float]:
         """The end as it stands before each search of the whole plateau. The last one holds."""
@@ -113,7 +127,7 @@ class Profiles:
             distance += min(
                 (quantile - root) / derivative if derivative > 0 else math.inf, _LONGEST_STEP
             )
-            if distance >= far and far - near < _SAFE_STEP < leap:
+            if distance >= far and _RETRY_RATIO * (far - near) < leap:
                 # The long step there may only have lost the ridge.
                 distance, far = far, math.inf
             elif not near < distance < far:
@@ -121,18 +135,9 @@ class Profiles:
         yield side * math.inf
 
     def _across(self, search: Search, peak: Iterate, held: int) -> Iterator[Floats]:
-        """Starts for finding any other ridge of a plateau. Many run along a parameter's bound."""
-        if not self._is_plateau or peak.point.size == 1:
-            return
-        yield self._top.point
-        points = search.hypercube(_FRESH_STARTS, held)
-        points[:, held] = peak.point[held]
-        yield from search.ranked(points)[:_FRESH_STARTS]
-        for other in np.delete(np.arange(peak.point.size), held):
-            for bound in (search.low, search.high):
-                points[:, other], before = bound[other], points[:, other].copy()
-                yield search.ranked(points)[0]
-                points[:, other] = before
+        if self._is_plateau and peak.point.size > 1:
+            yield self._top.point
+            yield from search.scattered(held, held, peak.point[held])
 
     def _higher(
         self, search: Search, peak: Iterate, held: int, rivals: Iterable[Floats]

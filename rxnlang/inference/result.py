@@ -47,6 +47,11 @@ class Fit:
         with progress("Fitting") as report:
             peak, peaks = search.best_of(starts, report)
             self._peak, self._covariance, self.converged = search.polish(peak)
+            higher = search.beyond_plateau(self._peak, self._covariance)
+            # How far the fit has got past the best that any start led to.
+            self._beyond_starts = higher.value - self._peak.value if higher else 0.0
+            if higher:
+                self._peak, self._covariance, self.converged = search.polish(higher)
         self._search, self._wrap, self._starts, self._peaks = search, wrap, starts, peaks
         self._intervals: dict[tuple[str, float], tuple[float, float]] = {}
         self._is_open: dict[str, bool] = {}
@@ -121,7 +126,11 @@ class Fit:
                     self._is_open[key] = low == 0 or high == math.inf
                 elif key not in self._is_open:
                     held = list(self.parameters).index(key)
-                    self._is_open[key] = self._profiles.is_open(held, _quantile(0.95))
+                    # Parameters that are open share a ridge, which need be followed only once.
+                    both = not any(self._is_open.values())
+                    self._is_open[key] = self._profiles.is_open(
+                        held, _quantile(0.95), both_sides=both
+                    )
                     self._report_missed_peak()
                 report(done / len(doubtful))
         return tuple(key for key in doubtful if self._is_open[key])
@@ -155,7 +164,7 @@ class Fit:
             rows.append([key, f"{value:.4g}", ends, ", ".join(notes)])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        best = max(peak.value for peak in self._peaks)
+        best = max(peak.value for peak in self._peaks) + self._beyond_starts
         agreeing = sum(peak.value > best - _SAME_PEAK for peak in self._peaks)
         return "\n".join([
             f"Fit of {self.attrs['columns']} in {self.cells:,} cells",

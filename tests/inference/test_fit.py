@@ -277,6 +277,18 @@ def test_no_refit_at_an_end_on_a_plateau_is_more_likely_than_the_interval_allows
             assert fit.log_likelihood - refit.log_likelihood > 1.92 - 0.06
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_no_fit_stays_in_the_poisson_limit_if_a_switching_gene_is_more_likely(seed):
+    free = {"k_on": (1e-3, 1e3), "k_off": (1e-3, 1e3), "k": (1, 1e4)}
+    counts = np.random.default_rng(seed).poisson(4, 200)
+    counts[:6] = 0
+    cells = pd.DataFrame({"m": counts})
+    fit = TELEGRAPH.set(k_on=900, k_off=1e-3, k=4).fit(cells, free, seed=1, starts=1)
+    mostly_on = TELEGRAPH.set(k_on=0.033, k_off=1e-3, k=counts[6:].mean())
+    assert fit.log_likelihood > mostly_on.log_likelihood(cells) - 0.01
+    assert ("0 of 1 starts" in str(fit)) == (fit.log_likelihood > fit.starts.index[0] + 0.1)
+
+
 def test_any_objective_can_be_fitted():
     class Quadratic:
         names, size = ("k",), 1
