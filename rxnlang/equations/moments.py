@@ -163,6 +163,6 @@ class Hierarchy:
         terms: Polynomial = {(): expr}
         for size in range(1, self.order + 1):
             for monomial in combinations_with_replacement(present, size):
-                slope = differentiate(terms[monomial[:-1]], self.species[monomial[-1]])
-                terms[monomial] = slope / monomial.count(monomial[-1])
+                derivative = differentiate(terms[monomial[:-1]], self.species[monomial[-1]])
+                terms[monomial] = derivative / monomial.count(monomial[-1])
         return summed((key, substitute(value, self._means)) for key, value in terms.items())

@@ -20,18 +20,18 @@ from rxnlang.support.arrays import Floats
 Formula = Callable[..., Expr]
 
 
-class Domain(NamedTuple):
+class ArgumentRange(NamedTuple):
     """The values that an argument may have, in words and as a test. All are finite."""
 
     words: str
     holds: Callable[[Floats], NDArray[np.bool_]]
 
 
-_REAL = Domain("finite", np.isfinite)
-_NOT_NEGATIVE = Domain("finite and not negative", lambda x: (x >= 0) & (x < np.inf))
-_POSITIVE = Domain("finite and above 0", lambda x: (x > 0) & (x < np.inf))
-_PROBABILITY = Domain("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
-_TRIALS = Domain("a whole number, 0 or more", lambda x: is_whole(x) & (x > -0.5))
+_REAL = ArgumentRange("finite", np.isfinite)
+_NOT_NEGATIVE = ArgumentRange("finite and not negative", lambda x: (x >= 0) & (x < np.inf))
+_POSITIVE = ArgumentRange("finite and above 0", lambda x: (x > 0) & (x < np.inf))
+_PROBABILITY = ArgumentRange("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
+_TRIALS = ArgumentRange("a whole number, 0 or more", lambda x: is_whole(x) & (x > -0.5))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class DistributionFamily:
     """
 
     name: str
-    domains: dict[str, Domain]
+    domains: dict[str, ArgumentRange]
     cumulant: Formula
     formula: Formula
     support: Callable[..., tuple[Expr, Expr]] = lambda *args: (ZERO, number(math.inf))

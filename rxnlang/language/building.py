@@ -10,7 +10,7 @@ from rxnlang.expr.nodes import ZERO, Expr
 from rxnlang.language.families import Families
 from rxnlang.language.lowering import INVALID, Lowering
 from rxnlang.language.names import BUILT_IN, ODE_ONLY, directed_labels, family_of
-from rxnlang.language.reactions import Form, Reactions, form_of
+from rxnlang.language.reactions import Reactions, Readings, readings_of
 from rxnlang.language.scope import KINDS, Scope
 from rxnlang.language.source import Mistake, Node, Source
 from rxnlang.network.network import Network
@@ -77,7 +77,7 @@ class Builder:
         self._reactions = Reactions(source, self._scope, self._lower)
         self._draft = Draft(self._scope, self._lower)
         self._function_places: dict[str, Node] = {}
-        self._forms: dict[Node, Form] = {}
+        self._forms: dict[Node, Readings] = {}
         self._labels: dict[str, Node] = {}
         self._locals: list[Node] = []
 
@@ -126,7 +126,7 @@ class Builder:
                 label = statement.args[0]
                 keys = directed_labels(label.value) if reaction.value == "<->" else [label.value]
                 self._scope.labels |= dict.fromkeys(keys, label)
-            form = self._forms[statement] = form_of(self._source, reaction)
+            form = self._forms[statement] = readings_of(self._source, reaction)
             if "species" in self._scope.inferred_kinds:
                 for node in form.certain_species():
                     self._scope.find(node, "species")

@@ -48,9 +48,9 @@ def _guarded_spelling(
     used = names_in(rate)
     missing = [(key, n) for key, n in reaction.reactants if key == absent or key not in used]
     product = "*".join([factor, *(_falling(key, count) for key, count in missing)])
-    law = written if absent not in used and len(missing) == len(reaction.reactants) else "k"
+    constant = written if absent not in used and len(missing) == len(reaction.reactants) else "k"
     return (
-        f"What follows @ is the whole propensity: write `{product}` or `mass_action({law})`. "
+        f"What follows @ is the whole propensity: write `{product}` or `mass_action({constant})`. "
         "If it is meant, write the reaction as an update, as in `x -> x - 1`."
     )
 

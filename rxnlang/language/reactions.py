@@ -21,7 +21,7 @@ class Term(NamedTuple):
     coefficient: Node | None
 
 
-class Form(NamedTuple):
+class Readings(NamedTuple):
     """The readings that a reaction's shape allows. `m -> m + p` has both until `p` is known."""
 
     chemical: tuple[list[Term], list[Term]] | None
@@ -33,7 +33,7 @@ class Form(NamedTuple):
         return [target for target, _ in self.updates or ()]
 
 
-def form_of(source: Source, reaction: Node) -> Form:
+def readings_of(source: Source, reaction: Node) -> Readings:
     left, right = reaction.args[:2]
     reactants, products = _terms(left), _terms(right)
     chemical = None if reactants is None or products is None else (reactants, products)
@@ -46,7 +46,7 @@ def form_of(source: Source, reaction: Node) -> Form:
         raise _neither_form(source, left, right, reactants is None)
     if chemical:
         _refuse_doubling(source, left, right, chemical[1])
-    return Form(chemical, updates)
+    return Readings(chemical, updates)
 
 
 def _addends(item: Node) -> Sequence[Node]:
@@ -155,7 +155,7 @@ class Reactions:
         self._scope = scope
         self._lower = lower
 
-    def build(self, node: Node, form: Form, label: str | None) -> list[tuple[Reaction, Node]]:
+    def build(self, node: Node, form: Readings, label: str | None) -> list[tuple[Reaction, Node]]:
         """One reaction, or two for `<->`, each with the text of its propensity."""
         chemical = form.chemical
         if chemical and form.updates and not self._adds_species(chemical[1]):

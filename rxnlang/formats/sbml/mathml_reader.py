@@ -16,7 +16,7 @@ from rxnlang.support.errors import ModelError, Span, UnsupportedError
 _AVOGADRO = 6.02214179e23
 
 
-class Scope(Protocol):
+class MathScope(Protocol):
     """What the names in a formula mean."""
 
     def value(self, key: str, span: Span) -> Expr: ...
@@ -107,11 +107,11 @@ _BY_NAME: dict[str, tuple[Container[int], Callable[..., Expr]]] = {
 _BY_TYPE = {getattr(libsbml, f"AST_{key}"): entry for key, entry in _BY_NAME.items()}
 
 
-def read_math(node: libsbml.ASTNode, scope: Scope, span: Span) -> Expr:
+def read_math(node: libsbml.ASTNode, scope: MathScope, span: Span) -> Expr:
     return within_limits(_convert(node, scope, span), span)
 
 
-def _convert(node: libsbml.ASTNode, scope: Scope, span: Span) -> Expr:
+def _convert(node: libsbml.ASTNode, scope: MathScope, span: Span) -> Expr:
     kind = node.getType()
     if kind == libsbml.AST_NAME:
         return scope.value(node.getName(), span)
