@@ -157,7 +157,7 @@ def _arrange(
     latest: Indices,
     reads: Indices,
     writes: Indices,
-    cells: Indices,
+    cells: Offsets,
 ) -> int:
     """Give one block to the transitions that enter one run of states over the same distance."""
     for transition in range(sources.size):

@@ -55,7 +55,7 @@ def cme(
     state) or its probability is lost ("absorb").
 
     It is refused past `max_memory` bytes, or `max_work` updates of a state (about 1e9 a second,
-    and 1e13 unless given).
+    and 1e13 unless given), or after some seconds if its pace would take it past either.
     """
     require(network, "cme", steady=times is None)
     require_whole_counts(network)

@@ -10,6 +10,8 @@ from rxnlang.support.memory import fits_in_memory, free_memory
 # The work is that of some hours.
 DEFAULT_MEMORY, DEFAULT_WORK = 2e9, 1e13
 INSTEAD = "Use simulate(), statistics(), lna() or moments()"
+# The share of the machine's free memory that a solve may take.
+_MACHINE_SHARE = 0.9
 
 
 class TooLarge(UnsupportedError):
@@ -28,6 +30,7 @@ class Limits:
     work: float = math.inf
     held: float = 0.0
     spent: float = 0.0
+    is_machine_full: bool = False
 
     @classmethod
     def given(cls, max_memory: float, max_work: float | None) -> "Limits":
@@ -39,18 +42,21 @@ class Limits:
     def free(self) -> float:
         return self.memory - self.held
 
-    def need(self, size: float, what: str) -> None:
-        """Refuse unless `size` more bytes, for `what`, fit."""
+    def need(self, size: float, what: str, remedy: str = "") -> None:
+        """Refuse unless `size` more bytes, for `what`, fit. `remedy` is one more to offer."""
         if size <= self.free and not fits_in_memory(size):
-            self.memory = self.held + 0.9 * free_memory()
+            self.memory, self.is_machine_full = self.held + _MACHINE_SHARE * free_memory(), True
         if size > self.free:
-            raise self.too_large(size, what)
+            raise self.too_large(size, what, remedy)
 
-    def too_large(self, size: float, what: str) -> TooLarge:
+    def too_large(self, size: float, what: str, remedy: str = "") -> TooLarge:
+        limit, more = "a limit of", "raise max_memory"
+        if self.is_machine_full:
+            limit, more = "this machine's free", "use a machine with more memory"
         return TooLarge(
             f"the master equation needs {what}: {(self.held + size) / 1e9:.3g} GB or more, "
-            f"against a limit of {self.memory / 1e9:.3g} GB",
-            f"{INSTEAD}; or raise max_memory or tol, or give bounds or fewer times.",
+            f"against {limit} {self.memory / 1e9:.3g} GB",
+            "; or ".join(filter(None, (INSTEAD, remedy, more))) + ".",
         )
 
     def spend(self, work: float) -> None:

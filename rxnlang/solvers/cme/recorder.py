@@ -32,9 +32,8 @@ class Recorder:
             self._limits.held += self._states.nbytes
         kept = probabilities[space.real]
         left = self._count - len(self.snapshots)
-        self._limits.need(
-            left * kept.nbytes, f"{kept.size:,} states at each of {self._count:,} times"
-        )
+        what = f"{kept.size:,} states at each of {self._count:,} times"
+        self._limits.need(left * kept.nbytes, what, "ask for fewer times" * (self._count > 1))
         self._limits.held += kept.nbytes
         edge = float(probabilities[space.edge].sum())
         values = {**space.chain.values, "t": time}

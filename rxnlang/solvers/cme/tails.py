@@ -17,7 +17,7 @@ from rxnlang.support.arrays import Floats, States
 # Moments are sought to this many times `tol`. The edge of a normal peak just meets it.
 MOMENT_TOLERANCE = 10
 # Below this, a mean or variance is held to an absolute error and not a relative one.
-_SMALL_MOMENT = 1e-3
+SMALL_MOMENT = 1e-3
 # A moment is not given if its error is over the first of these, and over the second times `tol`.
 _UNRESOLVED, _UNRESOLVED_TOLS = 1e-3, 100
 # So that no square overflows.
@@ -46,7 +46,7 @@ class Spread:
         if self._measured:
             self._means[species:] = probabilities @ values[:, species:] / total
         variances = _sums(values, probabilities, self._means)[1] / total
-        self._sizes = np.abs([self._means, variances]) + _SMALL_MOMENT
+        self._sizes = np.abs([self._means, variances]) + SMALL_MOMENT
         self.means, self.variances = self._means[:species], variances[:species]
 
     def errors(self, states: States, probabilities: Floats) -> Floats:

@@ -56,10 +56,11 @@ def test_a_step_is_within_its_estimate(method, times, blocked):
     assert step.error < 1e-8
 
 
-@pytest.mark.parametrize(("method", "duration"), [(by_polynomials, 1.0), (by_extrapolation, 0.25)])
-def test_the_estimate_falls_with_the_order_given(method, duration):
-    chain = random_chain(SIZE, 3)
-    long, short = (method(*chain, np.array([duration / cut])) for cut in (1, 2))
+@pytest.mark.parametrize("method", [by_polynomials, by_extrapolation])
+def test_the_estimate_falls_with_the_order_given(method):
+    pattern, rates, start = random_chain(SIZE, 3)
+    # An implicit method shows its order only in steps that are short beside the waits.
+    long, short = (method(pattern, rates / 10, start, np.array([step])) for step in (1.0, 0.5))
     assert short.error > short.rounding
     assert np.log2(long.error / short.error) == pytest.approx(long.order, abs=1.5)
 

@@ -81,9 +81,18 @@ def test_an_infinite_variance_is_not_given_as_a_number():
     assert "NaN" in repr(result)
 
 
-def test_a_lineage_too_rare_and_large_to_follow_leaves_the_rest():
-    model = rxnlang.parse("0 -> x @ 1e-9; x -> x+1 @ x; 0 <-> y @ 3, y")
-    result = model.cme([40], max_work=3e8)
-    assert_moments(result, 3, 3, "y")
+@pytest.mark.parametrize(
+    "lineage", ["0 -> x @ 1e-9; x -> x+1 @ x", "0 -> x @ 1e-22; x -> z @ x; z -> 3 x @ 4*z"]
+)
+def test_a_lineage_too_rare_and_large_to_follow_leaves_the_rest(lineage):
+    result = rxnlang.parse(f"{lineage}; 0 <-> y @ 3, y").cme([0, 60], max_work=3e8)
+    assert_moments(result.at(60), 3, 3, "y")
     with pytest.warns(UserWarning, match="mean of 'x'"):
-        assert math.isnan(result.mean("x").item())
+        np.testing.assert_array_equal(result.mean("x"), [0, math.nan])
+
+
+def test_a_rare_lineage_that_levels_off_is_followed():
+    text = "0 -> x @ {}; x -> x+1 @ x*(1 - x/3000); 0 <-> y @ 3, y"
+    rare, rarer = (rxnlang.parse(text.format(rate)).cme([12]) for rate in (1e-8, 1e-14))
+    assert rarer.var("x").item() == pytest.approx(1e-6 * rare.var("x").item(), abs=2e-8)
+    assert rarer.var("x") > 1e-7

@@ -1,6 +1,7 @@
 """Steady states that depend on what the rates do far beyond the likely counts."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import linalg, special
 
@@ -90,6 +91,12 @@ def test_a_switch_is_weighed_by_both_of_its_tails():
 def test_a_stationary_start_passes_the_threshold_too():
     result = rxnlang.parse(GENE + "u -> v @ u*(q >= 130)").cme([0.1], start="stationary")
     assert result.mean("v").item() == pytest.approx(1)
+
+
+def test_the_stationary_likelihood_passes_it_too():
+    model = rxnlang.parse("0 <-> x @ if(x >= 60 and x < 300, 900, 6), x")
+    exact = balanced(lambda x: np.where((x >= 60) & (x < 300), 900, 6), lambda x: x)
+    assert model.log_likelihood(pd.DataFrame({"x": [6]})) == pytest.approx(np.log(exact[6]))
 
 
 def test_bounds_that_cut_off_a_mode_show_in_the_error():

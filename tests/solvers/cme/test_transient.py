@@ -243,6 +243,13 @@ def test_only_reachable_states_can_be_wrong():
     assert_follows(result, "x", stats.binom(3, 0.5))
 
 
+def test_too_many_outputs_fit_once_they_are_fewer():
+    model = rxnlang.parse("0 <-> x @ 30, x; 0 <-> y @ 30, y")
+    with pytest.raises(rxnlang.UnsupportedError, match="ask for fewer times"):
+        model.cme(np.linspace(5, 10, 5000), max_memory=3e7)
+    assert_follows(model.cme([5, 30], max_memory=3e7), "x", stats.poisson(30))
+
+
 def test_each_limit_is_named():
     small = rxnlang.parse("x -> x+1 @ 100; y -> y+1 @ 100")
     with pytest.raises(rxnlang.UnsupportedError, match="max_memory"):

@@ -99,7 +99,8 @@ class ConstantRatePropagator:
                 np.append(due[due < duration], duration),
             )
             self._limits.spend(costs.uniformization_step(uniformization, duration))
-            self._limits.need(8 * projection.space.size * len(durations), "room for its outputs")
+            size = projection.vector.nbytes * len(durations)
+            self._limits.need(size, "room for its outputs", "ask for fewer times")
             tail = _TAIL_SHARE * allowed
             has_few = uniformization.rate * duration < _FEW_JUMPS
             cut = tail * (_FINER_TAIL if has_few else projection.loss_share)

@@ -3,23 +3,19 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
-from rxnlang.expr.nodes import Expr, names_in
-from rxnlang.expr.operations import Sign
-from rxnlang.expr.properties import sign_of
-from rxnlang.network.features import CHANGING, features_of
+from rxnlang.expr.nodes import Expr
 from rxnlang.results.distribution import Snapshot
 from rxnlang.solvers.cme import costs
-from rxnlang.solvers.cme.boxes import degree_in_counts
 from rxnlang.solvers.cme.initial import InitialDistribution
 from rxnlang.solvers.cme.recorder import Recorder
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, WALLED
-from rxnlang.solvers.cme.stationary.modes import Modes
-from rxnlang.solvers.cme.stationary.thresholds import switches_on_counts
-from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE
+from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE, unresolved
 from rxnlang.solvers.cme.transient.fsp import follow
+from rxnlang.solvers.cme.transient.lost_probability import (
+    error_at_distant_places,
+    errors_of_lineages,
+)
 from rxnlang.solvers.cme.transient.projection import Projection
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import RxnError
@@ -28,12 +24,8 @@ from rxnlang.support.errors import RxnError
 _AIM, _LEAST_GAIN = 5, 30
 # A tail that still matters with losses held to this share has no moment that can be had.
 _LEAST_LOSS_SHARE = 1e-100
-# Past a threshold, lost probability is taken to count this many times over in a variance.
-_THRESHOLD_WEIGHT = 1e8
-# The solve itself sees what a threshold does within this many standard deviations of the mean.
-_SIGHT = 3
-# Distant modes are not sought for a loss below this share of `tol`: few would weigh enough.
-_LOSS_TO_SEEK_MODES = 1e-4
+# A lineage whose variance is this many times what is allowed is too far out to try for.
+_OUT_OF_REACH = 1e12
 
 
 class Solution(NamedTuple):
@@ -72,45 +64,26 @@ def solve_in_time(
     if sources is not None:
         return found
     limits.work = min(limits.work, limits.spent + max(costs.TRIAL, costs.REFINEMENT * limits.spent))
-    lost = float(found.projection.tallies[ESCAPED])
-    error = max(found.projection.moment_errors.max(initial=0.0), _carried(found.projection, tol))
-    while error > allowed and share > _LEAST_LOSS_SHARE:
-        share = min(share / _LEAST_GAIN, lost / tol * allowed / error / _AIM)
+    distant = error_at_distant_places(found.projection, tol)
+    while True:
+        projection = found.projection
+        lineages = errors_of_lineages(projection, times)
+        within_reach = lineages[:, :, lineages[:, 1].max(axis=0) < _OUT_OF_REACH * allowed]
+        error = max(projection.moment_errors.max(initial=distant), within_reach.max(initial=0.0))
+        if error <= allowed or share <= _LEAST_LOSS_SHARE:
+            break
+        lost = float(projection.tallies[ESCAPED])
+        share = max(
+            min(share / _LEAST_GAIN, lost / tol * allowed / error / _AIM), _LEAST_LOSS_SHARE
+        )
         try:
-            found = attempt(max(share, _LEAST_LOSS_SHARE))
+            found, distant = attempt(share), 0.0
         except RxnError:
             # The distribution stands, and its snapshots say which moments do not.
             break
-        lost = float(found.projection.tallies[ESCAPED])
-        error = found.projection.moment_errors.max(initial=0.0)
+    for row, errors in enumerate(lineages if lineages.any() else ()):
+        snapshot, orders = found.snapshots[row], unresolved(chain.network, errors, tol)
+        for key, order in snapshot.unresolved.items():
+            orders[key] = min(order, orders.get(key, order))
+        found.snapshots[row] = snapshot._replace(unresolved=orders)
     return found
-
-
-def _carried(projection: Projection, tol: float) -> float:
-    """The error in a variance if what was lost went on to a distant mode or past a threshold."""
-    chain, lost = projection.space.chain, float(projection.tallies[ESCAPED])
-    has_jumps = switches_on_counts(chain.network, tuple(chain.propensities))
-    least = MOMENT_TOLERANCE / _THRESHOLD_WEIGHT if has_jumps else _LOSS_TO_SEEK_MODES
-    if lost < least * tol or not _may_switch(chain) or not projection.probabilities.any():
-        return 0.0
-    spread = projection.spread(projection.vector)
-    try:
-        if features_of(chain.network).keys() & CHANGING:
-            chain = MarkovChain(chain.held_at(spread.means), None, chain.bounds, passing=True)
-        modes = Modes(chain, spread.means.round().astype(np.int64)[None])
-    except RxnError:
-        return lost * _THRESHOLD_WEIGHT
-    corners = np.reshape(modes.thresholds, (-1, projection.species))
-    sight = _SIGHT * (2 + np.sqrt(np.maximum(spread.variances, spread.means)))
-    if (np.abs(corners - spread.means) > sight).any():
-        return lost * _THRESHOLD_WEIGHT
-    return lost * float(spread.weights(modes.counts)[1].max()) if modes.are_several else 0.0
-
-
-def _may_switch(chain: MarkovChain) -> bool:
-    """Whether a rate is beyond bimolecular, or a species takes part in making itself."""
-    return any(
-        degree_in_counts(chain.network, rate) > 2
-        or any(Sign.POSITIVE in sign_of(steps[key], {}) for key in names_in(rate) & steps.keys())
-        for rate, steps in zip(chain.propensities, chain.steps, strict=True)
-    ) and any(degree_in_counts(chain.network, rate) > 1 for rate in chain.propensities)
