@@ -92,7 +92,9 @@ def test_a_lineage_too_rare_and_large_to_follow_leaves_the_rest(lineage):
 
 
 def test_a_rare_lineage_that_levels_off_is_followed():
-    text = "0 -> x @ {}; x -> x+1 @ x*(1 - x/3000); 0 <-> y @ 3, y"
-    rare, rarer = (rxnlang.parse(text.format(rate)).cme([12]) for rate in (1e-8, 1e-14))
-    assert rarer.var("x").item() == pytest.approx(1e-6 * rare.var("x").item(), abs=2e-8)
-    assert rarer.var("x") > 1e-7
+    text = "0 -> x @ {}; 0 <-> x @ x, x^2/3000"
+    # While lineages are too rare to meet, every moment goes as the rate of their founding.
+    common = rxnlang.parse(text.format(1e-6)).cme([12], bounds={"x": 3600}, tol=1e-12)
+    rare = rxnlang.parse(text.format(1e-12) + "; 0 <-> y @ 1, y").cme([12])
+    assert rare.var("x").item() == pytest.approx(1e-6 * common.var("x").item(), abs=1e-7)
+    assert rare.var("x") > 1e-5
