@@ -82,6 +82,8 @@ def simulate(
     points: given.Points = 101,
     method: given.Method = "auto",
     dt: given.Step = None,
+    epsilon: given.Epsilon = None,
+    max_steps: given.MaxSteps = None,
     record: given.Record = None,
     stop: Annotated[
         str | None, Option(metavar="CONDITION", help="Halt each run when this is first true.")
@@ -103,6 +105,7 @@ def simulate(
     times = output_times(until, points)
     chosen: dict[str, Any] = {"seed": seed, "method": method, "dt": dt, "record": record}
     chosen |= {"stop": stop, "start": start, "threads": threads, "device": device}
+    chosen |= {"epsilon": epsilon, "max_steps": max_steps}
     result: Any
     with executor_at(scheduler) as executor:
         if statistics:
@@ -198,6 +201,8 @@ def compare(
     points: given.Points = 101,
     method: given.Method = "auto",
     dt: given.Step = None,
+    epsilon: given.Epsilon = None,
+    max_steps: given.MaxSteps = None,
     record: given.Record = None,
     start: given.Start = None,
     threads: given.Threads = None,
@@ -209,6 +214,7 @@ def compare(
     """Set runs beside the ODE, linear noise and the master equation, and check that they agree."""
     model, to = open_model(file, settings, scale), Destination(output, plot)
     chosen = {"method": method, "dt": dt, "record": record, "start": start, "threads": threads}
+    chosen |= {"epsilon": epsilon, "max_steps": max_steps}
     result = model.compare(output_times(until, points), runs, seed=seed, **chosen)
     print(result, flush=True)
     if output:

@@ -46,6 +46,16 @@ Method = Annotated[
 Step = Annotated[
     float | None, Option(help="The step of fixed_step; the longest leap of the others.")
 ]
+Epsilon = Annotated[
+    float | None, Option(help="The share by which a rate may change in a leap. By default 0.03.")
+]
+MaxSteps = Annotated[
+    float | None,
+    Option(
+        metavar="COUNT",
+        help="Stop if a run needs more steps. By default a run is stopped once it looks endless.",
+    ),
+]
 Record = Annotated[
     list[str] | None,
     Option(metavar="NAME", help="Keep only this variable or label's firings. May be repeated."),

@@ -19,6 +19,8 @@ MOST_STEPS = 1e12
 # The work, in nominal nanoseconds, that a run may do whatever its prospects; and that which runs
 # side by side may do together before one is tried alone.
 _TRIAL, _SHARED_TRIAL = 5e9, 3e9
+# A run is first looked at after this share of that, in time for the rule to see how its pace moves.
+_FIRST_LOOK = 1 / 40
 # A condition or an event may end a rush, so then a run is held only to this multiple of its time.
 _LOOK_AHEAD = 16.0
 # An event, unlike a halt, seldom ends a run for good, so it is held to this share of the rest too.
@@ -53,10 +55,13 @@ class PaceWatch:
         suspect, sharing = None, min(side_by_side, _MOST_SHARING)
         runs = state[[RUN, STEPS, OVERHEAD, CLOCK]].T.tolist()
         for lane, (run, steps, overhead, clock) in enumerate(runs):
-            budget = self._budgets[run] = known.get(run) or Budget(MOST_STEPS, trial=0.0)
-            if run < 0 or not budget.is_hopeless(steps, clock, self._horizon(clock)):
+            work = steps * self._step_cost + overhead
+            if run < 0 or work * sharing < _FIRST_LOOK * _SHARED_TRIAL:
                 continue
-            self.last_doubt, work = steps, steps * self._step_cost + overhead
+            budget = self._budgets[run] = known.get(run) or Budget(MOST_STEPS, trial=0.0)
+            if not budget.is_hopeless(steps, clock, self._horizon(clock)):
+                continue
+            self.last_doubt = steps
             if work >= _TRIAL:
                 return Suspect(state[:, lane], True)
             if sharing > 1 and work * sharing >= _SHARED_TRIAL and steps > self.cleared_steps:

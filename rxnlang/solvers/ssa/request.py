@@ -27,7 +27,6 @@ from rxnlang.solvers.ssa.driver.layout import (
     Job,
 )
 from rxnlang.solvers.ssa.methods import direct, rssa
-from rxnlang.solvers.ssa.methods.costs import model_size
 from rxnlang.solvers.ssa.methods.method import Method, Setup
 from rxnlang.solvers.ssa.methods.registry import METHODS
 from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
@@ -78,8 +77,8 @@ class Request:
 
     @property
     def setup(self) -> Setup:
-        most = self.max_steps or math.inf
-        return Setup(self.network, self.variant, self.compiled, self.options, most)
+        most, last = self.max_steps or math.inf, float(self.times[-1])
+        return Setup(self.network, self.variant, self.compiled, self.options, most, last)
 
     @property
     def points(self) -> int:
@@ -184,7 +183,7 @@ def make_request(
     whole_counts = _has_whole_counts(network, swept, sampler)
     if sampler.between_leaps:
         total_runs = runs * next((values.size for values in swept.values()), 1)
-        stepper = sampler.between_leaps(model_size(network), total_runs)
+        stepper = sampler.between_leaps(network, total_runs)
     if stop is not None and not isinstance(stop, str):
         raise TypeError(f'stop must be a condition in text, such as "I == 0", not {stop!r}')
     variant = Variant(

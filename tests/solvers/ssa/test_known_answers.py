@@ -12,10 +12,19 @@ from tests.support.distributions import (
     assert_same_law,
     count_p_value,
 )
+from tests.support.lanes import ENGINES, use_engine
 from tests.support.reference import REFERENCE, needs_reference
 
 RUNS = 20_000
-EXACT = ("direct", "first_reaction", "rejection")
+
+
+@pytest.fixture(params=[*ENGINES, "first_reaction", "rejection"])
+def method(request, monkeypatch):
+    """Each exact method, and the direct one on each of its engines."""
+    if request.param not in ENGINES:
+        return request.param
+    use_engine(request.param, monkeypatch)
+    return "direct"
 
 
 def sum_of(first, second, size=400):
@@ -36,6 +45,17 @@ def switched_on():
     )[0]
     law[0] += np.exp(-2)
     return law
+
+
+def rising_bursts():
+    """Geometric bursts of mean 3 at the rate 4*exp(t - T), each molecule decaying at rate 1.
+
+    With u = exp(t - T), the log of the generating function at T is 4 times the integral of
+    1/(1 - 3*u*(z - 1)) - 1 over 0 < u < 1.
+    """
+    w = 3 * (np.exp(2j * np.pi * np.arange(1, 128) / 128) - 1)
+    on_circle = np.exp(4 * (-np.log1p(-w) / w - 1))
+    return np.fft.fft([1, *on_circle]).real.clip(1e-300) / 128
 
 
 # The model, the time, the variable and its law. Every law is given for the value of `k`.
@@ -104,10 +124,10 @@ CASES = {
         stats.nbinom(2, 0.2),
     ),
     "bursts at a moving rate": (
-        "p -> p + geometric(3) @ 4*k*exp(t - 14); p -> p-1 @ p; q -> q+1 @ k*t/14",
+        "p -> p + geometric(3) @ 4*k*exp(t - 14); p -> p-1 @ p",
         14,
-        "q",
-        stats.poisson(7),
+        "p",
+        rising_bursts(),
     ),
     "a huge rate leaves no trace": (
         "species a = 1, b; a -> a-1 @ 1e16*a; b -> b+1 @ 0.1*k",
@@ -187,7 +207,6 @@ def sample(case, k=1, runs=RUNS, **options):
     return model.simulate([time], runs, seed=7, **options)[variable].values
 
 
-@pytest.mark.parametrize("method", EXACT)
 @pytest.mark.parametrize("case", CASES)
 def test_exact_methods_follow_the_law(case, method):
     assert_counts_follow(sample(case, method=method), CASES[case][3])
@@ -198,7 +217,13 @@ def test_each_case_notices_a_rate_that_is_off_by_a_fifth(case):
     assert count_p_value(sample(case, k=1.2), CASES[case][3]) < FALSE_ALARM
 
 
-@pytest.mark.parametrize("method", EXACT)
+@pytest.mark.parametrize("burst", ["geometric(3.3)", "poisson(3)", "1 + geometric(2)"])
+def test_bursts_at_a_moving_rate_notice_a_wrong_burst(burst):
+    text, time, variable, law = CASES["bursts at a moving rate"]
+    model = rxnlang.parse(text.replace("geometric(3)", burst)).set(k=1)
+    assert count_p_value(model.simulate([time], RUNS, seed=7)[variable], law) < FALSE_ALARM
+
+
 def test_a_threshold_fires_at_the_firing_that_crosses_it(method):
     model = rxnlang.parse("param k = 2, at_5 = 0; x -> x+1 @ k; once x >= 5: at_5 = t, k = 0")
     last = model.simulate([40], RUNS, seed=1, method=method).isel(time=0)
@@ -206,7 +231,6 @@ def test_a_threshold_fires_at_the_firing_that_crosses_it(method):
     assert_reals_follow(last.at_5, stats.gamma(5, scale=0.5))
 
 
-@pytest.mark.parametrize("method", EXACT)
 def test_stopping_times_and_states(method):
     model = rxnlang.parse("x -> x+1 @ 2")
     runs = model.simulate([0.5, 40], RUNS, seed=2, stop="x == 3", method=method)

@@ -1,59 +1,95 @@
-"""What a step of each engine costs, reckoned from the model's size and never timed.
+"""What a step of each engine costs, reckoned from the model and never timed.
 
-So the choices that rest on these figures repeat on any machine. They are nominal nanoseconds,
-fitted on one core with AVX-512. `benchmarks.leaping` shows how well their ratios hold.
+So the choices that rest on these figures repeat on any machine. Each function is a fit, in
+nanoseconds on one core with AVX-512, to networks of 2 to 180 reactions: births and deaths, dense
+exchanges and Hill rings. `benchmarks.leaping` shows how well their ratios hold.
 """
 
+import math
 from typing import NamedTuple
 
-from rxnlang.expr.nodes import walk
+import numpy as np
+
+from rxnlang.expr.nodes import names_in, walk
 from rxnlang.expr.operations import expand_macros
 from rxnlang.kernels.simd import LANES
 from rxnlang.network.kinetics import is_constant, rate_table
 from rxnlang.network.network import Network, per_structure
+from rxnlang.network.stoichiometry import net_changes, reaction_arrays
 
 # Beyond this, no kernel is generated for the direct method: it would take minutes to compile.
 MOST_LINES_TO_COMPILE = 1500
-# One Poisson or normal draw, and its changes of the counts.
-DRAW_COST = 35.0
+# One Poisson or normal draw at its dearest, near a mean of 20, and its changes of the counts.
+DRAW_COST = 40.0
+# Lanes are stepped in vectors of this many, and the rest one by one, in fours.
+_VECTOR, _PADDING = 8, 4
+# To bound a rate that is not a product costs as much as to update this many that are.
+_PRODUCTS_PER_BOUND = 5
+# Below this count, most firings take a species out of the rejection method's bounds. A species that
+# starts at 0 may stay so low or not, and is taken to for this share of the time.
+_LOW_COUNT, _LOW_FROM_ZERO = 10, 0.35
 
 
 class ModelSize(NamedTuple):
     reactions: int
     species: int
+    # The factors of all rates and the changes of all firings.
+    terms: int
     # The operations in the rates that are not products, not counting work on constants.
     operations: int
+    # The weights that a firing updates in the rejection method, if its counts leave their bounds.
+    dependents: float
 
 
 @per_structure
 def model_size(network: Network) -> ModelSize:
-    rates = rate_table(network, True).coefficients
-    general = [expand_macros(rate) for rate in rates if not is_constant(network, rate)]
+    table, species = rate_table(network, True), network.species_index
+    general = [expand_macros(r) for r in table.coefficients if not is_constant(network, r)]
     operations = sum(bool(node.args) and not is_constant(network, node) for node in walk(general))
-    return ModelSize(len(network.reactions), len(network.species), operations)
+    changes = net_changes(network).value.size + len(reaction_arrays(network).updating)
+    # One factor of each product is its group's hub, and has no update of its own.
+    links = int(np.maximum(np.diff(table.first) - 1, 0).sum())
+    links += _PRODUCTS_PER_BOUND * sum(len(names_in(rate) & species.keys()) for rate in general)
+    reactions = len(network.reactions)
+    dependents = changes / max(reactions, 1) * links / max(len(species), 1)
+    return ModelSize(reactions, len(species), table.species.size + changes, operations, dependents)
+
+
+def low_share(network: Network) -> float:
+    """The share of the species that are likely to have low counts, to judge by their starts."""
+    values = network.values()
+    starts = [values[key] for key in network.species_index] or [0.0]
+    return sum(_LOW_FROM_ZERO if x == 0 else x < _LOW_COUNT for x in starts) / len(starts)
 
 
 def rates_cost(size: ModelSize) -> float:
     """All the rates, from tables."""
-    return 2.5 * size.reactions + 4.0 * size.operations
+    return 1.5 * size.reactions + 3.0 * size.operations
 
 
 def table_step_cost(size: ModelSize) -> float:
-    return 20.0 + rates_cost(size)
+    return 20.0 + size.reactions + rates_cost(size)
 
 
 def direct_cost(size: ModelSize, runs: int = 1) -> float:
     """A firing by the direct method, once a kernel has been generated if it can be."""
-    if 3 * size.reactions + 4 * size.species + size.operations > MOST_LINES_TO_COMPILE:
+    if 2 * size.reactions + 5 * size.species + 2 * size.operations > MOST_LINES_TO_COMPILE:
         return table_step_cost(size)
-    work = size.reactions + size.operations
-    alone, in_lanes = 11.0 + 1.2 * work, 2.0 + 0.3 * work
-    return max(in_lanes, alone / runs**0.5)
+    alone = 8.0 + 0.6 * size.reactions + 0.25 * (size.terms + size.operations)
+    if runs == 1:
+        return alone
+    # Once the values in use outnumber the processor's registers, each costs more.
+    in_vector = 1.0 + 0.062 * (size.reactions + 0.05 * size.terms + 0.35 * size.operations) ** 1.26
+    lanes = min(runs, LANES)
+    vectors, rest = divmod(math.ceil(lanes / _PADDING) * _PADDING, _VECTOR)
+    return (vectors * _VECTOR * in_vector + rest * alone) / lanes
 
 
-def rejection_cost(size: ModelSize) -> float:
+def rejection_cost(size: ModelSize, low_share: float = 0.0) -> float:
     """A firing by the rejection method, which computes only its candidates' rates."""
-    return 30.0 + 8.0 * size.operations / max(size.reactions, 1)
+    search = 23.0 + 5.0 * math.log2(min(max(size.reactions / 10, 1.0), 16.0))
+    rate = 5.0 * size.operations / max(size.reactions, 1)
+    return search + rate + low_share * (18.0 + 7.0 * min(size.dependents, 12.0))
 
 
 def least_firing_cost(size: ModelSize) -> float:
@@ -61,11 +97,16 @@ def least_firing_cost(size: ModelSize) -> float:
 
 
 def review_cost(size: ModelSize, probes: int, test_operations: int) -> float:
-    """To find how far a run could leap, and to hand it back."""
-    products = 200.0 + 12.0 * size.reactions + 10.0 * size.species
-    return products + 4.0 * (size.operations * (1 + probes) + 2 * test_operations)
+    """To find how far a run could leap."""
+    products = 60.0 + 4.0 * size.reactions + 2.0 * size.terms + 6.0 * size.species
+    return products + 3.0 * (size.operations * (1 + probes) + 2 * test_operations)
+
+
+def handover_cost(size: ModelSize) -> float:
+    """To leave the exact engine for a review, and to come back."""
+    return 200.0 + 4.0 * size.species + size.operations
 
 
 def leap_cost(size: ModelSize, is_simple: bool) -> float:
     """A leap beyond its review and its draws. Unless the plan is simple, the driver may end it."""
-    return 2.0 * rates_cost(size) + 4.0 * size.reactions + (0.0 if is_simple else 100.0)
+    return 2.0 * rates_cost(size) + 3.0 * size.reactions + (0.0 if is_simple else 100.0)

@@ -29,6 +29,7 @@ class Setup(NamedTuple):
     compiled: Compiled
     options: Mapping[str, float]
     max_steps: float
+    last_time: float
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,9 @@ class Method:
     real_counts: bool = False
     # Whether it can log each firing, for `trajectory`.
     logs_firings: bool = False
-    # A leaping method chooses, from the model's size and the number of runs, the exact method that
+    # A leaping method chooses, from the model and the number of runs, the exact method that
     # takes the steps between its leaps. Its plan is that method's, and `leaping.hybrid` joins them.
-    between_leaps: Callable[[ModelSize, int], Method] | None = None
+    between_leaps: Callable[[Network, int], Method] | None = None
 
     def takes(self, option: str) -> bool:
         return any(own.name == option for own in self.options)

@@ -196,12 +196,12 @@ def _keep_in_bounds(plan: Plan, r: Floats, tables: Groups, weights: Weights, slo
     if ((own["low"] <= count) & (count <= own["high"])) or not is_count(count):
         return
     _set_bounds(own, count)
-    position = own["first_dependent"]
+    position, is_suspect = own["first_dependent"], tables.suspect[0]
     while position < own["last_dependent"]:
         member = tables.dependents[position]
         weight = r[member["coefficient"]] * own["high"]
-        if member["kind"] != PAIR or tables.suspect[0]:
-            weight = _weight(plan, r, tables, member)
+        if member["kind"] != PAIR or is_suspect:
+            weight, is_suspect = _weight(plan, r, tables, member), tables.suspect[0]
         _set_member(tables, weights, member, weight)
         position += NEXT_ROW
     if own["last"] > own["first"]:

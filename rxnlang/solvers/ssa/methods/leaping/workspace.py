@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.expr.nodes import names_in, walk
+from rxnlang.expr.nodes import Expr, names_in, walk
+from rxnlang.expr.operations import evaluate
 from rxnlang.kernels.interpreter import Code
 from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network, per_structure
@@ -28,7 +29,9 @@ OPTIONS = (
 # How a channel fires in a leap: singly and exactly, or a Poisson or a normal number of times.
 JUMP, POISSON, NORMAL = range(3)
 # The exact steps before a run's first checkpoint cost this many times as much as a look at it.
-_STRETCH_PER_REVIEW = 6.0
+_STRETCH_PER_REVIEW = 7.0
+# Python looks at the start only if a count is as large as this, and there are so few rates.
+_LEAST_BUSY_COUNT, _MOST_RATES_TO_EVALUATE = 1000, 64
 
 # `scale` is the change in a count that would change some rate by its own size. The next four are
 # of the channels that leap: the count's drift, its variance in unit time, the molecules that come
@@ -75,6 +78,7 @@ class LeapWorkspace(NamedTuple):
     max_steps: float
     # The least number of exact steps between checkpoints.
     stretch: float
+    first_checkpoint: float
     diffuses: bool
     # False for a model with amounts that are not whole, which no exact method can take.
     whole_counts: bool
@@ -87,10 +91,6 @@ class LeapWorkspace(NamedTuple):
     later: Floats
     firings: Floats
     carry: Floats
-
-    @property
-    def first_checkpoint(self) -> float:
-        return min(self.stretch if self.whole_counts else -1.0, self.max_steps)
 
 
 def leap_workspace(
@@ -107,13 +107,17 @@ def leap_workspace(
     firing = costs.least_firing_cost(size)
     whole_counts = setup.variant.whole_counts
     leap = review + costs.leap_cost(size, setup.compiled.is_simple)
+    stretch = math.ceil(_STRETCH_PER_REVIEW * (review + costs.handover_cost(size)) / firing)
+    # An exact engine sets itself up for a run in its first step, which it must not skip.
+    first = 0.0 if _firings_at_first_pace(setup) > 2 * stretch else float(stretch)
     return LeapWorkspace(
         tables,
         LeapCosts(review, leap, firing, enough_firings if whole_counts else 0.0),
         epsilon=setup.options["epsilon"],
         longest=setup.options.get("dt", math.inf),
         max_steps=setup.max_steps,
-        stretch=float(math.ceil(_STRETCH_PER_REVIEW * review / firing)),
+        stretch=float(stretch),
+        first_checkpoint=min(first, setup.max_steps) if whole_counts else -1.0,
         diffuses=diffuses,
         whole_counts=whole_counts,
         ledger=np.zeros(1, _LEDGER),
@@ -124,6 +128,27 @@ def leap_workspace(
         firings=np.zeros(plan.channels.size),
         carry=np.zeros(plan.channels.size),
     )
+
+
+def _firings_at_first_pace(setup: Setup) -> float:
+    """The firings of a run that kept its first rates; or 0, if that is dear to find or says little.
+
+    Where they are many, a look at the very start costs little and may spare many exact steps.
+    """
+    network, table = setup.network, rate_table(setup.network, True)
+    values = {**network.values(), "t": 0.0}
+    counts = np.array([values[key] for key in network.species_index])
+    is_dear = len(table.coefficients) > _MOST_RATES_TO_EVALUATE
+    if is_dear or setup.variant.halt or not counts.max(initial=0) >= _LEAST_BUSY_COUNT:
+        return 0.0
+    done: dict[Expr, float] = {}
+    rates = np.array([evaluate(rate, values, done) for rate in table.coefficients], float)
+    rates, rows = rates[table.coefficient], np.diff(table.first)
+    with np.errstate(all="ignore"):
+        np.multiply.at(
+            rates, np.arange(rows.size).repeat(rows), counts[table.species] - table.offset
+        )
+        return float(rates.sum() * setup.last_time)
 
 
 @per_structure
