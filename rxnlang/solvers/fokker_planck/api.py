@@ -7,6 +7,7 @@ from functools import partial
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.features import CHANGING, features_of
 from rxnlang.network.network import Network
+from rxnlang.results.departure import MISS
 from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
@@ -24,7 +25,7 @@ from rxnlang.solvers.fokker_planck.lattice import (
 )
 from rxnlang.solvers.fokker_planck.potential import potential_on
 from rxnlang.solvers.fokker_planck.refinement import TOO_LONG, grid_refusal, refine
-from rxnlang.solvers.fokker_planck.validity import LEAST_MISS, held_to_counts
+from rxnlang.solvers.fokker_planck.validity import held_to_counts
 from rxnlang.solvers.start import Start, finding_stationary_start, is_stationary, start_label
 from rxnlang.support.arguments import Times, as_positive, as_times
 from rxnlang.support.arrays import Floats
@@ -108,7 +109,7 @@ def fokker_planck(
     )
     if check:
         # A grid's own error is not the diffusion's.
-        miss = max(LEAST_MISS, *(snapshot.error for snapshot in snapshots))
+        miss = max(MISS, *(snapshot.error for snapshot in snapshots))
         in_full = partial(solve_exactly, max_work=max_work)
         early = held_to_counts(network, domain, as_density(snapshots), exact, in_full, miss)
         snapshots[: len(early)] = early

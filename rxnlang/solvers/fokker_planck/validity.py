@@ -15,12 +15,13 @@ from rxnlang.expr.nodes import ZERO, names_in, walk
 from rxnlang.expr.operations import evaluate
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.network import Network
+from rxnlang.results.departure import departures
 from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.solvers.fokker_planck.domain import Domain
 from rxnlang.support.errors import UnsupportedError
 
-# The share by which a mean or variance may miss, and what is too small to matter beside that.
-LEAST_MISS, _NEGLIGIBLE = 0.1, 1e-3
+# A share of the cells too small to cast doubt on the rest.
+_NEGLIGIBLE = 1e-3
 # The greatest gap between distribution functions. A peak one molecule wide has about 0.08.
 _GREATEST_GAP = 0.1
 # Reflection moves a count by about half a step, which is 5% of so many.
@@ -55,11 +56,11 @@ def held_to_counts(
                 "to check it against",
                 f"Use simulate, or raise max_work. {_AS_WRITTEN}",
             )
-    outputs = [(density, exact)]
+    by_moments, outputs = departures(density, exact, miss), [(density, exact)]
     if density.times is not None:
         outputs = [(density.at(time), exact.at(time)) for time in density.times]
     for row in reversed(range(len(outputs))):
-        cause = _departure(*outputs[row], miss)
+        cause = by_moments.get(row) or _gap(*outputs[row], miss)
         if cause and row == len(outputs) - 1:
             doubt = _doubt(network, domain, density)
             raise UnsupportedError(
@@ -77,17 +78,8 @@ def _as_density(snapshot: Snapshot) -> Snapshot:
     return snapshot._replace(states=snapshot.states.astype(np.float64), probabilities=probabilities)
 
 
-def _departure(density: Distribution, exact: Distribution, miss: float) -> str | None:
-    """In words, the first way in which one output misses the master equation's."""
-    for key in exact.names:
-        for what, statistic in (("mean", Distribution.mean), ("variance", Distribution.var)):
-            ours, theirs = statistic(density, key).item(), statistic(exact, key).item()
-            # An observable may be a difference, whose mean is near 0 however abundant its terms.
-            scale = abs(theirs) if key in exact.species else abs(theirs) + exact.std(key).item()
-            if abs(ours - theirs) > miss * scale + _NEGLIGIBLE:
-                return (
-                    f"it gives '{key}' a {what} of {ours:.4g}, where the counts have {theirs:.4g}"
-                )
+def _gap(density: Distribution, exact: Distribution, miss: float) -> str | None:
+    """In words, where one output's distribution function misses the master equation's."""
     (species, points, masses), (_, states, probabilities) = density.support(), exact.support()
     for column, key in enumerate(species):
         counts, places = np.unique(states[:, column], return_inverse=True)
