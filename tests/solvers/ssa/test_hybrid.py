@@ -95,6 +95,17 @@ def test_a_rare_reaction_follows_the_count_that_drives_it(method):
     assert_counts_follow(runs["g"], stats.bernoulli(np.exp(1 - np.e)))
 
 
+@pytest.mark.parametrize("method", LEAPS)
+@pytest.mark.parametrize(
+    ("rate", "mean"),
+    [("12*t^2", 32), ("if(t > 1 and t < 1.0001, 1e5, 0)", 10), ("9*V; var V = 0; V' = 1", 18)],
+)
+def test_a_rate_that_moves_is_thinned_within_leaps(rate, mean, method):
+    model = rxnlang.parse(f"species x, y = 1e6; y -> y-1 @ y; x -> x+1 @ {rate}")
+    runs = model.simulate([2], 2000, seed=21, method=method, max_steps=3000)
+    assert_counts_follow(runs["x"], stats.poisson(mean))
+
+
 @pytest.mark.parametrize(
     "start",
     ["A = 40001, B = 30000", "A = 40000.5, B = 30000, C = 0.5"],
@@ -193,6 +204,7 @@ def test_an_observable_that_tests_an_abundant_count_sees_whole_numbers():
     ("text", "message"),
     [
         ("species x = 1e6; x -> x-1 @ 1e6", "would make 'x' negative .* x = 0"),
+        ("x -> x+1 @ 1e6*(2 - t)", "propensity of reaction 1 is -.* at t = 2"),
         ("x -> x+1 @ 1e6; y -> y+1 @ 100000.5 - x", r"is -0\.5 .* x = 100001"),
         (
             "species y, x = 1e6; x -> x-1 @ x; y -> y+1 @ 9 + 0*sqrt(x - 5e5)",
@@ -212,11 +224,12 @@ def test_leaps_lead_to_the_error_that_an_exact_run_gives(text, message, method):
         "species x = 1e6; x -> x+1 @ 1e6; x -> x-1 @ x",
         "species x = 1e6; x -> x+1 @ 2e6*hillr(x, 1e6, 3); x -> x-1 @ x",
         "species x = 1e6; x -> x+1 @ 1e6; x -> x-1 @ x; once x >= 1e6: x = x + 1",
+        "species x = 1e6; x -> x+1 @ 1e6*(1 + sin(t)/2); x -> x-1 @ x",
         "species x = 1e6, g; x -> x+1 @ 1e6; x -> x-1 @ x; g -> g+1 @ (g == 0)",
     ],
 )
 def test_ten_million_firings_take_few_steps(text, method):
-    runs = rxnlang.parse(text).simulate([5], seed=16, method=method, max_steps=5000)
+    runs = rxnlang.parse(text).simulate([5], seed=16, method=method, max_steps=3000)
     assert runs["x"].item() > 5e5
 
 

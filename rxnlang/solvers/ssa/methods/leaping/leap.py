@@ -1,19 +1,15 @@
 """Leaps in one run, for as long as they pay.
 
-Each leap is taken in two halves (the weak trapezoidal method of Anderson and Mattingly, 2011),
-whose errors in mean and variance are of second order. At most one jump fires, and it ends the leap.
-Jumps are proposed a little too often and thinned by their rates at that moment, so that they follow
-the counts that leap.
+At most one jump fires in a leap, and ends it. Jumps are proposed a little too often and thinned by
+their rates at that moment, so that they follow the counts that leap.
 """
 
 import math
 
 import numpy as np
 
-from rxnlang.kernels.compiling import helper, inlined, kernel
-from rxnlang.kernels.draws import normal, poisson
+from rxnlang.kernels.compiling import inlined, kernel
 from rxnlang.kernels.random import exponential, uniform
-from rxnlang.solvers.ssa.driver.channels import apply_changes, counts_are_valid, fill_rates
 from rxnlang.solvers.ssa.driver.layout import (
     AT_CHECKPOINT,
     BUDGET_LEFT,
@@ -22,7 +18,6 @@ from rxnlang.solvers.ssa.driver.layout import (
     CHOICE,
     CLOCK,
     FINISHED,
-    FIRST_COUNT,
     LANE_AT_FAULT,
     NEW_RUN,
     NEXT,
@@ -45,12 +40,11 @@ from rxnlang.solvers.ssa.methods.leaping.step_size import (
     short_of_thresholds,
     sort_channels,
 )
-from rxnlang.solvers.ssa.methods.leaping.workspace import JUMP, NORMAL, LeapWorkspace
+from rxnlang.solvers.ssa.methods.leaping.trapezoidal import find_rates, fire_many
+from rxnlang.solvers.ssa.methods.leaping.workspace import JUMP, LeapWorkspace
 from rxnlang.solvers.ssa.methods.stepping import call_driver, fire_pending, is_watched
 from rxnlang.support.arrays import Floats
 
-# A normal draw stands for a Poisson one from this mean on.
-_LEAST_NORMAL_MEAN = 10.0
 # Jumps are proposed more often than their rates by this many times epsilon.
 _JUMP_MARGIN = 3.0
 # Savings worth this many leaps are kept, to pay for short ones, as up to an output.
@@ -108,7 +102,7 @@ def _step(plan: Plan, job: Job, r: Floats, workspace: LeapWorkspace) -> bool:
     if not fine and not workspace.whole_counts:
         fine = stop_at_zero(plan, r, int(r[CHOICE]))
     r[CHOICE] = NOTHING
-    total = _find_rates(plan, r, workspace.rates, workspace.whole_counts)
+    total = find_rates(plan, r, workspace.rates, workspace.whole_counts)
     if not fine or total != total or is_watched(plan, r):
         # The driver must see the very state that asked for it, so any rounding comes first.
         if not round_counts(plan, r, workspace, True) or not fine:
@@ -123,7 +117,7 @@ def _step(plan: Plan, job: Job, r: Floats, workspace: LeapWorkspace) -> bool:
     find_scales(plan, r, workspace)
     while True:
         jump_rate, leaping = sort_channels(plan, r, workspace)
-        length = short_of_thresholds(plan, r, workspace, leap_length(workspace, tau))
+        length = short_of_thresholds(plan, r, workspace, leap_length(plan, workspace, tau))
         if length == length:
             break
     if workspace.diffuses and round_counts(plan, r, workspace, False):
@@ -148,19 +142,6 @@ def _credit_after(workspace: LeapWorkspace, firings: float, leaping: int) -> flo
     return workspace.ledger[0]["credit"] + (firings / break_even - 1.0 if break_even else 0.0)
 
 
-@helper
-def _find_rates(plan: Plan, r: Floats, rates: Floats, whole_counts: bool) -> float:
-    total = fill_rates(plan, r, rates)
-    if total != total and not whole_counts:
-        total = 0.0
-        for index in range(rates.size):
-            # A product such as x*(x - 1) is negative between counts; a negative constant is wrong.
-            if rates[index] < 0.0 and r[plan.channels[index]["coefficient"]] > 0.0:
-                rates[index] = 0.0
-            total += rates[index] if 0.0 <= rates[index] < math.inf else math.nan
-    return total
-
-
 @inlined
 def _leap(
     plan: Plan, r: Floats, workspace: LeapWorkspace, tau: float, jump_rate: float, any_leap: bool
@@ -168,7 +149,7 @@ def _leap(
     """Leap and propose any jump; or undo the leap, if it led to an impossible state."""
     margin = 1.0 + _JUMP_MARGIN * workspace.epsilon if any_leap else 1.0
     wait = exponential(r) / (margin * jump_rate) if jump_rate > 0.0 else math.inf
-    if any_leap and not _fire_many(plan, r, workspace, min(tau, wait)):
+    if any_leap and not fire_many(plan, r, workspace, min(tau, wait)):
         return False
     if not wait < tau:
         r[NEXT] = min(r[CLOCK] + tau, r[STOP]) if tau < r[STOP] - r[CLOCK] else r[STOP]
@@ -182,34 +163,4 @@ def _leap(
                 r[CHOICE] = index if target < later[index] else NOTHING
                 break
             target -= share
-    return True
-
-
-@inlined
-def _fire_many(plan: Plan, r: Floats, workspace: LeapWorkspace, tau: float) -> bool:
-    species, firings, any_normal = workspace.species, workspace.firings, False
-    for slot in range(FIRST_COUNT, species.size):
-        species[slot]["saved"] = r[slot]
-    for stage in range(2):
-        for index in range(plan.plain):
-            rate = workspace.rates[index]
-            mean = 0.5 * tau * (2.0 * workspace.later[index] - rate if stage else rate)
-            drawn = 0.0
-            if workspace.kinds[index] != JUMP and mean > 0.0:
-                if workspace.kinds[index] == NORMAL and mean >= _LEAST_NORMAL_MEAN:
-                    drawn, any_normal = max(mean + math.sqrt(mean) * normal(r), 0.0), True
-                else:
-                    drawn = poisson(r, mean)
-                apply_changes(plan, plan.channels[index], r, drawn)
-            firings[index] = firings[index] + drawn if stage else drawn
-        total = _find_rates(plan, r, workspace.later, workspace.whole_counts)
-        if total != total or not counts_are_valid(plan, r):
-            for slot in range(FIRST_COUNT, species.size):
-                r[slot] = species[slot]["saved"]
-            return False
-    if any_normal:
-        workspace.ledger[0]["has_carry"] = True
-        for index in range(plan.plain):
-            carry = workspace.carry[index] + (firings[index] - np.floor(firings[index]))
-            workspace.carry[index] = carry - np.floor(carry)
     return True

@@ -18,26 +18,37 @@ from rxnlang.support.arrays import Floats
 _RESIDUE = 1e-6
 
 
-@helper
+@inlined
 def round_counts(plan: Plan, r: Floats, workspace: LeapWorkspace, everything: bool) -> bool:
     """Make the counts of scarce species whole, or else all that can be. Tell whether any moved."""
-    moved, had_carry = False, workspace.ledger[0]["has_carry"]
-    if had_carry:
+    # Handing over these records costs as much as a leap, and there is seldom anything to do.
+    is_due = everything and workspace.ledger[0]["has_carry"] != 0
+    if not everything:
+        for index in range(plan.plain):
+            is_due |= (workspace.carry[index] != 0.0) & (workspace.kinds[index] != NORMAL)
+        for slot in range(FIRST_COUNT, workspace.species.size):
+            is_due |= (r[slot] != np.floor(r[slot])) & _is_scarce(r, workspace, slot)
+    return is_due and _round_counts(plan, r, workspace, everything)
+
+
+@helper
+def _round_counts(plan: Plan, r: Floats, workspace: LeapWorkspace, everything: bool) -> bool:
+    moved = False
+    if workspace.ledger[0]["has_carry"]:
         for index in range(plan.plain):
             fraction = workspace.carry[index]
             if fraction != 0.0 and (everything or workspace.kinds[index] != NORMAL):
                 apply_changes(plan, plan.channels[index], r, _rounding(r, fraction))
                 workspace.carry[index], moved = 0.0, True
         workspace.ledger[0]["has_carry"] = not everything
-    if had_carry or not workspace.whole_counts:
-        for slot in range(FIRST_COUNT, workspace.species.size):
-            nearest = np.rint(r[slot])
-            is_scarce = not everything and _is_scarce(r, workspace, slot)
-            is_residue = moved and abs(r[slot] - nearest) < _RESIDUE * min(nearest, 1.0)
-            if is_residue or (workspace.whole_counts and (everything or is_scarce)):
-                r[slot] = nearest
-            elif is_scarce and r[slot] != nearest:
-                moved |= _round_given_fraction(plan, r, workspace, slot)
+    for slot in range(FIRST_COUNT, workspace.species.size):
+        nearest = np.rint(r[slot])
+        is_scarce = not everything and _is_scarce(r, workspace, slot)
+        is_residue = moved and abs(r[slot] - nearest) < _RESIDUE * min(nearest, 1.0)
+        if is_residue or (workspace.whole_counts and (everything or is_scarce)):
+            r[slot] = nearest
+        elif is_scarce and r[slot] != nearest:
+            moved |= _round_given_fraction(plan, r, workspace, slot)
     return moved
 
 
@@ -61,14 +72,15 @@ def _round_given_fraction(plan: Plan, r: Floats, workspace: LeapWorkspace, slot:
     """
     is_moved, chosen, sign = False, -1, 0.0
     for index in range(plan.channels.size):
-        channel, own, is_free = plan.channels[index], 0.0, workspace.tables.can_leap[index]
+        is_fixed = workspace.tables.leaps_as[index] == index
+        channel, own, is_free = plan.channels[index], 0.0, is_fixed
         for position in range(channel["first_change"], channel["last_change"]):
             other, amount = plan.changes[position]["slot"], r[plan.changes[position]["amount"]]
             if other == slot:
                 is_moved, own = True, amount
             elif _is_scarce(r, workspace, other):
                 is_free &= abs(amount) == 1.0 and r[other] != np.floor(r[other])
-        if workspace.tables.can_leap[index] and own != np.floor(own):
+        if is_fixed and own != np.floor(own):
             return False
         if is_free and abs(own) == 1.0:
             chosen, sign = index, own

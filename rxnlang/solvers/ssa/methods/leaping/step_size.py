@@ -9,7 +9,8 @@ threshold, does not leap: it fires singly, as a jump.
 import math
 
 from rxnlang.kernels.compiling import inlined
-from rxnlang.solvers.ssa.driver.layout import FIRST_COUNT, NEXT_ROW, RATES, Plan, run_block
+from rxnlang.solvers.ssa.driver.layout import FIRST_COUNT, MISSES, NEXT_ROW, RATES, Plan, run_block
+from rxnlang.solvers.ssa.driver.windows import MAX_MISSES
 from rxnlang.solvers.ssa.methods.leaping.workspace import JUMP, NORMAL, POISSON, LeapWorkspace
 from rxnlang.support.arrays import Floats
 
@@ -58,8 +59,13 @@ def sort_channels(plan: Plan, r: Floats, workspace: LeapWorkspace) -> tuple[floa
         own["drift"] = own["diffusion"] = own["turnover"] = own["largest"] = 0.0
     jump_rate, leaping, may_leap = 0.0, 0, workspace.ledger[0]["jumps_left"] == 0
     for index in range(plan.channels.size):
-        channel, rate = plan.channels[index], workspace.rates[index]
-        jumps, is_abundant = not (may_leap and tables.can_leap[index]), workspace.diffuses
+        channel, rate = plan.channels[max(tables.leaps_as[index], 0)], workspace.rates[index]
+        # Only the driver can replace a window that no longer suits the state.
+        is_spent = index >= plan.plain and r[MISSES] > MAX_MISSES
+        jumps, is_abundant = (
+            is_spent or tables.leaps_as[index] < 0 or not may_leap,
+            workspace.diffuses,
+        )
         position = channel["first_change"]
         while position < channel["last_change"] and not jumps:
             slot, size = plan.changes[position]["slot"], abs(r[plan.changes[position]["amount"]])
@@ -89,8 +95,11 @@ def sort_channels(plan: Plan, r: Floats, workspace: LeapWorkspace) -> tuple[floa
 
 
 @inlined
-def leap_length(workspace: LeapWorkspace, tau: float) -> float:
+def leap_length(plan: Plan, workspace: LeapWorkspace, tau: float) -> float:
     epsilon = workspace.epsilon
+    for index in range(plan.plain, plan.channels.size):
+        if workspace.kinds[index] != JUMP and workspace.rates[index] > 0.0:
+            tau = min(tau, MAX_MISSES / workspace.rates[index])
     for slot in range(FIRST_COUNT, workspace.tables.first_counter):
         own = workspace.species[slot]
         if own["turnover"] > 0.0:

@@ -13,7 +13,7 @@ from rxnlang.expr.operations import evaluate
 from rxnlang.kernels.interpreter import Code
 from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network, per_structure
-from rxnlang.network.stoichiometry import starts
+from rxnlang.network.stoichiometry import Indices, starts
 from rxnlang.solvers.ssa.codegen.plan import Compiled, Variant, compile_plan
 from rxnlang.solvers.ssa.codegen.thresholds import Thresholds
 from rxnlang.solvers.ssa.driver.layout import AMOUNTS, FIRST_COUNT, Plan, Records
@@ -47,7 +47,8 @@ _LEDGER = np.dtype([("credit", np.float64), ("jumps_left", np.int64), ("has_carr
 
 
 class LeapTables(NamedTuple):
-    can_leap: NDArray[np.bool_]
+    # By channel: the plain channel whose changes it makes when it leaps, or -1 if it never does.
+    leaps_as: Indices
     roots: Records
     # Rows of (count's register, channel) for the rates that are not products. Those from
     # first_probe[i] to first_probe[i + 1] are probed at once: their counts share no rate.
@@ -159,7 +160,7 @@ def _leap_tables(network: Network, variant: Variant) -> LeapTables:
     shown = [network.inline(definition.value) for definition in network.definitions]
     tests = [node for node in walk(shown) if node.op in ("eq", "ne", "mod")]
     return LeapTables(
-        _can_leap(plan),
+        _leaps_as(plan),
         _roots(network, compiled, read),
         *_probes(readers.tolist(), read.tolist()),
         compiled.thresholds,
@@ -168,13 +169,15 @@ def _leap_tables(network: Network, variant: Variant) -> LeapTables:
     )
 
 
-def _can_leap(plan: Plan) -> NDArray[np.bool_]:
-    """The plain channels, but for bursts, whose size is drawn for each firing."""
-    channels = plan.channels
+def _leaps_as(plan: Plan) -> Indices:
+    """Plain channels leap, but for bursts; and so do the thinned channels of their reactions."""
+    channels, plain = plan.channels, plan.channels[: plan.plain]
     start, stop, _ = plan.blocks[AMOUNTS].tolist()
     bursts = starts(np.isin(plan.changes["amount"], plan.code[start:stop, 1]).astype(np.intp))
-    is_fixed = bursts[channels["last_change"]] == bursts[channels["first_change"]]
-    return is_fixed & (np.arange(channels.size) < plan.plain)
+    (fixed,) = np.nonzero(bursts[plain["last_change"]] == bursts[plain["first_change"]])
+    of_reaction = np.full(channels.size, -1, np.intp)
+    of_reaction[plain["reaction"][fixed]] = fixed
+    return of_reaction[channels["reaction"]]
 
 
 def _roots(network: Network, compiled: Compiled, read: NDArray[np.int64]) -> Records:
