@@ -72,16 +72,18 @@ def refuse_if_unbounded(space: StateSpace, limit: Floats, pressures: Floats) -> 
 
 
 def refuse_way_out(space: StateSpace, limit: Floats, point: Floats, *, is_own: bool) -> None:
-    """The rate equations diverge from beyond a point that the space holds.
+    """The rate equations diverge from a point that the space holds.
 
     Unless the point `is_own`, the states are not counts, and no count is quoted.
     """
     refuse_if_transient(space, limit)
     network = space.chain.network
     key = list(network.species_index)[int(point.argmax())]
-    place = f"{key} = {point.max():.6g}" if is_own else f"an unstable level of '{key}'"
+    place = (
+        f"{key} = {point.max():.6g}" if is_own else f"counts beyond an unstable level of '{key}'"
+    )
     raise SimulationError(
-        f"no steady state was found: paths can reach {place}, and from just beyond there the rate "
+        f"no steady state was found: paths can reach {place}, and from there the rate "
         "equations grow without bound",
         _NO_STEADY_STATE,
         network.quantities[key].span,

@@ -73,6 +73,8 @@ class Spread:
 def unresolved(network: Network, errors: Floats, tol: float) -> dict[str, int]:
     """For each quantity that lacks one, the lowest order of a moment that cannot be given."""
     fails = errors > max(_UNRESOLVED, _UNRESOLVED_TOLS * tol)
+    if not fails.any():
+        return {}
     keys = [*network.species_index, *measured(network)]
     return {keys[column]: 1 if fails[0, column] else 2 for column in np.flatnonzero(fails.any(0))}
 

@@ -49,6 +49,12 @@ def test_a_wide_steady_state_is_not_called_unbounded(text):
         rxnlang.parse(text).cme(max_memory=4e7)
 
 
+def test_a_way_out_that_no_path_can_take_does_not_count():
+    # Nothing makes the catalyst, without which x only decays.
+    text = "species x, c; 0 <-> x @ 2*(1 - c), x; c, x -> c-1, x + 5 @ c*x"
+    assert rxnlang.parse(text).cme().mean("x").item() == pytest.approx(2)
+
+
 def test_a_population_that_barely_declines_dies_out():
     assert rxnlang.parse("species x = 1; 0 <-> x @ x, 1.001*x").cme().mean("x") == 0
 

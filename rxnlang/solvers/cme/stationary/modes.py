@@ -182,9 +182,13 @@ def _as_bounds(box: Box) -> Bounds:
     return Bounds(box.low.astype(np.int64), box.high.astype(np.int64))
 
 
+def just_beyond(point: Floats) -> Floats:
+    return _JUST_BEYOND * point + _COUNTS * (point > 1)
+
+
 def leads_away(chain: MarkovChain, point: Floats) -> bool:
     """Whether the rate equations grow without bound from just beyond a point."""
-    return rate_equations_diverge(chain, _JUST_BEYOND * point + _COUNTS * (point > 1), None)
+    return rate_equations_diverge(chain, just_beyond(point), None)
 
 
 def fixed_points(network: Network) -> Points:

@@ -9,6 +9,7 @@ import numpy as np
 from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.divergence import (
     drifts_outward,
+    rate_equations_diverge,
     refuse_if_transient,
     refuse_if_unbounded,
     refuse_way_out,
@@ -22,7 +23,7 @@ from rxnlang.solvers.cme.space.states import ESCAPED, WALLED, StateSpace
 from rxnlang.solvers.cme.stationary.balance_points import distances
 from rxnlang.solvers.cme.stationary.classes import Classes
 from rxnlang.solvers.cme.stationary.first_space import first_stationary_space
-from rxnlang.solvers.cme.stationary.modes import Modes, Points, leads_away
+from rxnlang.solvers.cme.stationary.modes import Modes, Points, just_beyond
 from rxnlang.solvers.cme.stationary.pressure import (
     DEEPEST_VALLEY,
     Ends,
@@ -191,10 +192,15 @@ class _Growth:
         if chain.bounds.are_given or not (space.fates == ESCAPED).any():
             return
         for row in np.flatnonzero(~stable):
-            if distances(space.states, counts[row]).min() < _NEAR and (
-                leads_away(chain, counts[row]) if known is None else known[row]
-            ):
-                refuse_way_out(space, steady.probabilities, counts[row], is_own=known is None)
+            if known is not None:
+                if known[row] and distances(space.states, counts[row]).min() < _NEAR:
+                    refuse_way_out(space, steady.probabilities, counts[row], is_own=False)
+                continue
+            # From a state, since no path may be able to get to the point itself.
+            away = np.where(space.real, distances(space.states, just_beyond(counts[row])), np.inf)
+            state = space.states[away.argmin(), : counts.shape[1]] * 1.0
+            if away.min() < _NEAR and rate_equations_diverge(chain, state, None):
+                refuse_way_out(space, steady.probabilities, state, is_own=True)
         if self._modes.has_thresholds:
             refuse_if_transient(space, steady.probabilities)
 

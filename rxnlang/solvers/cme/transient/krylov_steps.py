@@ -21,6 +21,8 @@ from rxnlang.support.errors import RxnError
 _TRIAL_SHARE, _WIDENING_SHARE, _BASIS_SHARE = 1 / 4, 1 / 20, 1 / 2
 # The noise is that of a smaller basis, with no signs to cancel, so it overstates this many times.
 _NOISE_EXCESS = 10
+# So many steps of a trial move the peak little, beside its width in the trial.
+_GROUP = 4
 # A trial that has lost this much has shown where to widen.
 _MUCH_LOST = 0.01
 # A basis seldom follows a peak for this many of its widths. And if it grows by this many factors
@@ -72,13 +74,19 @@ def take_krylov_step(
         start = np.append(start, np.zeros(TALLIES))
     moment_errors = _moment_errors(space, trial)
     del trial
+    noise_errors = no_errors(space.chain.network)
+
+    def has_moments(step: KrylovStep) -> bool:
+        noise_errors[:] = _noise_errors(space, step)
+        return noise_errors.max(initial=0.0) <= MOMENT_TOLERANCE * allowed
+
     found = krylov_step(
         resolvent,
         start,
         durations * (IMPLICIT_STEPS / span),
         _BASIS_SHARE * allowed,
         lambda count: limits.spend(costs.krylov_vector(resolvent, count)),
-        lambda step: _noise_errors(space, step).max(initial=0.0) <= MOMENT_TOLERANCE * allowed,
+        has_moments,
     )
     if found is None:
         return None
@@ -88,7 +96,7 @@ def take_krylov_step(
     found.vectors[:, -TALLIES:] += projection.tallies
     projection.move_to(space)
     projection.moment_errors += moment_errors * (min(escaped, lost) / lost if lost else 0.0)
-    projection.moment_errors += _noise_errors(space, found)
+    projection.moment_errors += noise_errors
     projection.slack, projection.is_bound = projection.slack + found.error, False
     return found.vectors
 
@@ -107,10 +115,12 @@ def _trial(resolvent: Resolvent, vector: Floats) -> list[tuple[Floats, Floats]]:
 
 
 def _moment_errors(space: StateSpace, trial: list[tuple[Floats, Floats]]) -> Floats:
+    """Those from what the trial lost. Its steps go in groups, each with the spread at its end."""
     errors, escapes = no_errors(space.chain.network), space.fates == ESCAPED
-    for vector, flows in trial if escapes.any() else ():
-        spread = Spread(space.chain, space.states, vector[:-TALLIES])
-        errors += spread.errors(space.ends, flows * escapes)
+    for first in range(0, len(trial), _GROUP) if escapes.any() else ():
+        vectors, flows = zip(*trial[first : first + _GROUP], strict=True)
+        spread = Spread(space.chain, space.states, vectors[-1][:-TALLIES])
+        errors += spread.errors(space.ends, sum(flows) * escapes)
     return errors
 
 

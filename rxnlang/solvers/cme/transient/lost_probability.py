@@ -5,15 +5,16 @@ It leaves close to the rest, but a threshold, a distant mode or growth can carry
 
 import numpy as np
 
+from rxnlang.equations.jumps import drift
 from rxnlang.expr.nodes import names_in
 from rxnlang.expr.operations import Sign
 from rxnlang.expr.properties import sign_of
 from rxnlang.network.features import CHANGING, features_of
-from rxnlang.solvers.cme.boxes import degree_in_counts
+from rxnlang.solvers.cme.boxes import Enclosure, degree_in_counts
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.states import ESCAPED
 from rxnlang.solvers.cme.stationary.modes import Modes
-from rxnlang.solvers.cme.stationary.thresholds import switches_on_counts
+from rxnlang.solvers.cme.stationary.thresholds import FARTHEST, switches_on_counts
 from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE, SMALL_MOMENT
 from rxnlang.solvers.cme.transient.projection import Projection
 from rxnlang.solvers.ode import ode
@@ -38,9 +39,13 @@ def error_at_distant_places(projection: Projection, tol: float) -> float:
     if lost < least * tol or not _may_switch(chain) or not projection.probabilities.any():
         return 0.0
     spread = projection.spread(projection.vector)
+    top = projection.space.states[:, : projection.species].max(axis=0) * 1.0
+    within = lost * float(spread.weights(np.array([0 * top, top]))[1].max())
     try:
         if features_of(chain.network).keys() & CHANGING:
             chain = MarkovChain(chain.held_at(spread.means), None, chain.bounds, passing=True)
+        if within <= MOMENT_TOLERANCE * tol and not has_jumps and _falls_beyond(chain, top):
+            return within
         modes = Modes(chain, spread.means.round().astype(np.int64)[None])
     except RxnError:
         return lost * _THRESHOLD_WEIGHT
@@ -80,6 +85,14 @@ def errors_of_lineages(projection: Projection, times: Floats) -> Floats:
     lost = projection.moment_errors[:, :species][:, is_rare].max(axis=1)[:, None]
     errors[:, :, :species] = lost * (growth * is_rare)[:, None] ** [[1], [2]]
     return errors
+
+
+def _falls_beyond(chain: MarkovChain, top: Floats) -> bool:
+    """Whether each count drifts down once past its `top`, so that no mode lies out there."""
+    drifts = drift(chain.network)
+    enclosure = Enclosure(chain, (drifts[key] for key in chain.network.species_index))
+    _, most = enclosure.over(np.diag(top), np.full((top.size, top.size), FARTHEST))
+    return bool((most.diagonal() < 0).all())
 
 
 def _may_switch(chain: MarkovChain) -> bool:
