@@ -23,6 +23,8 @@ PRODUCTS_PER_UPDATE = 8.0
 _WORK_PER_CALL = 2e8
 # Cuthill and McKee's order is tried only where it could repay its own work: in all, and per state.
 _ORDERING_WORK, _ORDERING_WORK_PER_STATE = 1e6, 1000
+# On states that fill this share of their box, it saves less than this factor.
+_DENSE, _MOST_GAIN = 0.1, 4
 # So few states are as quickly eliminated in any order.
 _FEW_STATES = 64
 # In products, the overhead of subtracting one row from another, and that of finishing a row.
@@ -37,16 +39,26 @@ class Envelope:
     """An order of the states that keeps the transitions near the diagonal, and what it costs.
 
     `work` is that of elimination, and `solve_work` that of one solve. The transitions hold no
-    loops. Pass the `states` if they are counts; the graph alone gives a worse order.
+    loops. Pass the `states` if they are counts; the graph alone gives a worse order. Little is
+    spent on ordering where the work would in any case be more than is `affordable`.
     """
 
     def __init__(
-        self, size: int, sources: Indices, targets: Indices, states: States | None = None
+        self,
+        size: int,
+        sources: Indices,
+        targets: Indices,
+        states: States | None = None,
+        affordable: float = math.inf,
     ) -> None:
         self.size, self._sources, self._targets = size, sources, targets
         self.work = math.inf
         if states is not None and size:
-            self._consider(sorted_order(states, np.argsort(-extents_of(states), kind="stable")))
+            extents = extents_of(states)
+            self._consider(sorted_order(states, np.argsort(-extents, kind="stable")))
+            is_dense = size > _DENSE * np.prod(extents, dtype=np.float64)
+            if is_dense and self.work > _MOST_GAIN * affordable:
+                return
         elif size <= _FEW_STATES:
             self._consider(np.arange(size))
         if self.work > _ORDERING_WORK_PER_STATE * size + _ORDERING_WORK:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rxnlang.kernels.compiling import kernel
 from rxnlang.numerics.ctmc.resolvent import Resolvent
 from rxnlang.support.arrays import Floats
 
@@ -112,13 +113,31 @@ def _combine(
     negative = np.zeros(len(weights))
     for first in range(0, basis.shape[1], _COLUMNS):
         columns = basis[:, first : first + _COLUMNS]
-        values, noise = weights @ columns, changes @ np.abs(columns)
-        noise[:, max(size - first, 0) :] = 0.0
-        negative -= np.minimum(values, 0.0).sum(axis=1)
-        is_kept = values > noise
-        np.multiply(values, is_kept, out=vectors[:, first : first + _COLUMNS])
-        np.multiply(noise, is_kept, out=noises[:, first : first + _COLUMNS])
+        _cut_noise(
+            weights @ columns, changes @ np.abs(columns), first, size, vectors, noises, negative
+        )
     return vectors, noises, 2 * negative
+
+
+@kernel(fastmath={"reassoc"})
+def _cut_noise(
+    values: Floats,
+    noise: Floats,
+    first: int,
+    size: int,
+    vectors: Floats,
+    noises: Floats,
+    negative: Floats,
+) -> None:
+    """Store the columns from `first` on. Those from `size` on are sinks, and are not cut."""
+    for row in range(values.shape[0]):
+        below = 0.0
+        for column in range(values.shape[1]):
+            value, doubt = values[row, column], noise[row, column] * (first + column < size)
+            below -= min(value, 0.0)
+            vectors[row, first + column] = value if value > doubt else 0.0
+            noises[row, first + column] = doubt if value > doubt else 0.0
+        negative[row] += below
 
 
 def _orthogonalise(new: Floats, basis: Floats, overlaps: Floats) -> float:
@@ -146,7 +165,7 @@ def _weights(hessenberg: Floats, steps: Floats) -> Floats:
     weights, current = np.empty((len(steps), len(identity))), identity[0]
     last_gap, exponential = math.inf, identity
     with np.errstate(all="ignore"):
-        for row, gap in enumerate(np.diff(steps, prepend=0.0)):
+        for row, gap in enumerate(np.diff(steps, prepend=0.0).tolist()):
             if not math.isclose(gap, last_gap, rel_tol=1e-12):
                 last_gap, exponential = gap, expm(gap * generator)
             current = weights[row] = exponential @ current

@@ -45,10 +45,12 @@ class Balance:
             regenerated = self._from_hub()
             if regenerated is not None:
                 return regenerated
-        found = (
-            None if self._prefers(envelope) else self._iterated(self._transitions, guess, envelope)
-        )
-        return self._factor(envelope, None).stationary() if found is None else found
+        if not self._prefers(envelope):
+            found = self._iterated(self._transitions, guess)
+            if not isinstance(found, Envelope):
+                return found
+            envelope = found
+        return self._factor(envelope, None).stationary()
 
     def time_spent(self, kill: Floats, order: Indices) -> Callable[[Floats], Floats]:
         """A function from a start to the time in each state, until a path is killed.
@@ -73,9 +75,9 @@ class Balance:
                 np.concatenate([targets, np.full(killed.size, self._size), started]),
                 np.concatenate([rates, kill[killed], supply[started] / supply.sum()]),
             )
-            found = self._iterated(transitions, np.ones(self._size + 1), envelope)
-            if found is None:
-                return self._factor(envelope, kill).solve(supply)
+            found = self._iterated(transitions, np.ones(self._size + 1))
+            if isinstance(found, Envelope):
+                return self._factor(found, kill).solve(supply)
             return found[:-1] * (supply.sum() / (found[:-1] @ kill))
 
         return by_restarting
@@ -99,9 +101,10 @@ class Balance:
         times = rest._factor(envelope, kill).solve((np.arange(self._size) == hub) * 1.0)
         return times / times.sum()
 
-    def _envelope(self) -> Envelope:
+    def _envelope(self, affordable: float | None = None) -> Envelope:
+        affordable = affordable or costs.affordable_elimination(self._size, self._tails)
         self._limits.spend(costs.ORDERING * self._size)
-        return Envelope(self._size, *self._transitions[:2], self._states)
+        return Envelope(self._size, *self._transitions[:2], self._states, affordable)
 
     def _prefers(self, envelope: Envelope) -> bool:
         return self._allows(envelope, costs.affordable_elimination(self._size, self._tails))
@@ -117,16 +120,16 @@ class Balance:
         self,
         transitions: tuple[NDArray[np.integer], NDArray[np.integer], Floats],
         guess: Floats,
-        envelope: Envelope,
-    ) -> Floats | None:
-        """None if it stalls, but elimination is still possible."""
+    ) -> Floats | Envelope:
+        """The stationary distribution, or if that stalls the envelope to eliminate on."""
         graph = Graph.of(guess.size, *transitions)
         found, error = aggregate(graph, guess, self._accuracy, self._tails, self._limits.spend)
         if error < self._accuracy:
             self.error = max(self.error, error)
             return found
+        envelope = self._envelope(costs.MOST_ELIMINATION)
         if self._allows(envelope, costs.MOST_ELIMINATION):
-            return None
+            return envelope
         remedy = INSTEAD + (f"; or raise tol to {10 * error:.1g}" if error < _USEFUL_ERROR else "")
         if envelope.work < costs.MOST_ELIMINATION:
             remedy += f"; or raise max_memory to {self._limits.held + 2 * envelope.bytes:.2g}"

@@ -198,7 +198,7 @@ class _Growth:
                 continue
             # From a state, since no path may be able to get to the point itself.
             away = np.where(space.real, distances(space.states, just_beyond(counts[row])), np.inf)
-            state = space.states[away.argmin(), : counts.shape[1]] * 1.0
+            state = space.states[away.argmin(), : counts.shape[1]].astype(np.float64)
             if away.min() < _NEAR and rate_equations_diverge(chain, state, None):
                 refuse_way_out(space, steady.probabilities, state, is_own=True)
         if self._modes.has_thresholds:

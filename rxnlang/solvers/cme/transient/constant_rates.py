@@ -10,6 +10,7 @@ from rxnlang.solvers.cme.transient.krylov_steps import is_krylov_cheaper, take_k
 from rxnlang.solvers.cme.transient.monitor import Monitor
 from rxnlang.solvers.cme.transient.projection import Projection
 from rxnlang.solvers.cme.transient.step_control import StepController
+from rxnlang.solvers.discontinuities import Piece
 from rxnlang.support.arrays import Floats
 
 # A basis serves outputs that differ this many times over in how long the stretch has run.
@@ -39,9 +40,10 @@ class ConstantRatePropagator:
         self._controller = StepController(projection)
         self._krylov_after, self._wait = 0.0, _FIRST_WAIT
 
-    def run(self, outputs: Floats, span: float, allowed: float) -> Iterator[Floats]:
-        """Go on for `span`, within an error of `allowed`, and give each output's vector."""
+    def run(self, outputs: Floats, piece: Piece, allowed: float) -> Iterator[Floats]:
+        """Cross the piece, within an error of `allowed`, and give each output's vector."""
         projection, elapsed, longest = self._projection, 0.0, math.inf
+        span = piece.end - piece.start
         ceiling, negligible = projection.error + allowed, NEGLIGIBLE * allowed
         while elapsed < span and not projection.drop_remains(negligible):
             left, spare = span - elapsed, max(ceiling - projection.error, negligible)

@@ -43,9 +43,12 @@ def follow(
     signals, smooth = _signals(chain, sources)
     projection = Projection(chain, *start, loss_share)
     monitor = Monitor(projection, until, report)
-    constant = ConstantRatePropagator(projection, monitor)
-    has_corners = is_entangled(network, sources, corners=True)
-    varying = VaryingRatePropagator(projection, monitor, Pulses(network, sources), has_corners)
+    propagator: ConstantRatePropagator | VaryingRatePropagator
+    if smooth:
+        pulses, has_corners = Pulses(network, sources), is_entangled(network, sources, corners=True)
+        propagator = VaryingRatePropagator(projection, monitor, pulses, has_corners)
+    else:
+        propagator = ConstantRatePropagator(projection, monitor)
     values, fired = dict(chain.values), 0
     # Smooth rates are evaluated as time goes on; all else that uses t is fixed for a piece.
     piecewise = "t" in names_in(*chain.stops, *_steps(chain), *([] if smooth else chain.rates))
@@ -56,12 +59,7 @@ def follow(
                 values["t"] = step.piece.inside(step.start + span / 2)
                 projection.place(chain.with_values(values), *projection.support())
             monitor.begin(step.start, step.end)
-            allowed = _PIECES_SHARE * tol * step.share
-            vectors = (
-                varying.run(due, step.piece, allowed)
-                if smooth
-                else constant.run(due, span, allowed)
-            )
+            vectors = propagator.run(due, step.piece, _PIECES_SHARE * tol * step.share)
             yield from ((projection, vector) for vector in vectors)
             continue
         values["t"] = step.time
