@@ -66,6 +66,8 @@ def features_of(network: Network) -> dict[Feature, Span | None]:
         found.setdefault(kind, event.span)
     for variable in network.variables:
         found.setdefault(Feature.VARIABLES, variable.span)
+        if variable.rate and uses_time(variable.rate):
+            found.setdefault(Feature.TIME, variable.span)
     parameters = {parameter.name for parameter in network.parameters}
     for key, formula in network.formulas.items():
         if draws_in(formula):

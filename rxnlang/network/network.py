@@ -61,8 +61,7 @@ class Network:
 
     A parameter given by a formula follows its inputs, unless it holds a draw or an event assigns
     to it: then the formula gives only its start value. `not_stochastic` holds the reasons, if any,
-    why an imported model has a meaning only as an ODE. With `holds_moments`, the variables are the
-    moments of another network's species.
+    why an imported model has a meaning only as an ODE.
     """
 
     species: tuple[Quantity, ...] = ()
@@ -73,7 +72,6 @@ class Network:
     variables: tuple[Quantity, ...] = ()
     events: tuple[Event, ...] = ()
     not_stochastic: tuple[Problem, ...] = field(default=(), compare=False)
-    holds_moments: bool = field(default=False, compare=False)
     _memory: dict[Hashable, Any] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )

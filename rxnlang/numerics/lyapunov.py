@@ -1,5 +1,7 @@
 """Solves A X + X A' = B by the method of Bartels and Stewart (1972), for many B and shifts of A."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg.lapack import dgees, dtrsyl
 
@@ -7,6 +9,8 @@ from rxnlang.support.arrays import Floats
 
 # LAPACK's triangular solver works entry by entry. Above this size, matrix products are far quicker.
 _BLOCK = 32
+# The decades between the time scales that are used, and squarings enough for any damped rotation.
+_DECADES, _MOST_SQUARINGS = 2, 64
 
 
 class Lyapunov:
@@ -23,6 +27,28 @@ class Lyapunov:
         x = basis.T @ right @ basis
         _solve_symmetric(self._triangle + shift * np.eye(len(x)) if shift else self._triangle, x)
         return basis @ x @ basis.T
+
+
+def solve_by_resolvents(
+    filtered: Callable[[float], tuple[Floats, Floats]], slowest: float, fastest: float
+) -> Floats:
+    """X where A X + X A' = -D, for a stable A whose rates are too far apart for a Schur form.
+
+    `filtered(h)` gives R = (I - h A)^-1 and R D R'. For any h, X = (2R - I) X (2R - I)' + 2h R D R'.
+    One such map for each time scale makes a contraction, whose series is summed by squaring.
+    """
+    rates = np.geomspace(fastest, slowest, int(np.log10(fastest / slowest) / _DECADES) + 2)
+    for turn, rate in enumerate(rates):
+        resolvent, source = filtered(1 / rate)
+        if not turn:
+            carry, total = np.eye(len(source)), np.zeros(source.shape)
+        cayley = 2 * resolvent - np.eye(len(source))
+        carry, total = cayley @ carry, cayley @ total @ cayley.T + 2 / rate * source
+    for _ in range(_MOST_SQUARINGS):
+        total, carry = total + carry @ total @ carry.T, carry @ carry
+        if not carry.any():
+            break
+    return total
 
 
 def _middle(triangle: Floats) -> int:

@@ -20,7 +20,7 @@ HONOURED: dict[str, frozenset[Feature]] = {
     # By its default method, for the advice in a refusal.
     "simulate": PATH_FEATURES,
     "ode": _IN_TIME | {Feature.CONDITIONAL_EVENTS, Feature.VARIABLES},
-    "steady_states": _AT_REST,
+    "steady_states": _AT_REST | {Feature.VARIABLES},
     "lna": _IN_TIME,
     "moments": _IN_TIME,
     "spectrum": _AT_REST,
@@ -58,13 +58,18 @@ def require(
             cause = f"{solver} does not take a model with {feature.value}"
             advice = f"{_RESPELLINGS.get(feature, '')}Use {_takers(network)}."
             problems.append(Problem(cause, advice, span))
-        elif steady and feature in CHANGING:
+        elif steady and feature in CHANGING and not _can_rest(feature, solver):
             cause = f"{solver} seeks no steady state in a model with {feature.value}"
             problems.append(Problem(cause, remedy, span))
     if problems:
         raise UnsupportedError(problems)
     if solver in _BY_MOMENTS:
         require_possible_draws(network)
+
+
+def _can_rest(feature: Feature, solver: str) -> bool:
+    """In the rate equations, a `var` is one more amount."""
+    return feature is Feature.VARIABLES and solver in _DETERMINISTIC
 
 
 def _takers(network: Network) -> str:

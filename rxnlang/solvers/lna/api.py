@@ -9,25 +9,25 @@ from rxnlang.results.moments import Moments
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.lna.equations import NoiseEquations, noise_equations_of
+from rxnlang.solvers.lna.problem import NoiseProblem
 from rxnlang.solvers.lna.stationary import (
     Gaussian,
-    observed_slopes,
+    observed_derivatives,
     require_positive_rates,
     stationary_noise,
     written_start,
 )
-from rxnlang.solvers.lna.system import NoiseSystem
 from rxnlang.solvers.ode.api import check_tolerances
-from rxnlang.solvers.ode.course import Course, Stuck
-from rxnlang.solvers.ode.integration import (
+from rxnlang.solvers.ode.guards.observer import RewriteNeeded
+from rxnlang.solvers.ode.layout import DEPTH
+from rxnlang.solvers.ode.problem import Tolerance
+from rxnlang.solvers.ode.trajectory import (
     DEFAULT_RTOL,
-    DEPTH,
-    named_columns,
     require_room,
-    solve_course,
+    solve,
+    trajectory,
     with_checkpoints,
 )
-from rxnlang.solvers.ode.stepping import Tolerance
 from rxnlang.solvers.start import (
     Start,
     finding_stationary_start,
@@ -37,11 +37,12 @@ from rxnlang.solvers.start import (
 )
 from rxnlang.support.arguments import Times, as_times
 from rxnlang.support.arrays import Floats
-from rxnlang.support.errors import UnsupportedError
-from rxnlang.support.progress import progress
+from rxnlang.support.errors import DivergenceError, UnsupportedError
 
 # Each step costs the cube of the number of species, so many species get fewer steps.
 _FEW_SPECIES, _RTOL_FOR_MANY = 15, 1e-6
+# The means that are solved with the covariances must be within this many rtol of the ODE's own.
+_AGREEMENT = 1e4
 
 
 def lna(
@@ -92,38 +93,69 @@ def _in_time(
 ) -> tuple[Floats, Floats]:
     equations = noise_equations_of(network)
     checked = with_checkpoints(times)
-    path = solve_course(equations, first.values, checked, min(rtol, DEFAULT_RTOL))
-    if len(path.system.equations.switches) < len(equations.switches):
-        raise UnsupportedError(
-            "the mean is held at the threshold of a rate, where noise is not linear",
-            "Use cme() or simulate(), or smooth the switch with hill().",
-        )
+    path = trajectory(equations, first.values, checked, min(rtol, DEFAULT_RTOL))
+    if len(path.integration.problem.equations.switches) < len(equations.switches):
+        raise _held_at_threshold()
     # Its roots may have been softened.
-    equations = cast(NoiseEquations, path.system.equations)
-    system = NoiseSystem(equations, *first)
-    require_positive_rates(system, path.states, checked, path.parameters)
+    equations = cast(NoiseEquations, path.integration.problem.equations)
+    problem = NoiseProblem(equations, *first)
+    require_positive_rates(problem, path.states, checked, path.parameters)
     kept = np.searchsorted(checked, times)
     moment = path.states[kept], times, path.parameters[kept]
+    series = problem.named_columns(*moment)
+    means = np.array([series[key] for key in (*equations.names, *network.observables)])
+    covariance = _covariances(equations, first, times, rtol, moment[0], path.integration.peaks)
+    if network.observables:
+        derivatives = observed_derivatives(problem, *moment)
+        across = derivatives @ covariance
+        covariance = np.block([[covariance, across.mT], [across, across @ derivatives.mT]])
+    return means.reshape(-1, len(times)).T, covariance
+
+
+def _covariances(
+    equations: NoiseEquations,
+    first: Gaussian,
+    times: Floats,
+    rtol: float,
+    means: Floats,
+    peaks: Floats,
+) -> Floats:
+    """Following traces costs much here, so it is done only if the means show that they matter."""
     # A covariance may stay at 0 by cancellation, so its scale must come from the means.
-    scale = np.where(path.peaks > 0, np.maximum(path.peaks, 1e-6), 1.0)
+    scale = np.where(peaks > 0, np.maximum(peaks, 1e-6), 1.0)
     rows, columns = equations.triangle
     shared = np.sqrt(scale[rows] * scale[columns]) * np.where(rows == columns, 1e-3, 0.1)
     for_means = np.minimum(scale, 1.0) * (DEPTH if equations.size <= _FEW_SPECIES else 1e-3)
-    for_means *= path.depths
-    shared[rows == columns] *= path.depths
-    tolerance = Tolerance(rtol, rtol * np.concatenate([for_means, shared]))
-    with progress("Solving for linear noise") as report:
+    absolute = rtol * np.concatenate([for_means, shared])
+    allowed = min(_AGREEMENT * rtol, 0.1) * (np.abs(means) + for_means)
+    for follows_traces in (False, True):
+        problem, tolerance = (
+            NoiseProblem(equations, *first),
+            Tolerance(rtol, absolute, follows_traces),
+        )
         try:
-            course = Course(
-                system, times, tolerance, False, lambda t, _: report(t / times[-1])
-            ).run()
-        except Stuck as stuck:
-            raise stuck.error from None
-    series = named_columns(system, *moment)
-    means = np.array([series[key] for key in (*equations.names, *network.observables)])
-    covariance = course.states.take(equations.places, axis=1)
-    if network.observables:
-        slopes = observed_slopes(system, *moment)
-        across = slopes @ covariance
-        covariance = np.block([[covariance, across.mT], [across, across @ slopes.mT]])
-    return means.reshape(-1, len(times)).T, covariance
+            states = solve(problem, tolerance, times, False, "Solving for linear noise").states
+        except RewriteNeeded:
+            raise _held_at_threshold() from None
+        except DivergenceError:
+            # The error left in a trough may have grown in place of the amount.
+            if follows_traces:
+                raise
+            continue
+        errors = np.abs(states[:, : equations.size] - means)
+        is_lost = errors > (0.01 * peaks + allowed if follows_traces else allowed)
+        if not is_lost.any():
+            return states.take(equations.places, axis=1)
+    key = equations.names[int(is_lost.any(0).argmax())]
+    raise UnsupportedError(
+        f"the course of '{key}' is too sensitive to small errors for its noise to be followed",
+        "Use simulate(), or solve for a shorter time.",
+        equations.network.quantities[key].span,
+    )
+
+
+def _held_at_threshold() -> UnsupportedError:
+    return UnsupportedError(
+        "the mean is held at the threshold of a rate, where noise is not linear",
+        "Use cme() or simulate(), or smooth the switch with hill().",
+    )

@@ -5,18 +5,20 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from rxnlang.equations.draw_moments import covariance, expectation, start_outcomes
+from rxnlang.equations.jumps import mean_start, start_outcomes
 from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.expectation import covariance
+from rxnlang.expr.nodes import names_in
 from rxnlang.expr.operations import evaluate
 from rxnlang.network.counts import bad_propensity
 from rxnlang.network.kinetics import flux
 from rxnlang.network.network import Network
-from rxnlang.numerics.lyapunov import Lyapunov
+from rxnlang.numerics.lyapunov import Lyapunov, solve_by_resolvents
 from rxnlang.solvers.lna.equations import NoiseEquations, noise_equations_of
-from rxnlang.solvers.ode.failures import describe_state
-from rxnlang.solvers.ode.integration import named_columns
-from rxnlang.solvers.ode.steady.relax import RestlessError, come_to_rest
-from rxnlang.solvers.ode.system import System
+from rxnlang.solvers.ode.diagnostics import describe_state
+from rxnlang.solvers.ode.problem import OdeProblem
+from rxnlang.solvers.ode.steady.relax import NoSteadyStateError, SteadyState, relax_to_steady_state
+from rxnlang.solvers.ode.steady.resolvent import WIDEST_SEPARATION, Resolvent
 from rxnlang.support.arrays import Floats
 
 
@@ -47,67 +49,86 @@ class Stationary(NamedTuple):
 
 
 def written_start(network: Network) -> Gaussian:
-    values, index = dict(network.values()), network.species_index
+    values, index = mean_start(network), network.species_index
     spread = np.zeros((len(index), len(index)))
     random = {key: value for key, value in start_outcomes(network).items() if draws_in(value)}
-    for key, value in random.items():
-        values[key] = float(evaluate(expectation(value, network.quantities[key].span), values))
     for first, second in product(random, repeat=2):
-        shared = covariance(random[first], random[second], network.quantities[first].span)
+        pair = random[first], random[second]
+        shared = covariance(*pair, network.quantities[first].span, names_in(*pair))
         spread[index[first], index[second]] = evaluate(shared, values)
     return Gaussian(values, spread)
 
 
 def stationary_noise(network: Network, start: Gaussian) -> Stationary:
     equations = noise_equations_of(network)
-    system, state, linear, leading = come_to_rest(equations, start.values)
+    problem, state, linear, leading, _ = steady = relax_to_steady_state(equations, start.values)
     # Other equations mean that the state is held against a threshold.
-    if leading.real == 0 or system.equations is not equations:
-        raise RestlessError(
-            f"at the steady state {describe_state(system, state)}, "
+    if leading.real == 0 or problem.equations is not equations:
+        raise NoSteadyStateError(
+            f"at the steady state {describe_state(problem, state)}, "
             "noise has no linear restoring force",
             "Give lna() the times to solve for, or use cme() or simulate().",
         )
     moment = state[None], np.zeros(1), np.empty((1, 0))
-    require_positive_rates(system, *moment)
+    require_positive_rates(problem, *moment)
     sums, rows, columns, _ = equations.diffusion
     diffusion = np.zeros((len(state),) * 2)
-    diffusion[rows, columns] = system.evaluator(sums)(state, 0.0)
+    diffusion[rows, columns] = problem.evaluator(sums)(state)
     diffusion = diffusion.take(linear.free, 0).take(linear.free, 1)
-    spread = Lyapunov(linear.jacobian).solve(-diffusion) if linear.free.size else diffusion
+    if steady.needs_precision:
+        spread, kept = _precise_spread(equations, steady)
+    else:
+        spread = Lyapunov(linear.jacobian).solve(-diffusion) if linear.free.size else diffusion
     readout = np.eye(len(state))
     if network.observables:
-        readout = np.vstack([readout, observed_slopes(system, *moment)[0]])
+        readout = np.vstack([readout, observed_derivatives(problem, *moment)[0]])
     lasting = np.zeros((len(readout),) * 2)
     if start.covariance.any():
-        remains = readout - readout @ linear.link @ np.linalg.solve(linear.jacobian, linear.slopes)
+        if not steady.needs_precision:
+            kept = np.eye(len(state)) - linear.link @ np.linalg.solve(linear.jacobian, linear.rows)
+        remains = readout @ kept
         lasting = remains @ start.covariance @ remains.T
-    means = {key: float(column[0]) for key, column in named_columns(system, *moment).items()}
+    means = steady.values()
     return Stationary(means, readout @ linear.link, linear.jacobian, diffusion, spread, lasting)
 
 
-def observed_slopes(system: System, states: Floats, times: Floats, parameters: Floats) -> Floats:
+def _precise_spread(equations: NoiseEquations, steady: SteadyState) -> tuple[Floats, Floats]:
+    """The covariance of the free entries, and the map from a deviation to what lasts of it."""
+    resolvent, (free, link, *_, fastest) = Resolvent(steady.problem, steady.state), steady.linear
+    diffusion, everything = resolvent.matrix_of(equations.diffusion), np.eye(len(link))
+
+    def filtered(horizon: float) -> tuple[Floats, Floats]:
+        twice = resolvent.solve(horizon, resolvent.solve(horizon, diffusion).mT)[0]
+        return resolvent.reduced(horizon, free, link), twice[np.ix_(free, free)]
+
+    kept = resolvent.reduced(WIDEST_SEPARATION / fastest, np.arange(len(link)), everything)
+    return solve_by_resolvents(filtered, abs(steady.leading), fastest), kept
+
+
+def observed_derivatives(
+    problem: OdeProblem, states: Floats, times: Floats, parameters: Floats
+) -> Floats:
     """The gradient of each observable at each time."""
-    equations = cast(NoiseEquations, system.equations)
-    block, rows, columns = equations.observed_slopes
-    slopes = np.zeros((len(times), len(equations.network.observables), equations.size))
-    slopes[:, rows, columns] = system.run(block, np.column_stack([states, times]), parameters)
-    return slopes
+    equations = cast(NoiseEquations, problem.equations)
+    block, rows, columns = equations.observed_derivatives
+    derivatives = np.zeros((len(times), len(equations.network.observables), equations.size))
+    derivatives[:, rows, columns] = problem.run(block, np.column_stack([states, times]), parameters)
+    return derivatives
 
 
 def require_positive_rates(
-    system: System, states: Floats, times: Floats, parameters: Floats
+    problem: OdeProblem, states: Floats, times: Floats, parameters: Floats
 ) -> None:
     """The ODE takes a negative rate as a flow the other way, but as noise it means nothing."""
-    equations = cast(NoiseEquations, system.equations)
-    signs = system.run(equations.signs, np.column_stack([states, times]), parameters)
+    equations = cast(NoiseEquations, problem.equations)
+    signs = problem.run(equations.signs, np.column_stack([states, times]), parameters)
     if not signs.min(initial=0.0) < 0:
         return
     slack = 1e-6 * np.abs(signs).max(0) + 1e-9
     for row, column in np.argwhere(signs < -slack):
         network = equations.network
         reaction = network.reactions[list(equations.signed.values())[column]]
-        values = system.values_at(states[row], times[row])
+        values = problem.values_at(states[row], times[row])
         values.update(zip(equations.assigned, parameters[row], strict=True))
         rate = evaluate(equations.prepared(flux(network, reaction)), values)
         if rate < 0:

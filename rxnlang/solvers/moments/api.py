@@ -1,16 +1,16 @@
 """Starts and solves the moment equations."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from rxnlang.equations.closures import as_closure
-from rxnlang.equations.draw_moments import expectation, start_outcomes
+from rxnlang.equations.jumps import start_outcomes
 from rxnlang.equations.moments import as_order
 from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.expectation import expectation
 from rxnlang.expr.nodes import ONE, Expr, name, names_in, substitute, walk
 from rxnlang.expr.operations import evaluate
 from rxnlang.network.counts import negative_count, require_whole_counts
@@ -26,10 +26,9 @@ from rxnlang.solvers.moments.equations import (
     moment_equations,
     total_name,
 )
-from rxnlang.solvers.moments.margins import solve_with_margins
 from rxnlang.solvers.moments.statistics import breakdown, summarise
-from rxnlang.solvers.ode import integrate, settle
-from rxnlang.solvers.ode.integration import with_checkpoints
+from rxnlang.solvers.ode.steady.relax import relax_to_steady_state
+from rxnlang.solvers.ode.trajectory import require_room, trajectory, with_checkpoints
 from rxnlang.solvers.start import (
     Start,
     finding_stationary_start,
@@ -39,7 +38,7 @@ from rxnlang.solvers.start import (
 )
 from rxnlang.support.arguments import Times, as_positive, as_times
 from rxnlang.support.arrays import Floats
-from rxnlang.support.errors import RxnError, SimulationError, UnsupportedError
+from rxnlang.support.errors import SimulationError, UnsupportedError
 
 # The mean, at the start, of a polynomial in the species.
 Average = Callable[[Expr], float]
@@ -121,44 +120,21 @@ def _solve(
         product = prod((offsets[i] for i in monomial), start=ONE)
         value = means[monomial[0]] if len(monomial) == 1 else average(product)
         values[hierarchy.unknown(monomial).value] = value
-    started = equations.network.with_values(values)
+    started = equations.rates.network.with_values(values).values()
+    solved: Mapping[str, float | Floats]
     try:
-        solved = solve_with_margins(
-            started, _margins(network, equations, values, times), times, rtol
-        )
+        if times is None:
+            solved = relax_to_steady_state(equations.rates, started).values()
+        else:
+            require_room(len(times), equations.rates.size)
+            solved = trajectory(equations.rates, started, times, rtol).columns()
     except SimulationError as error:
         cause = f"{error.problems[0].cause} (E[x] is a mean, and M[x^2] a central moment)"
         raise breakdown(cause, closure) from None
-    found: dict[str, Any] = {**started.values(), "t": 0.0 if times is None else times, **solved}
+    found: dict[str, Any] = {**started, "t": 0.0 if times is None else times, **solved}
     for key, formula in network.derived.items():
         found[key] = evaluate(formula, found)
     return equations, found
-
-
-def _margins(
-    network: Network, equations: MomentEquations, values: Mapping[str, float], times: Floats | None
-) -> dict[str, float]:
-    """A share of the size of the terms in each moment that may cancel: all but means and variances.
-
-    The terms are products of standard deviations, taken as Poisson's at the ODE's largest counts.
-    """
-    hierarchy = equations.hierarchy
-    path: dict[str, Any] = {}
-    with suppress(RxnError):
-        path = settle(network) if times is None else integrate(network, times, rtol=1e-4)
-    variances = [
-        max(
-            1.0,
-            np.max(path.get(key, 0.0)),
-            *(values[hierarchy.unknown(m).value] for m in ((i,), (i, i))),
-        )
-        for i, key in enumerate(hierarchy.species)
-    ]
-    return {
-        hierarchy.unknown(monomial).value: 1e-3 * prod(variances[i] ** 0.5 for i in monomial)
-        for monomial in hierarchy.monomials
-        if len(monomial) > 2 or len(set(monomial)) > 1
-    }
 
 
 def _require_enough_molecules(network: Network) -> None:
@@ -174,16 +150,16 @@ def _require_enough_molecules(network: Network) -> None:
 
 def _start_average(network: Network, start: Start) -> Average:
     if start is not None:
-        states, chances = start_distribution(network, start)
+        states, probabilities = start_distribution(network, start)
         columns = dict(zip(network.species_index, states.T.astype(np.float64), strict=True))
-        return lambda expr: float(np.sum(evaluate(expr, columns) * chances))
+        return lambda expr: float(np.sum(evaluate(expr, columns) * probabilities))
     values = network.values()
     drawn = {name(key): value for key, value in start_outcomes(network).items() if draws_in(value)}
     if not drawn:
         return lambda expr: float(evaluate(expr, values))
     span = network.quantities[next(iter(drawn)).value].span
     at_zero: Mapping[str, float] = {**values, "t": 0.0}
-    return lambda expr: float(evaluate(expectation(substitute(expr, drawn), span), at_zero))
+    return lambda expr: float(evaluate(expectation(substitute(expr, drawn), span, values), at_zero))
 
 
 def _stationary_average(frozen: Network, order: int, closure: str | None, rtol: float) -> Average:

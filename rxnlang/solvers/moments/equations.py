@@ -1,27 +1,38 @@
-"""A network's moments as another network, of `var`s and events, for the ODE solver."""
+"""The equations of a network's moments, in the form that the ODE's integrator takes."""
 
 from dataclasses import replace
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
 from rxnlang.equations.conservation import conservation
-from rxnlang.equations.draw_moments import event_outcomes, expectation
+from rxnlang.equations.jumps import event_outcomes, mean_of
 from rxnlang.equations.moments import Hierarchy
 from rxnlang.expr.distributions import draws_in
 from rxnlang.expr.nodes import ONE, ZERO, Expr, name, names_in, number, substitute, total
 from rxnlang.expr.polynomials import NotPolynomialError, Polynomial, degree, expand
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Assignment, Event, Quantity
+from rxnlang.solvers.ode.rate_equations import RateEquations
 from rxnlang.support.errors import UnsupportedError
 
 Fixed = tuple[tuple[Expr, float], ...]
 
 
+class MomentRates(RateEquations):
+    """Each moment is a `var` of a network made for the purpose."""
+
+    @cached_property
+    def peaked_rates(self) -> list[Expr]:
+        """Closures have no narrow peaks, and bounds on them are very loose."""
+        return []
+
+
 class MomentEquations(NamedTuple):
-    """`network` still needs its values. `outputs` holds each species and observable."""
+    """`rates` still need their values. `outputs` holds each species and observable."""
 
     hierarchy: Hierarchy
-    network: Network
+    rates: MomentRates
     outputs: dict[str, Polynomial]
 
 
@@ -72,7 +83,6 @@ def moment_equations(
         parameters=tuple(Quantity(key, network.derived.get(key, ZERO)) for key in inputs),
         variables=tuple(Quantity(key, ZERO, v) for key, v in rates.items() if v is not ZERO),
         events=tuple(_event(network, event, hierarchy) for event in network.events),
-        holds_moments=True,
     )
     spans = {item.name: item.span for item in network.definitions}
     reported = {key: name(key) for key in network.species_index} | network.observables
@@ -80,7 +90,7 @@ def moment_equations(
         key: hierarchy.polynomial(expr, f"observable '{key}'", spans.get(key), order)
         for key, expr in reported.items()
     }
-    return MomentEquations(hierarchy, moment_network, outputs)
+    return MomentEquations(hierarchy, MomentRates(moment_network), outputs)
 
 
 def _without(conserved: Expr, species: str) -> Expr:
@@ -103,7 +113,7 @@ def _event(network: Network, event: Event, hierarchy: Hierarchy) -> Event:
     """The event's effect on the parameters and moments, all from the values before it."""
 
     def mean(expr: Expr, size: int) -> Expr:
-        averaged = expectation(expr, event.span)
+        averaged = mean_of(network, expr, event.span)
         return hierarchy.mean(hierarchy.polynomial(averaged, "this event", event.span, size))
 
     outcomes = event_outcomes(network, event)

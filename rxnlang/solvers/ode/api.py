@@ -1,13 +1,17 @@
 """`Model.ode`."""
 
+from dataclasses import replace
+
 import xarray as xr
 
+from rxnlang.equations.jumps import mean_start
+from rxnlang.expr.nodes import TIME, ZERO, substitute
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
 from rxnlang.results.runs import runs_dataset
 from rxnlang.solvers.capabilities import require
-from rxnlang.solvers.ode.integration import DEFAULT_RTOL, integrate
 from rxnlang.solvers.ode.steady.relax import settle
+from rxnlang.solvers.ode.trajectory import DEFAULT_RTOL, integrate
 from rxnlang.solvers.start import (
     Start,
     finding_stationary_start,
@@ -31,13 +35,13 @@ def ode(
 
     Use it for large counts, or for the mean of a model whose rates are linear. The method is
     BDF of orders 1 to 5 with the exact Jacobian, and a sparse LU or, in a large network, Krylov's.
-    Left out, `atol` follows the size of each amount. A species that the model drives below zero is
+    Without `atol`, errors are relative at any size. A species that the model drives below zero is
     an error unless `allow_negative`, which is the default only for imported ODE models.
     """
     require(network, "ode", steady=times is None)
     check_tolerances(rtol, atol)
     negative = bool(network.not_stochastic) if allow_negative is None else allow_negative
-    values = {**network.values(), **mean_start(network, start, negative)}
+    values = mean_start(network) | _given_start(network, start, negative)
     attrs = provenance(network, "ode", rtol=rtol, atol=atol, start=start_label(start))
     if times is None:
         return xr.Dataset(
@@ -56,12 +60,22 @@ def check_tolerances(rtol: float, atol: float | None) -> None:
         as_positive("atol", atol)
 
 
-def mean_start(network: Network, start: Start, allow_negative: bool) -> dict[str, float]:
+def _given_start(network: Network, start: Start, allow_negative: bool) -> dict[str, float]:
     if start is None:
         return {}
     if is_stationary(start):
         with finding_stationary_start():
-            settled = settle(network.frozen(), allow_negative=allow_negative)
-        return {key: settled[key] for key in network.species_index}
+            held, values = _held_at_start(network), mean_start(network)
+            settled = settle(held, values=values, allow_negative=allow_negative)
+        return {item.name: settled[item.name] for item in (*network.species, *network.variables)}
     states, probabilities = start_distribution(network, start)
     return dict(zip(network.species_index, (probabilities @ states).tolist(), strict=True))
+
+
+def _held_at_start(network: Network) -> Network:
+    """Without its events and with t at 0, but with each `var` free to move."""
+    variables = tuple(
+        replace(item, rate=item.rate and substitute(network.inline(item.rate), {TIME: ZERO}))
+        for item in network.variables
+    )
+    return replace(network.frozen(), parameters=network.parameters, variables=variables)

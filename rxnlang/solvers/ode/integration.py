@@ -1,181 +1,261 @@
-"""Integrates any network in time, with tolerances that follow the size of its amounts."""
+"""Carries a problem through time: sets up the kernels, and serves them when they pause."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
 
 import numpy as np
 
-from rxnlang.network.network import Network
-from rxnlang.solvers.ode.course import Course, Stuck
-from rxnlang.solvers.ode.equations import Equations, equations_of
-from rxnlang.solvers.ode.fading import require_no_return, worth_following
-from rxnlang.solvers.ode.rewriting import with_ramps, with_soft_roots
-from rxnlang.solvers.ode.stepping import Report, Tolerance
-from rxnlang.solvers.ode.system import System
+from rxnlang.kernels import events
+from rxnlang.numerics import bdf
+from rxnlang.numerics.bdf import Control
+from rxnlang.numerics.nordsieck import END, LENGTH, WIDTH, values_at, values_of
+from rxnlang.numerics.sparse_lu import Elimination, blank_factors
+from rxnlang.solvers.event_table import endless_cascade, impossible_time
+from rxnlang.solvers.ode import diagnostics, layout, linking, loop
+from rxnlang.solvers.ode.guards import GUARDS
+from rxnlang.solvers.ode.guards.observer import Steps
+from rxnlang.solvers.ode.layout import Outputs, Progress, RootFinder, System
+from rxnlang.solvers.ode.problem import OdeProblem, Tolerance
+from rxnlang.solvers.ode.roots import DEEPEST
 from rxnlang.support.arrays import Floats
-from rxnlang.support.errors import DivergenceError, ModelError, SimulationError
-from rxnlang.support.memory import fits_in_memory
-from rxnlang.support.progress import progress
+from rxnlang.support.budget import Budget
 
-DEFAULT_RTOL = 1e-9
-# An amount is followed to its relative tolerance down to this share of its scale.
-DEPTH = 1e-6
-# And further by each of these in turn, for as long as it fades and could multiply again.
-_DEEPER = 1e-12, 1e-38, 1e-50
-_CHECKPOINTS = 201
-# The later solutions may take this many times the evaluations of the first, and this many more.
-_MOST_TIMES, _MOST_MORE = 30, 1_000_000
+# Takes the time reached, and how often the rates have been evaluated in all.
+Report = Callable[[float, int], None]
 
-
-class OutOfPatience(Exception):
-    """A course has used up its `Budget`."""
-
-
-class Budget:
-    """A `Report` that ends a course once the rates have been evaluated over `most` times."""
-
-    def __init__(self, most: float, tell: Callable[[float], None] = lambda time: None) -> None:
-        self.most, self.spent, self._tell = most, 0, tell
-
-    def __call__(self, time: float, evaluations: int) -> None:
-        self.spent += evaluations
-        self._tell(time)
-        if self.spent > self.most:
-            raise OutOfPatience
+# An amount too small for its absolute tolerance may err by this many times rtol, down to a floor.
+_TRACE_FACTOR, _FLOOR = 100, 1e-290
+# Work is counted in operations. The kernels pause after a turn, which is soon enough for Ctrl-C,
+# and a job is judged after a trial of a few seconds.
+_TURN, _TRIAL, _WORK_OF_ANY_STEP = 2e7, 3e9, 200
+MOST_EVALUATIONS = 2e9
+# A batch's history fits in the processor's cache.
+_BATCH_FLOATS = 2**17
+# A large system's Jacobian is costly to take apart, so it serves for this many more shifts.
+_MOST_REUSES = 2
+# GCR weighs each entry by its tolerance, but by no less than this share of its absolute one.
+_LEAST_WEIGHT = 1e-60
+_NO_ELIMINATION = Elimination(*[np.empty(0, np.uint32)] * 6)
 
 
-def integrate(
-    network: Network,
-    times: Floats,
-    *,
-    rtol: float = DEFAULT_RTOL,
-    atol: float | Floats | None = None,
-    values: Mapping[str, float] | None = None,
-    allow_negative: bool = False,
-) -> dict[str, Floats]:
-    """Each species, variable, changing parameter and observable at `times`.
+class Integration:
+    """Each call of `advance` goes on from where the last one ended."""
 
-    `values` replaces `network.values()`. An array `atol` runs over the species, then the variables,
-    and is lowered for any that fade.
-    """
-    values = network.values() if values is None else values
-    equations = equations_of(network)
-    require_room(len(times), equations.size + len(equations.reported))
-    course = solve_course(equations, values, times, rtol, atol, allow_negative)
-    return named_columns(course.system, course.states, times, course.parameters)
+    def __init__(
+        self, problem: OdeProblem, tolerance: Tolerance, allow_negative: bool, report: Report
+    ) -> None:
+        self.problem, self.tolerance, self._report = problem, tolerance, report
+        equations, size = problem.equations, problem.size
+        rows = max(1, _BATCH_FLOATS // (WIDTH * size + 2))
+        self._stepper = bdf.new_stepper(problem.start, *tolerance[:2], rows)
+        self._now: Control = self._stepper.controls[0]
+        self._now.is_wary = equations.has_formulas
+        side, scratch = problem.right_side()
+        self._amounts = side.amounts
+        if tolerance.follows_traces:
+            self._now.trace_rtol = min(_TRACE_FACTOR * tolerance.relative, 1e-3)
+            self._stepper.entries["floor"] = _FLOOR
+            self._amounts["may_fade"] = size == equations.size
+        if not allow_negative:
+            self._amounts["is_count"][: len(equations.network.species)] = True
+            self._amounts["may_run_out"][: equations.size] = equations.may_run_out
+        elimination = problem.elimination()
+        progress, addresses = np.zeros(1, layout.PROGRESS), np.zeros(1, layout.ADDRESSES)
+        factors = blank_factors(elimination or _NO_ELIMINATION)
+        self._system = System(progress, addresses, side, scratch, factors, self._root_finder())
+        self._actions = equations.actions._replace(results=equations.actions.results.copy())
+        self._guards = [kind(problem, tolerance) for kind in GUARDS if kind.is_needed(equations)]
+        self._progress: Progress = progress[0]
+        self._progress.most_room, self._progress.event = rows, -1
+        self._progress.fired_at = self._progress.cautious_until = -1.0
+        self._progress.has_jump_map = problem.has_jump_map
+        self._progress.is_shifted_outside = elimination is None
+        self._progress.is_always_observed = any(guard.sees_every_step for guard in self._guards)
+        self._crossing_times = np.zeros(loop.CHATTER_COUNT)
+        self._kernels = [*linking.ALWAYS, *(linking.COMPLETE_LU if elimination else ())]
+        self._kernels += ["couple"] * bool(problem.places.size)
+        self._kernels += ["find_root"] * bool(equations.switches)
+        self._kernels += ["fire_events"] * bool(equations.network.events)
+        tables = (*side.rates, *side.jacobian, *factors.elimination)
+        work = sum([part.size for part in tables]) + layout.CELLS * self._system.roots.code.size
+        work += WIDTH * size + _WORK_OF_ANY_STEP
+        self._turn = self._progress.allowance = int(_TURN // work) + 1
+        self._budget, self._counted = Budget(MOST_EVALUATIONS, _TRIAL / work), 0
+        self._reuses, self._had_logarithms = _MOST_REUSES, False
 
-
-def solve_course(
-    equations: Equations,
-    values: Mapping[str, float],
-    times: Floats,
-    rtol: float,
-    atol: float | Floats | None = None,
-    allow_negative: bool = False,
-) -> Course:
-    """Unless `atol` is one number, it solves again if some amount proves too small for it."""
-    with progress("Solving the ODE") as report:
-        budget = Budget(np.inf, lambda time: report(time / times[-1]))
-
-        def attempt(absolute: float | Floats) -> Course:
-            tolerance = Tolerance(rtol, np.full(equations.size, absolute))
-            return follow(equations, values, times, tolerance, allow_negative, budget)
-
-        if atol is not None and np.ndim(atol) == 0:
-            return attempt(atol)
-        if atol is None:
-            atol = rtol * DEPTH * start_scale(System(equations, values), times[-1])
-            course = attempt(atol)
-            too_coarse = (course.peaks > 0) & (rtol * course.peaks < atol)
-            finer = np.maximum(1e3 * rtol * DEPTH * course.peaks, 1e-30 * atol)
-            finer = np.where(too_coarse, finer, atol)
-        else:
-            course, finer = attempt(atol), np.asarray(atol)
-        budget.most, depths = _MOST_TIMES * budget.spent + _MOST_MORE, course.depths
-        faded = worth_following(equations, course.faded())
-        for deeper in _DEEPER:
-            if not (faded | (finer < atol)).any():
-                break
-            depths = np.where(faded, deeper * depths, depths)
-            atol = finer = np.where(faded, np.clip(deeper * atol, 1e-290, finer), finer)
-            try:
-                course = attempt(atol)
-            except DivergenceError:
-                raise
-            except (SimulationError, OutOfPatience):
-                # An amount that is only rounding noise cannot be followed more closely.
-                break
-            course.depths, faded = depths, worth_following(equations, course.faded())
-        require_no_return(course, faded)
-        return course
-
-
-def follow(
-    equations: Equations,
-    values: Mapping[str, float],
-    times: Floats,
-    tolerance: Tolerance,
-    allow_negative: bool,
-    report: Report,
-) -> Course:
-    """Run a course. If it sticks at a threshold or a root, smooth that and run it again."""
-    while True:
-        try:
-            return Course(System(equations, values), times, tolerance, allow_negative, report).run()
-        except Stuck as stuck:
-            if stuck.roots:
-                floors = dict(zip(equations.names, (10 * tolerance.absolute).tolist(), strict=True))
-                smoothed = with_soft_roots(equations.network, stuck.roots, floors)
-            elif held := stuck.switches & equations.slides:
-                floor = 1e3 * tolerance.absolute.max()
-                smoothed = with_ramps(equations.network, held, tolerance.relative, floor)
-            else:
-                raise stuck.error from None
-            equations = type(equations)(smoothed)
-
-
-def with_checkpoints(times: Floats) -> Floats:
-    """These times and more, since a solution may go wrong and recover between two outputs."""
-    return np.union1d(times, np.linspace(0.0, times[-1], _CHECKPOINTS))
-
-
-def require_room(times: int, columns: int) -> None:
-    if not fits_in_memory(3 * 8 * times * columns):
-        raise SimulationError(
-            f"{columns:,} values at each of {times:,} times would not fit in memory",
-            "Ask for fewer times.",
+    def _root_finder(self) -> RootFinder:
+        equations = self.problem.equations
+        switches = np.zeros(len(equations.switches), layout.SWITCH)
+        if equations.switches:
+            switches["rounds"], switches["decides"] = equations.rounding, equations.deciding
+            switches["flipped_at"] = -1.0
+        cells = np.empty((layout.CELLS * DEEPEST, 3))
+        code, outputs = equations.code_of(equations.margins)
+        registers = self.problem.registers
+        return RootFinder(
+            code, outputs, equations.switching, registers, equations.size, switches, cells
         )
 
+    @property
+    def evaluations(self) -> int:
+        return self._counted + self._turn - int(self._progress.allowance)
 
-def named_columns(
-    system: System, states: Floats, times: Floats, parameters: Floats
-) -> dict[str, Floats]:
-    equations = system.equations
-    columns = dict(zip(equations.names, states.T, strict=False))
-    columns.update(zip(equations.assigned, parameters.T, strict=True))
-    if equations.reported:
-        moments = np.column_stack([states[:, : equations.size], times])
-        reports = system.run(equations.reports, moments, parameters)
-        columns.update(zip(equations.reported, reports.T, strict=True))
-    return columns
+    @property
+    def peaks(self) -> Floats:
+        """The greatest size that each entry has had."""
+        return self._amounts["peak"]
 
+    @property
+    def noise(self) -> Floats:
+        """How far rounding alone could move each entry in the last steps."""
+        entries = self._stepper.entries
+        return np.where(entries["sign"], 0.0, entries["noise"])
 
-def start_scale(system: System, until: float) -> Floats:
-    """A first guess at how small each amount may be: the least that any starts at."""
-    equations, sizes = system.equations, np.abs(system.start)
-    for position in np.flatnonzero(~np.isfinite(sizes)):
-        quantity = equations.network.quantities[equations.names[position]]
-        cause = f"'{quantity.name}' starts at {system.start[position]}"
-        raise ModelError(cause, "Give it a finite start value.", quantity.span)
-    known = sizes[sizes > 0]
-    if not known.size:
-        gains = np.abs(system.derivative(system.start, 0.0)) * until
-        known = np.append(gains[gains > 0], 1.0)
-    scale = np.full(len(sizes), known.min())
-    variables = slice(len(equations.network.species), None)
-    scale[variables] = np.where(sizes > 0, sizes, scale)[variables]
-    # A few Euler steps show which absent species will only ever be made in traces.
-    reach = system.start.copy()
-    for _ in range(3):
-        reach = np.where(reach == 0, np.abs(system.derivative(reach, 0.0)) * until, reach)
-    in_traces = (sizes == 0) & (reach > 0) & (reach < DEPTH * scale)
-    return np.maximum(np.where(in_traces, np.maximum(reach, 1e-30 * scale), scale), 1e-200)
+    @property
+    def state(self) -> Floats:
+        """That at the last instant. What has fallen below float64's range is tiny, and not 0."""
+        return values_of(self._stepper.state, self._stepper.entries["sign"])
+
+    def advance(self, times: Floats) -> tuple[Floats, Floats]:
+        """The state, and the parameters that events set, in a row for each of these times."""
+        problem, progress = self.problem, self._progress
+        states = np.empty((len(times), problem.size))
+        parameters = np.empty((len(times), len(problem.assigned)))
+        times = np.array(times, np.float64)
+        outputs = Outputs(times, states, problem.assigned, parameters, self._crossing_times)
+        records = self._system, self._stepper, self._actions, outputs
+        self._linker = linking.linker_for(*records)
+        self._link(*self._kernels)
+        progress.until, progress.done = times[-1], 0
+        with np.errstate(all="ignore"):
+            self._plan(problem.start if progress.phase == loop.SCHEDULING else self.state)
+            while (status := self._linker.loop(*records, self._pieces)) != layout.FINISHED:
+                self._serve(status)
+        return states, parameters
+
+    def _link(self, *kernels: str) -> None:
+        for key in kernels:
+            self._system.addresses[key] = self._linker.address(key)
+
+    def _plan(self, state: Floats) -> None:
+        """Cut into pieces the time that is left, as far as no timed event can change them."""
+        progress, equations = self._progress, self.problem.equations
+        signals, time, end = equations.signals, float(progress.time), float(progress.until)
+        progress.piece = 0
+        if not signals.inputs:
+            self._pieces = np.array([[end, math.inf, end]])
+            return
+        if progress.phase != loop.DEPARTING:
+            self._pieces = np.empty((0, 3))
+            return
+        is_changing = signals.inputs & {*equations.assigned, *equations.names}
+        if is_changing and equations.network.events:
+            end = min(end, events.next_time(equations.events, self.problem.registers))
+        pieces = signals.pieces(self.problem.values_at(state, time), time, end)
+        self._pieces = np.array([piece[1:] for piece in pieces])
+
+    def _serve(self, status: int) -> None:
+        progress, problem = self._progress, self.problem
+        if status == layout.NEEDS_SOLUTION:
+            self._solve()
+        elif status == layout.NEEDS_KERNELS:
+            self._link(
+                *linking.EXTENDED_RANGE, *(linking.PRECISE_LU if progress.is_precise else ())
+            )
+        elif status == layout.NEEDS_PIECES:
+            self._plan(self.state)
+        elif status == layout.MAP_EVENT:
+            problem.map_event(int(progress.event), self._stepper.state, float(progress.time))
+        elif status == layout.MAP_CROSSING:
+            self._map_crossing()
+        elif status in (layout.OBSERVE, layout.AT_THRESHOLD, layout.CHATTER):
+            self._observe(status)
+        else:
+            position = events.last_event(problem.equations.events, problem.registers)
+            event, time = problem.equations.network.events[position], float(progress.time)
+            row = problem.equations.events.rows[position]
+            if status == layout.BAD_SCHEDULE:
+                raise impossible_time(event, *problem.registers[[row["first"], row["trigger"]]])
+            if status == layout.ENDLESS_EVENTS:
+                raise endless_cascade(event, time)
+            raise diagnostics.bad_assignment(problem, event, int(progress.spoilt), time)
+
+    def _solve(self) -> None:
+        now, (_, entries, state, delta, _) = self._now, self._stepper
+        if now.age == now.iteration == 0:
+            self._reuses += 1
+            progress = self._progress
+            # Logarithms change the Jacobian's meaning, as well as its values.
+            is_stale = now.failures or now.order == 1 or progress.logarithms or self._had_logarithms
+            if is_stale or self._reuses > _MOST_REUSES:
+                time = min(now.origin + now.time + now.step, progress.latest)
+                values = self._system.right_side.values.copy()
+                self._shifted = self.problem.shifted(values, state, time)
+                self._reuses, self._had_logarithms = 0, progress.logarithms > 0
+            self._solver = self._shifted(now.shift)
+        weights = entries["scale"]
+        if now.trace_rtol:
+            weights = np.maximum(weights, _LEAST_WEIGHT * entries["absolute"])
+            weights = np.maximum(
+                weights, now.trace_rtol * np.minimum(abs(delta), entries["absolute"])
+            )
+        delta[:] = self._solver(delta, weights)
+
+    def _map_crossing(self) -> None:
+        roots, now, last = self._system.roots, self._now, self._stepper.history[self._now.taken - 1]
+        flipped = np.flatnonzero(roots.switches["flipped_at"] == self._progress.time).tolist()
+        elapsed = roots.cells[0, :2]
+        states = values_at(last[None], (elapsed - last[END]) / last[LENGTH], slice(None))[0]
+        times = np.minimum(now.origin + elapsed, self._progress.latest)
+        self._stepper.state[:] = self.problem.map_crossing(flipped, states, times)
+
+    def _observe(self, status: int) -> None:
+        progress, problem, steps = self._progress, self.problem, self._steps(status)
+        taken = len(steps.history)
+        for guard in self._guards:
+            kept = guard.observe(steps)
+            if kept < len(steps.history):
+                refused = steps.history[kept]
+                progress.cautious_until = steps.origin + refused[END]
+                progress.kept, progress.cautious_step = kept, refused[LENGTH] / 4
+                steps = steps._replace(history=steps.history[:kept], is_stalled=False)
+        if steps.is_stalled and len(steps.history) == taken:
+            raise diagnostics.explain_stall(problem, steps.state, steps.time)
+        if status == layout.CHATTER:
+            by_event = progress.fired_at >= self._crossing_times.min()
+            raise diagnostics.chatter(problem, steps.time, by_event)
+        if progress.allowance <= 0:
+            self._counted, progress.allowance = self.evaluations, self._turn
+            self._report(steps.time, self._counted)
+            if self._budget.is_hopeless(self._counted, steps.time, steps.until):
+                raise diagnostics.hopeless(
+                    problem, steps.state, steps.time, self._counted, steps.until
+                )
+
+    def _steps(self, status: int) -> Steps:
+        progress, now, (_, entries, _, _, history) = self._progress, self._now, self._stepper
+        switches, is_batch = self._system.roots.switches, status == layout.OBSERVE
+        state, time = self.state, progress.time
+        if is_batch and now.order:
+            state = values_of(entries["past"][:, 0], entries["sign"])
+            has_crossed = progress.outcome == layout.CROSSED
+            time = now.origin + (self._system.roots.cells[0, 1] if has_crossed else now.time)
+        is_stalled = is_batch and progress.outcome == layout.STALLED
+        flips = switches["flipped_at"] >= (
+            self._crossing_times.min() if status == layout.CHATTER else math.inf
+        )
+        return Steps(
+            history=history[: now.taken if is_batch else 0],
+            origin=float(now.origin),
+            latest=float(progress.latest),
+            until=float(progress.until),
+            time=float(min(time, progress.latest) if is_stalled else time),
+            state=state,
+            switches=switches,
+            amounts=self._amounts,
+            errors=entries["absolute"] + self.noise + now.rtol * self.peaks,
+            is_stalled=is_stalled,
+            is_long=progress.allowance <= 0,
+            is_at_instant=status == layout.AT_THRESHOLD,
+            chattering=tuple(self.problem.equations.switches[k] for k in np.flatnonzero(flips)),
+        )

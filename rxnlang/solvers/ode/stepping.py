@@ -1,142 +1,159 @@
-"""Carries a state across one smooth piece of time, in batches of steps."""
+"""A batch of BDF steps within one smooth piece of time: meets the method's requests."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+import math
 
-import numpy as np
-from numba import float64, from_dtype, int64, types, uint32
-from numpy.typing import NDArray
+from rxnlang.kernels.addresses import call_at, call_for_real
+from rxnlang.kernels.compiling import helper, inlined, kernel
+from rxnlang.kernels.records import Records
+from rxnlang.numerics import bdf
+from rxnlang.numerics.bdf import EPSILON, Control, Stepper
+from rxnlang.numerics.nordsieck import value_of
+from rxnlang.solvers.ode import layout, logarithms
+from rxnlang.solvers.ode.layout import Addresses, Progress, RightSide, System
+from rxnlang.solvers.ode.right_side import to_logarithms
 
-from rxnlang.kernels.addresses import address_of
-from rxnlang.kernels.compiling import compiled_for
-from rxnlang.solvers.discontinuities import Piece
-from rxnlang.solvers.ode import bdf
-from rxnlang.solvers.ode.elimination import FACTORS, Layout, factorise, substitute
-from rxnlang.solvers.ode.failures import Breakdown
-from rxnlang.solvers.ode.sums import ADD_UP, TABLES, VECTOR, add_up
-from rxnlang.solvers.ode.system import COUPLING, System
-from rxnlang.support.arrays import Floats
-
-if TYPE_CHECKING:
-    from rxnlang.solvers.ode.crossings import Watch
-
-# Takes the time reached, and how often the rates were evaluated since it was last told.
-Report = Callable[[float, int], None]
-
-STEP_CONTROLS, ENTRIES, _MARKS = (from_dtype(d)[::1] for d in (bdf.CONTROL, bdf.ENTRY, bdf.MARK))
-HISTORY = float64[:, ::1]
-WATCHED = types.Tuple(
-    [uint32[:, ::1], uint32[::1], uint32[::1], VECTOR, int64, _MARKS, HISTORY, HISTORY]
-)
-
-_WINDOW, _MOST_EVALUATIONS = 32_768, 2e9
-# A batch ends soon enough for Ctrl-C, and fits in the processor's cache. The first is short, since
-# whatever follows a missed peak is thrown away.
-_BATCH_WORK, _BATCH_FLOATS, _FIRST_BATCH = 2e7, 2**17, 256
-_MOST_REUSES = 2
-_NO_LAYOUT = Layout(*[np.empty(0, np.uint32)] * 6)
+# Double-doubles take over once rounding in a step could reach this share of the tolerance.
+_ROUNDING_SHARE = 0.3
+# A tolerance below this is within the rounding of any long sum, cancelled or not.
+_TIGHTEST = 1e-11
+# A linear solver in floats cannot tell I - shift * J from its second term once that is this large.
+_MOST_CANCELLATION = 1e14
+# The estimate of rounding is renewed if a step has changed by more than this factor, or is stale.
+_SIMILAR_STEP = 4.0
 
 
-class Tolerance(NamedTuple):
-    relative: float
-    absolute: Floats
+@kernel
+def take_steps(system: System, stepper: Stepper) -> int:
+    """It gives how the batch ended, or what it needs before it can go on."""
+    progress: Progress = system.progress[0]
+    at: Addresses = system.addresses[0]
+    now: Control = stepper.controls[0]
+    side, scratch, (_, entries, state, delta, _) = system.right_side, system.scratch, stepper
+    request = now.request if progress.outcome == layout.NEEDS_KERNELS else bdf.advance(stepper)
+    while True:
+        if request == bdf.FAILED:
+            return layout.STALLED
+        if request == bdf.ACCEPTED:
+            logarithms.after_step(progress, now, entries, side.amounts)
+            if at.find_root and call_at(at.find_root, (system.roots, stepper, progress.latest)):
+                return layout.CROSSED
+            if now.time == now.span:
+                return layout.ARRIVED
+            if now.taken == progress.room or progress.allowance <= 0:
+                return layout.BATCH_FULL
+            if progress.is_precise and progress.logarithms:
+                # The rows of logarithms cancel only in a Jacobian of the very same amounts.
+                now.age = bdf.STALE
+        elif request == bdf.SOLVE:
+            if progress.is_shifted_outside:
+                return layout.NEEDS_SOLUTION
+            if progress.is_precise:
+                for i in range(delta.size):
+                    scratch.rate_lows[i] = 0.0
+                call_at(at.substitute_precisely, (system.factors, delta, scratch.rate_lows))
+            else:
+                call_at(at.substitute, (system.factors, delta))
+        else:
+            is_linearised, is_extended = request == bdf.LINEARISE, progress.is_precise
+            for i in range(side.count):
+                side.registers[i] = value_of(state[i], entries[i].sign)
+                is_extended |= entries[i].sign != 0 and state[i] < logarithms.LOG_EXTENDED
+            side.registers[side.count] = min(now.origin + (now.time + now.step), progress.latest)
+            if is_extended and not (
+                at.factorise_precisely if progress.is_precise else at.add_up_extended
+            ):
+                return layout.NEEDS_KERNELS
+            progress.allowance -= 1
+            # The estimate of rounding reads the ordinary registers, so they are always renewed.
+            if is_linearised or not is_extended:
+                call_at(at.add_up, (side.rates, side.registers, delta))
+                if is_linearised or at.couple:
+                    call_at(at.add_up, (side.jacobian, side.registers, side.values))
+                    _drop_infinities(side)
+                if at.couple:
+                    call_at(at.couple, (side, state, delta))
+                if is_linearised and _needs_rounding(progress, now):
+                    call_at(at.estimate_rounding, (side, scratch.errors, entries, state, now.shift))
+            if is_extended:
+                given = side, scratch, entries, state, delta, is_linearised, progress.is_precise
+                call_at(at.evaluate_extended, (at.add_up_extended, *given))
+            elif progress.logarithms:
+                to_logarithms(side, entries, delta, is_linearised)
+            if is_linearised:
+                if now.trace_rtol and logarithms.review(progress, now, entries, side, state, delta):
+                    return layout.RESTART
+                _drop_infinities(side)
+                if now.order == 0:
+                    now.fastest = _fastest_rate(side, entries)
+                elif not _factorise(system, stepper):
+                    continue
+        request = bdf.advance(stepper)
 
 
-class Stepper:
-    """`until` is the end of the whole job."""
-
-    def __init__(
-        self, system: System, watch: "Watch", tolerance: Tolerance, until: float, report: Report
-    ) -> None:
-        self._system, self._watch, self._until, self._report = system, watch, until, report
-        self._window_start, self._in_window, self._slow_windows = 0.0, 0, 0
-        layout, width = system.layout(), bdf.TERMS * system.size + 2
-        controls, self._entries = np.zeros(1, bdf.CONTROL), np.zeros(system.size, bdf.ENTRY)
-        self._entries["absolute"] = tolerance.absolute
-        self._now = now = controls[0]
-        self._take_steps, now["add_up"], *solvers = _compiled()
-        if layout:
-            now["factorise"], now["substitute"] = solvers
-        now["couple"], coupling = system.coupling()
-        now["rtol"], now["is_wary"] = tolerance.relative, system.equations.has_formulas
-        now["look_over"] = watch.address
-        self._state, self._delta = np.empty(system.size), np.empty(system.size)
-        self._history = np.empty((max(1, _BATCH_FLOATS // width), width))
-        factors = (layout or _NO_LAYOUT).blank_factors()
-        rates, slopes = system.rates.tables, system.slopes.tables
-        self._arguments = (
-            *(controls, self._entries, self._state, self._delta, self._history, rates, slopes),
-            *(coupling, factors, np.empty(len(system.equations.jacobian.rows)), watch.tables),
-        )
-        work = sum([part.size for part in (*rates[:4], *slopes[:4], *factors)])
-        work += bdf.CELLS * watch.tables[0].size
-        self._allowance = int(_BATCH_WORK // (work + width)) + 1
-
-    def faded(self) -> NDArray[np.bool_]:
-        """The entries that have at some time fallen too low to be followed."""
-        return self._entries["has_faded"] > 0
-
-    def steps(self, piece: Piece, state: Floats) -> Iterator[tuple[Floats, bool]]:
-        """Rows of history, which overwrite the last, and whether the watch has stopped them.
-
-        The switches keep their sides throughout.
-        """
-        self._system.enter(piece.start, piece.latest)
-        now, room, status = self._now, _FIRST_BATCH, bdf.GOING
-        now["span"], now["longest"] = piece.end - piece.start, piece.longest_step
-        now["order"], now["status"] = 0, status
-        self._state[:], self._reuses = state, _MOST_REUSES
-        while status == bdf.GOING:
-            now["taken"], now["room"] = 0, min(room, len(self._history))
-            now["evaluations"], room = self._allowance, min(4 * room, _BATCH_FLOATS)
-            self._system.hold(self._watch.sides)
-            self._fill_batch(now)
-            self._system.release()
-            status, taken = int(now["status"]), now["taken"]
-            spent = self._allowance - int(now["evaluations"])
-            is_slow = self._is_too_slow(piece.start + now["time"], spent)
-            if taken:
-                yield self._history[:taken], status == bdf.STOPPED
-            if is_slow:
-                break
-        if status != bdf.ARRIVED:
-            raise Breakdown(piece.inside(piece.start + now["time"]), self._entries["past"][:, 0])
-
-    def _fill_batch(self, now: Any) -> None:
-        self._take_steps(*self._arguments)
-        while now["status"] == bdf.WANTS_SOLUTION:
-            if now["age"] == now["iteration"] == 0:
-                self._renew(now)
-            self._delta[:] = self._solve(self._delta, self._entries["scale"])
-            self._take_steps(*self._arguments)
-
-    def _renew(self, now: Any) -> None:
-        """A large system's Jacobian is costly to take apart, so it serves for several shifts."""
-        self._reuses += 1
-        if now["failures"] or self._reuses > _MOST_REUSES:
-            self._shifted = self._system.shifted(self._state, now["time"] + now["step"])
-            self._reuses = 0
-        self._solve = self._shifted(now["shift"])
-
-    def _is_too_slow(self, time: float, evaluations: int) -> bool:
-        self._report(time, evaluations)
-        self._in_window += evaluations
-        if self._in_window >= _WINDOW:
-            gained, left = abs(time - self._window_start), self._until - time
-            is_slow = not gained * _MOST_EVALUATIONS > left * self._in_window
-            self._slow_windows = self._slow_windows + 1 if is_slow else 0
-            self._window_start, self._in_window = time, 0
-        return self._slow_windows >= 2
+@inlined
+def _needs_rounding(progress: Progress, now: Control) -> bool:
+    """It matters only to steps that fail, or would grow if it did not hold them back."""
+    if now.order == 0:
+        return False
+    is_similar = progress.rounded_shift / _SIMILAR_STEP < now.shift <= progress.rounded_shift
+    progress.rounding_age += 1
+    if is_similar and not now.failures and progress.rounding_age < 4:
+        return False
+    progress.rounded_shift, progress.rounding_age = 2 * now.shift, 0
+    return True
 
 
-@cache
-def _compiled() -> tuple[Any, int, int, int]:
-    """The kernel is called directly, since numba's look at so many types would take long."""
-    model = TABLES, TABLES, COUPLING, FACTORS, VECTOR, WATCHED
-    return (
-        compiled_for(bdf.take_steps, (STEP_CONTROLS, ENTRIES, VECTOR, VECTOR, HISTORY, *model)),
-        address_of(add_up, ADD_UP),
-        address_of(factorise, (FACTORS, VECTOR, float64)),
-        address_of(substitute, (FACTORS, VECTOR)),
-    )
+@helper
+def _drop_infinities(side: RightSide) -> None:
+    """An infinite derivative, as that of sqrt(x) at 0, is of no use to Newton's method."""
+    for k in range(side.values.size):
+        if not abs(side.values[k]) < math.inf:
+            side.values[k] = 0.0
+
+
+@helper
+def _fastest_rate(side: RightSide, entries: Records) -> float:
+    """An entry of the Jacobian that joins a logarithm to an amount is not a rate."""
+    fastest = 0.0
+    for i in range(side.count):
+        for k in range(side.first[i], side.first[i + 1]):
+            if (entries[i].sign == 0) == (entries[side.columns[k]].sign == 0):
+                fastest = max(fastest, abs(side.values[k]))
+    return fastest
+
+
+@inlined
+def _factorise(system: System, stepper: Stepper) -> bool:
+    """False if the rates must first be evaluated again, in double-doubles.
+
+    Where pivots cancel, fast flows go round among the entries and their total changes slowly.
+    Nothing damps the rounding of those flows in that total.
+    """
+    progress: Progress = system.progress[0]
+    at: Addresses = system.addresses[0]
+    now: Control = stepper.controls[0]
+    side, was_precise = system.right_side, progress.is_precise
+    if progress.is_shifted_outside:
+        cancellation = now.shift * _fastest_return(side)
+        if cancellation > _MOST_CANCELLATION:
+            now.longest = min(now.longest, 0.5 * now.step * _MOST_CANCELLATION / cancellation)
+    else:
+        cancellation = call_for_real(at.factorise, (system.factors, side.values, now.shift))
+    allowed = _ROUNDING_SHARE * max(now.rtol, _TIGHTEST) / EPSILON
+    progress.is_precise = cancellation > allowed
+    if progress.is_precise and not was_precise:
+        return False
+    if progress.is_precise and not progress.is_shifted_outside:
+        given = system.factors, side.values, system.scratch.value_lows, now.shift
+        call_at(at.factorise_precisely, given)
+    return True
+
+
+@inlined
+def _fastest_return(side: RightSide) -> float:
+    """Without complete factors, any entry that is both fed and drained fast may be in a cycle."""
+    fastest = 0.0
+    for i in range(side.count):
+        if side.first[i + 1] > side.first[i] + 1:
+            fastest = max(fastest, -side.values[side.diagonal[i]])
+    return fastest

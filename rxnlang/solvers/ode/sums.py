@@ -2,25 +2,19 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import boolean, float64, int64, types, uint32
-from numpy.typing import NDArray
+from numba import float64, int64, typeof
 
+from rxnlang.kernels.addresses import address_of, call_at
 from rxnlang.kernels.compiling import compiled_for, kernel
 from rxnlang.kernels.interpreter import Code, execute
 from rxnlang.kernels.program import Block
+from rxnlang.numerics.sparse_lu import Positions
 from rxnlang.support.arrays import Floats
 
-Positions = NDArray[np.int64]
-# The code, `first`, `factors` and `weights` of some sums; the registers, and how many of them hold
-# the state; and whether a sum that is infinite or NaN is given as 0.
-Tables = tuple[Code, Code, Code, Floats, Floats, int, bool]
-
 VECTOR = float64[::1]
-TABLES = types.Tuple([uint32[:, ::1], uint32[::1], uint32[:, ::1], VECTOR, VECTOR, int64, boolean])
-ADD_UP = (TABLES, VECTOR, float64, VECTOR)
 
 
 class Sums(NamedTuple):
@@ -36,6 +30,15 @@ class Sums(NamedTuple):
     def targets(self) -> Positions:
         """The sum that each term is in."""
         return np.repeat(np.arange(self.first.size - 1), np.diff(self.first))
+
+
+class SumTable(NamedTuple):
+    """`Sums` as kernels take them, with the rows of code in place of the block."""
+
+    code: Code
+    first: Code
+    factors: Code
+    weights: Floats
 
 
 class SparseSums(NamedTuple):
@@ -72,43 +75,63 @@ def as_sparse_sums(
     return SparseSums(sums, rows, columns, np.searchsorted(rows, np.arange(size + 1)))
 
 
+SUM_TABLE = typeof(
+    SumTable(np.empty((1, 5), "u4"), np.empty(1, "u4"), np.empty((1, 3), "u4"), np.empty(1))
+)
+
+
+@kernel
+def add_up(table: SumTable, registers: Floats, out: Floats) -> int:
+    """Fill `out` with the sums, at the state that the registers hold."""
+    code, first, factors, weights = table
+    execute(code, 0, code.shape[0], registers)
+    for i in range(first.size - 1):
+        total = 0.0
+        for k in range(first[i], first[i + 1]):
+            term = np.uint64(k)
+            pair = registers[factors[term, 0]] * registers[factors[term, 1]]
+            total += pair * registers[factors[term, 2]] * weights[term]
+        out[i] = total
+    return out.size
+
+
 class Evaluator:
-    """Some sums as a function of the time and the state, or each of some rows of states."""
+    """Some sums as a function of the time and the state, or each of some rows of states.
 
-    def __init__(self, tables: Tables) -> None:
-        self.tables, self._size, self._add_up = tables, len(tables[1]) - 1, _entry_point()
+    The `registers` start with `count` entries of the state, and then t.
+    """
 
-    def __call__(self, state: Floats, elapsed: float) -> Floats:
-        out = np.empty((*state.shape[:-1], self._size))
-        self._add_up(self.tables, state.ravel(), elapsed, out.ravel())
+    def __init__(self, table: SumTable, registers: Floats, count: int) -> None:
+        self.table, self._registers, self._count = table, registers, count
+
+    def __call__(self, state: Floats, time: float = 0.0) -> Floats:
+        states = np.ascontiguousarray(state[..., : self._count])
+        out = np.empty((*state.shape[:-1], len(self.table.first) - 1))
+        self._registers[self._count] = time
+        if out.size:
+            rows = out.reshape(-1, out.shape[-1])
+            add_up_at, address = _entry_point()
+            add_up_at(address, self.table, self._registers, states.reshape(len(rows), -1), rows)
         return out
 
 
 @cache
-def _entry_point() -> Callable[..., Any]:
+def add_up_address() -> int:
+    return address_of(add_up, (SUM_TABLE, VECTOR, VECTOR))
+
+
+@cache
+def _entry_point() -> tuple[Callable[[int, SumTable, Floats, Floats, Floats], None], int]:
     """Called directly, since numba's look at the arguments' types would double the cost."""
-    return compiled_for(add_up, ADD_UP)
+    rows = float64[:, ::1]
+    return compiled_for(_add_up_at, (int64, SUM_TABLE, VECTOR, rows, rows)), add_up_address()
 
 
 @kernel
-def add_up(tables: Tables, states: Floats, elapsed: float, out: Floats) -> int:
-    """Fill `out` with the sums at as many states, laid end to end, as it has room for.
-
-    The registers start with the state and t, and end with the origin and the limit of t.
-    """
-    code, first, factors, weights, registers, count, finite = tables
-    read = written = 0
-    while written < out.size:
-        for i in range(count):
-            registers[i] = states[read + i]
-        registers[count] = min(registers[-2] + elapsed, registers[-1])
-        execute(code, 0, code.shape[0], registers)
-        for i in range(first.size - 1):
-            total = 0.0
-            for k in range(first[i], first[i + 1]):
-                term = np.uint64(k)
-                pair = registers[factors[term, 0]] * registers[factors[term, 1]]
-                total += pair * registers[factors[term, 2]] * weights[term]
-            out[written + i] = 0.0 if finite and not abs(total) < np.inf else total
-        read, written = read + count, written + first.size - 1
-    return written
+def _add_up_at(
+    address: int, table: SumTable, registers: Floats, states: Floats, out: Floats
+) -> None:
+    for row in range(len(out)):
+        for i in range(states.shape[1]):
+            registers[i] = states[row, i]
+        call_at(address, (table, registers, out[row]))

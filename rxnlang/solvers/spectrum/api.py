@@ -12,7 +12,7 @@ from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import HONOURED, require
 from rxnlang.solvers.lna.stationary import Stationary, stationary_noise, written_start
-from rxnlang.solvers.ode.steady.relax import RestlessError
+from rxnlang.solvers.ode.steady.relax import NoSteadyStateError
 from rxnlang.support.arguments import Times, as_positive, even_grid
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import Problem
@@ -93,9 +93,9 @@ def _linear_noise(network: Network, seed: int | None, duration: float | None) ->
         raise ValueError("seed and duration belong to a simulation: give runs= as well")
     try:
         return stationary_noise(network, written_start(network))
-    except RestlessError as error:
+    except NoSteadyStateError as error:
         remedy = "Linear noise needs a stable point. Give runs= to measure it by simulation."
-        raise RestlessError([Problem(error.problems[0].cause, remedy)]) from None
+        raise NoSteadyStateError([Problem(error.problems[0].cause, remedy)]) from None
 
 
 def _linear_spectrum(noise: Stationary, omega: Floats) -> Floats:

@@ -10,9 +10,10 @@ from rxnlang.expr.operations import evaluate
 from rxnlang.network.counts import describe_moment
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.network import Network
-from rxnlang.solvers.ode.equations import equations_of
-from rxnlang.solvers.ode.steady.relax import RestlessError, come_to_rest, quickest
-from rxnlang.solvers.ode.system import System
+from rxnlang.solvers.ode.problem import OdeProblem
+from rxnlang.solvers.ode.rate_equations import rate_equations
+from rxnlang.solvers.ode.steady.newton import time_scale
+from rxnlang.solvers.ode.steady.relax import NoSteadyStateError, relax_to_steady_state
 from rxnlang.solvers.spectrum.mixing import arrivals, disagreement, forgets, likely_states
 from rxnlang.solvers.spectrum.starts import fixed_point_starts
 from rxnlang.solvers.ssa import simulate
@@ -49,7 +50,7 @@ class SpectrumEstimator:
             raise ValueError("runs must be at least 2, and a few hundred give a smooth result")
         self._random = np.random.default_rng(self._seed)
         self._names = [*network.species_index, *network.observables]
-        self._system = System(equations_of(network), network.values())
+        self._system = OdeProblem(rate_equations(network), network.values())
         self._shortest = self._first_guess()
         self._duration = self._shortest if duration is None else as_positive("duration", duration)
         self._starts = fixed_point_starts(network)
@@ -79,7 +80,7 @@ class SpectrumEstimator:
 
     def power(self, omega: Floats) -> Floats:
         """The mean periodogram under a Hann window, as (omega, name)."""
-        fastest = np.median([1 / quickest(self._system, state) for state in self._typical])
+        fastest = np.median([1 / time_scale(self._system, state) for state in self._typical])
         gap = _FINENESS / max(omega.max(), fastest, _PILOT_POINTS / self._duration)
         points = self._affordable(self._duration / gap)
         window, padded = np.hanning(points), next_fast_len(4 * points)
@@ -161,13 +162,13 @@ class SpectrumEstimator:
 
     def _first_guess(self) -> float:
         try:
-            rest = come_to_rest(self._system.equations, self._network.values())
-        except RestlessError:
-            return _TIME_SCALES * quickest(self._system, self._system.start)
+            rest = relax_to_steady_state(self._system.equations, self._network.values())
+        except NoSteadyStateError:
+            return _TIME_SCALES * float(time_scale(self._system, self._system.start))
         decay = -rest.leading.real
         if 0 < decay < np.inf:
             return _RELAXATIONS / decay
-        return _TIME_SCALES * quickest(rest.system, rest.state)
+        return _TIME_SCALES * float(time_scale(rest.problem, rest.state))
 
     def _affordable(self, points: float) -> int:
         if points * len(self._names) > MAX_SAMPLES:

@@ -10,7 +10,8 @@ from scipy.linalg import expm
 
 import rxnlang
 from rxnlang import SimulationError, parse
-from rxnlang.solvers.ode import elimination, integration
+from rxnlang.numerics import sparse_lu
+from rxnlang.solvers.ode import trajectory
 
 GENE = "m -> m+1 @ 2; m -> m-1 @ 0.2*m; p -> p+1 @ 10*m; p -> p-1 @ 0.05*p"
 
@@ -111,7 +112,7 @@ def test_a_sliding_state_leaves_its_threshold_on_time(rtol):
 @pytest.mark.parametrize("rtol", [1e-4, 1e-6, 1e-8])
 def test_sliding_is_noticed_before_much_work_is_done(rtol, monkeypatch):
     batches = []
-    monkeypatch.setattr(integration, "progress", lambda _: nullcontext(batches.append))
+    monkeypatch.setattr(trajectory, "progress", lambda _: nullcontext(batches.append))
     model = parse("x -> x+1 @ if(x < 10, 5, 0); x -> x-1 @ 0.1*x")
     assert model.ode([200], rtol=rtol).x.item() == pytest.approx(10, rel=20 * rtol)
     assert len(batches) < 60
@@ -121,12 +122,13 @@ def test_sliding_is_noticed_before_much_work_is_done(rtol, monkeypatch):
     ("text", "message"),
     [
         ("species x = 800; x -> x+1 @ exp(x)", "reaction 1 is inf at t = 0"),
-        ("species x = 1; x -> x+1 @ x^2", "'x' grows without bound near t = 1"),
-        ("species x = 1; x -> x+1 @ exp(x)", "'x' grows without bound near t = 0.3678"),
+        ("species x = 1; x -> x+1 @ x^2", "'x' has reached .* at t = 1, and grows faster"),
+        ("species x = 1; x -> x+1 @ exp(x)", "'x' has reached .* at t = 0.3678"),
         ("make: x -> x+1 @ 5 + log(2 - t)", "reaction 'make' is .* at t = 2"),
         ("x -> x+1 @ 1 + sqrt(1 - x)", "is nan at t = 0.61"),
         ("species x = 2; use: x -> x-1 @ 1", "reaction 'use' has made 'x' negative"),
-        ("var h = 0, v = 1; h' = 1e8*v; v' = -1e8*h", "stalls"),
+        ("species x = 1; x -> x+1 @ 100*x", "'x' has reached .* about to overflow"),
+        ("var h = 0, v = 1; h' = 1e8*v; v' = -1e8*h", "too slow a pace to reach t = 10"),
     ],
 )
 def test_failures_say_what_went_wrong(text, message):
@@ -218,7 +220,7 @@ def test_ctrl_c_stops_a_solution_long_before_its_end(solver, monkeypatch):
             threading.Timer(0.05, _thread.interrupt_main).start()
         shares.append(share)
 
-    monkeypatch.setattr(integration, "progress", lambda _: nullcontext(report))
+    monkeypatch.setattr(trajectory, "progress", lambda _: nullcontext(report))
     with pytest.raises(KeyboardInterrupt):
         getattr(model, solver)([1e7])
     assert 0 < max(shares) < 0.5
@@ -232,7 +234,7 @@ def test_a_million_outputs():
 
 @pytest.mark.parametrize("most_work", [math.inf, 0], ids=["complete LU", "Krylov"])
 def test_a_large_stiff_network_keeps_its_slow_modes(most_work, monkeypatch):
-    monkeypatch.setattr(elimination, "_MOST_WORK", most_work)
+    monkeypatch.setattr(sparse_lu, "_MOST_WORK", most_work)
     # Fast cycles, for which an incomplete LU is poor, leak slowly into one another.
     size, random = 180, np.random.default_rng(1)
     rates = np.zeros((size, size))

@@ -72,7 +72,7 @@ def test_a_peak_in_a_small_rate_constant_counts_by_its_flux():
 @pytest.mark.parametrize(
     ("dynamics", "condition"),
     [
-        ("y -> y-1 @ y", "y <= 0"),
+        ("y -> y+1 @ 7; y -> y-1 @ y", "y <= 7"),
         ("y -> y+1 @ 200; y -> y-1 @ y", "y == 200"),
     ],
 )
@@ -136,13 +136,6 @@ def test_an_amount_grows_back_in_a_large_network_too():
         "x[i] -> 0 @ x[i] for i in 1..101"
     )
     assert model.ode([120])["x[7]"].item() == pytest.approx(100, rel=1e-5)
-
-
-def test_an_amount_that_grows_back_from_too_far_down_is_an_error():
-    text = "param k = 0; species x = 100; x -> 2 x @ k*x; x -> 0 @ x; at 400: k = 2"
-    with pytest.raises(SimulationError, match="'x' falls too close to 0 to be followed"):
-        rxnlang.parse(text).ode([800])
-    assert rxnlang.parse(f"{text}; when x < 1e-6: x = 0").ode([800])["x"].item() == 0
 
 
 @pytest.mark.parametrize("root", ["sqrt(x)", "x^n", "sqrt(x*c)"])

@@ -56,13 +56,16 @@ def test_an_epidemic_ends_at_its_final_size():
     ("text", "message"),
     [
         (f"species x = 2; {BISTABLE}", "unstable steady state with x = 2"),
-        (BRUSSELATOR, "keeps oscillating"),
-        ("species x = 1, y = 2; x -> 2 x @ x; x + y -> 2 y @ x*y; y -> 0 @ y", "keeps oscillating"),
-        ("x -> x+1 @ 1", "'x' grows without bound"),
-        ("species x = 1; x -> x+1 @ x", "'x' grows without bound"),
-        ("0 -> x @ 0.0507; x -> y @ 693*x", "'y' grows without bound"),
-        ("x -> x+1 @ 1/(1 + x)", "'x' grows without bound"),
-        ("x -> x+1 @ exp(-x)", "'x' grows without bound"),
+        (BRUSSELATOR, "may oscillate for ever"),
+        (
+            "species x = 1, y = 2; x -> 2 x @ x; x + y -> 2 y @ x*y; y -> 0 @ y",
+            "may oscillate for ever",
+        ),
+        ("x -> x+1 @ 1", "'x' has grown to"),
+        ("species x = 1; x -> x+1 @ x", "'x' has grown to"),
+        ("0 -> x @ 0.0507; x -> y @ 693*x", "'y' has grown to"),
+        ("x -> x+1 @ 1/(1 + x)", "'x' has grown to"),
+        ("x -> x+1 @ exp(-x)", "'x' has grown to"),
     ],
 )
 def test_no_steady_state_is_an_error(text, message):

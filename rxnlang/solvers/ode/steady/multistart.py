@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from rxnlang.equations.jumps import mean_start
 from rxnlang.expr.nodes import Expr
 from rxnlang.expr.operations import evaluate
 from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
-from rxnlang.solvers.ode.equations import equations_of
-from rxnlang.solvers.ode.integration import named_columns, start_scale
-from rxnlang.solvers.ode.steady.newton import Balance
-from rxnlang.solvers.ode.steady.relax import come_to_rest, quickest
-from rxnlang.solvers.ode.system import System
+from rxnlang.solvers.ode.problem import OdeProblem
+from rxnlang.solvers.ode.rate_equations import rate_equations
+from rxnlang.solvers.ode.steady.newton import FixedPointEquations, time_scale
+from rxnlang.solvers.ode.steady.relax import relax_to_steady_state
+from rxnlang.solvers.ode.trajectory import start_scale
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import SimulationError, UnsupportedError
 from rxnlang.support.progress import progress
@@ -54,12 +54,12 @@ def search_fixed_points(network: Network) -> xr.Dataset:
             f"steady_states takes at most {MAX_SPECIES:,} species, not {len(network.species):,}",
             "Use ode() with a late time.",
         )
-    system = System(equations_of(network), network.values())
-    search = _Search(Balance(system), start_scale(system, 1.0).min(initial=1.0))
+    problem = OdeProblem(rate_equations(network), mean_start(network))
+    search = _Search(FixedPointEquations(problem), start_scale(problem, 1.0).min(initial=1.0))
     with np.errstate(all="ignore"):
         states = search.run()
     leading = np.array([search.leading(state) for state in states], complex)
-    columns = named_columns(system, states, np.zeros(len(states)), np.empty((len(states), 0)))
+    columns = problem.named_columns(states, np.zeros(len(states)), np.empty((len(states), 0)))
     verdicts = {
         "stable": leading.real < 0,
         "eigenvalue": leading.real,
@@ -76,21 +76,25 @@ def search_fixed_points(network: Network) -> xr.Dataset:
 
 
 class _Search:
-    def __init__(self, balance: Balance, least: float) -> None:
-        self.balance, self._system, self._least = balance, balance.system, least
-        rates = self._system.equations.rates
-        self._gross = self._system.evaluator(rates._replace(weights=np.abs(rates.weights)))
+    def __init__(self, balance: FixedPointEquations, least: float) -> None:
+        self.balance, self._problem, self._least = balance, balance.problem, least
+        # A species cannot be negative, and a `var` can.
+        self._is_count = np.arange(self._problem.size) < len(
+            self._problem.equations.network.species
+        )
         self._found: list[Floats] = []
         self._has_line = False
-        self._batch = _BATCH_FLOATS // (self._system.size**2 + 1) + 1
+        self._batch = _BATCH_FLOATS // (self._problem.size**2 + 1) + 1
 
     def run(self) -> Floats:
-        system, size = self._system, self._system.size
+        problem, size = self._problem, self._problem.size
         with suppress(SimulationError):
             self._keep(
-                come_to_rest(system.equations, system.values_at(system.start, 0.0)).state[None]
+                relax_to_steady_state(
+                    problem.equations, problem.values_at(problem.start, 0.0)
+                ).state[None]
             )
-        if not (system.equations.is_linear and self._found):
+        if not (problem.equations.is_linear and self._found):
             random = np.random.default_rng(0)
             tries = int(np.clip(2e4 / max(size, 1), 20, min(150 * size, 1000) + 20))
             guesses = chain([self._guesses(tries, random)], self._between(tries // 2, random))
@@ -108,9 +112,9 @@ class _Search:
 
     def _guesses(self, count: int, random: np.random.Generator) -> Floats:
         """A level common to all species, a scatter about it, and now and then absent species."""
-        known = np.array([self._system.start, *self._found])
+        known = np.abs([self._problem.start, *self._found])
         most = max(known.max(initial=0.0), self._least)
-        shape = count, self._system.size
+        shape = count, self._problem.size
         # Densest near the known amounts, and reaching 1e-6 and 1e14 times them.
         spread = 2 + 3 * np.sinh(np.linspace(-2.4, 3.0, count))
         levels = np.log(self._least * most) / 2 + spread[:, None]
@@ -122,7 +126,9 @@ class _Search:
             )
         guesses = np.exp(levels + random.normal(size=shape) * random.uniform(0, 4, (count, 1)))
         guesses[::3] *= random.random(guesses[::3].shape) < random.random((len(guesses[::3]), 1))
-        return np.vstack([self._system.start, np.zeros(shape[1]), guesses])
+        if not self._is_count.all():
+            guesses[:, ~self._is_count] *= random.choice([-1, 1], (count, (~self._is_count).sum()))
+        return np.vstack([self._problem.start, np.zeros(shape[1]), guesses])
 
     def _between(self, tries: int, random: np.random.Generator) -> Iterator[Floats]:
         """Saddles lie between stable states, and new roots are often close to known ones."""
@@ -137,46 +143,72 @@ class _Search:
             if idle == _IDLE_ROUNDS:
                 return
 
-    def _newton(self, guesses: Floats) -> Floats:
+    def _newton(self, guesses: Floats, *, is_precise: bool = False) -> Floats:
         """The root that each row leads to, or NaN."""
         states, steps, going = guesses.copy(), np.zeros(guesses.shape), np.arange(len(guesses))
         for _ in range(_ITERATIONS):
             state = states[going]
-            step = self.balance.correction(state)
-            is_lost = ~np.isfinite(step).all(1)
-            if is_lost.any():
-                horizon = 1e6 * quickest(self._system, state[is_lost])[:, None]
-                step[is_lost] = self.balance.correction(state[is_lost], horizon)
-            steps[going] = step
-            moves = np.isfinite(step).all(1) & (np.abs(step) > 1e-13 * state).any(1)
-            moved = np.maximum(state + step, _LEAST_SHARE * state)
-            moved[moved < 1e-20 * self._least] = 0.0
+            steps[going] = step = self._steps(state, is_precise)
+            moved = np.where(
+                self._is_count, np.maximum(state + step, _LEAST_SHARE * state), state + step
+            )
+            moved[np.abs(moved) < 1e-20 * self._least] = 0.0
             # What is held at zero against its step would stay so.
-            moves &= (np.abs(moved - state) > 1e-13 * state).any(1)
+            moves = np.isfinite(step).all(1) & (np.abs(moved - state) > 1e-13 * np.abs(state)).any(
+                1
+            )
             going = going[moves]
             states[going] = moved[moves]
             if not going.size:
                 break
         # Amounts that are only tending to zero are tried at zero first.
-        vanishing = ~(np.abs(steps) < 0.01 * states) | (states < self.balance.rounding(states))
+        sizes = np.abs(states)
+        vanishing = ~(np.abs(steps) < 0.01 * sizes) | (sizes < self.balance.rounding(states))
         rounded = np.where(vanishing, 0.0, states)
-        states[~self._are_roots(states)] = np.nan
-        return np.where(self._are_roots(rounded)[:, None], rounded, states)
+        are_roots, are_rounded = self._are_roots(states), self._are_roots(rounded)
+        if is_precise:
+            # Beside fast flows the rates seem to cancel anywhere, but the step does not.
+            slack = _SAME * sizes.max(1, keepdims=True) + 1e-15 * self._least
+            are_roots &= (np.abs(steps) <= slack).all(1)
+            are_rounded &= are_roots | ~rounded.any(1)
+        states[~are_roots] = np.nan
+        return np.where(are_rounded[:, None], rounded, states)
 
-    def _are_roots(self, states: Floats) -> Any:
+    def _steps(self, states: Floats, is_precise: bool) -> Floats:
+        if is_precise:
+            return np.array(list(map(self.balance.precise_correction, states)))
+        steps = self.balance.correction(states)
+        is_lost = ~np.isfinite(steps).all(1)
+        if is_lost.any():
+            horizon = 1e6 * time_scale(self._problem, states[is_lost])[:, None]
+            steps[is_lost] = self.balance.correction(states[is_lost], horizon)
+        return steps
+
+    def _confirmed(self, states: Floats) -> Floats:
+        """Those at which floats cannot tell are sought again in double-doubles."""
+        balance, states = self.balance, states.copy()
+        doubtful = [
+            row
+            for row in np.flatnonzero(np.isfinite(states).all(1))
+            if balance.needs_precision(balance.linearised(states[row]))
+        ]
+        if doubtful:
+            states[doubtful] = self._newton(states[doubtful], is_precise=True)
+        return states
+
+    def _are_roots(self, states: Floats) -> NDArray[np.bool_]:
         """Whether the rates cancel, to within what rounding in the amounts could leave."""
-        system, balance = self._system, self.balance
-        shifts = np.abs(system.jacobian(states, 0.0)) @ states[..., None]
-        gross = np.abs(self._gross(states, 0.0)) + shifts[..., 0]
+        problem, balance = self._problem, self.balance
+        shifts = np.abs(problem.jacobian(states)) @ np.abs(states)[..., None]
+        gross = np.abs(balance.gross(states)) + shifts[..., 0]
         drift = np.abs(states @ balance.laws.T - balance.totals)
-        cancel = np.isfinite(gross) & (np.abs(system.derivative(states, 0.0)) <= 1e-10 * gross)
-        return cancel.all(1) & (drift <= 1e-9 * np.abs(balance.laws) @ system.start).all(1)
+        cancel = np.isfinite(gross) & (np.abs(problem.derivative(states)) <= 1e-10 * gross)
+        return cancel.all(1) & (drift <= 1e-9 * np.abs(balance.laws) @ np.abs(problem.start)).all(1)
 
     def leading(self, state: Floats) -> complex:
         """At a double root the real part changes sign within the root's own error, and is 0."""
-        below, at, above = (
-            self.balance.linearised(state * share).leading() for share in (1 - 1e-7, 1, 1 + 1e-7)
-        )
+        nearby = (state * share for share in (1 - 1e-7, 1, 1 + 1e-7))
+        below, at, above = (self.balance.leading(x, self.balance.linearised(x)) for x in nearby)
         return complex(0.0, at.imag) if below.real * above.real < 0 else at
 
     def are_on_lines(self, states: Floats) -> NDArray[np.bool_]:
@@ -184,7 +216,10 @@ class _Search:
         steps = np.array([self._free_step(state) for state in states]).reshape(states.shape)
         are_on, rows = np.zeros(len(states), np.bool_), np.flatnonzero(steps.any(1))
         for sign in (1, -1) if rows.size else ():
-            others = self._newton(np.maximum(states[rows] + sign * steps[rows], 0.0))
+            moved = states[rows] + sign * steps[rows]
+            others = self._confirmed(
+                self._newton(np.where(self._is_count & (moved < 0), 0.0, moved))
+            )
             are_on[rows] |= np.isfinite(others).all(1) & ~self._are_same(states[rows], others)
         return are_on
 
@@ -196,29 +231,34 @@ class _Search:
             return np.zeros(len(state))
         direction = linear.link @ directions[-1]
         direction[np.abs(direction) <= 1e-9] = 0.0
-        return 1e-3 * max(state.max(), self._least) * direction
+        return 1e-3 * max(np.abs(state).max(), self._least) * direction
 
     def _is_out_of_range(self, state: Floats) -> bool:
         """Far out, a rate such as exp(-x) is 0 only in floating point."""
         done: dict[Expr, float] = {}
-        values = self._system.values_at(state, 0.0)
-        for coefficient in self._system.equations.coefficients:
+        values = self._problem.values_at(state, 0.0)
+        for coefficient in self._problem.equations.flows.coefficients:
             evaluate(coefficient, values, done)
         return any(np.isinf(y) or (node.op == "exp" and y == 0) for node, y in done.items())
 
-    def _are_same(self, first: Floats, second: Floats) -> Any:
-        return (np.abs(first - second) <= _SAME * (first + second) + 1e-15 * self._least).all(-1)
+    def _are_same(self, first: Floats, second: Floats) -> NDArray[np.bool_]:
+        return (np.abs(first - second) <= _SAME * np.abs(first + second) + 1e-15 * self._least).all(
+            -1
+        )
 
-    def _keep(self, states: Floats) -> None:
+    def _unknown(self, states: Floats) -> Floats:
+        """Each once, without those that have been found before."""
         states, fresh = states[np.isfinite(states).all(1)], []
         for known in self._found:
             states = states[~self._are_same(states, known)]
         while len(states):
             fresh.append(states[0])
             states = states[1:][~self._are_same(states[1:], states[0])]
-        for state, is_on_line in zip(
-            fresh, self.are_on_lines(np.array(fresh)) if fresh else (), strict=True
-        ):
+        return np.array(fresh).reshape(len(fresh), states.shape[1])
+
+    def _keep(self, states: Floats) -> None:
+        fresh = self._unknown(self._confirmed(self._unknown(states)))
+        for state, is_on_line in zip(fresh, self.are_on_lines(fresh), strict=True):
             if is_on_line and (self._has_line or self._is_out_of_range(state)):
                 continue
             self._has_line |= is_on_line

@@ -1,17 +1,21 @@
 """Newton's method and linear stability, within the totals that the start conserves."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.equations.conservation import conservation
-from rxnlang.solvers.ode.sums import Positions
-from rxnlang.solvers.ode.system import System
+from rxnlang.expr.nodes import ZERO
+from rxnlang.numerics.sparse_lu import Positions
+from rxnlang.solvers.ode.problem import OdeProblem
+from rxnlang.solvers.ode.steady.resolvent import WIDEST_SEPARATION, Resolvent
 from rxnlang.support.arrays import Floats
 
-# A real part this small beside the fastest rate cannot be told from zero.
+# A real part this small beside the rates that it is found with cannot be told from zero.
 _NEUTRAL = 1e-13
+# Where the slowest rate is under this share of the fastest, floats leave it too few digits.
+_STIFF = 1e-7
 # Past this size a sparse LU is quicker, unless it fills in.
 _MOST_DENSE = 200
 
@@ -19,36 +23,71 @@ _MOST_DENSE = 200
 class Linearisation(NamedTuple):
     """Deviations of the `free` entries obey `jacobian`; `link` turns them into the whole state.
 
-    `slopes` are the free entries' rows of the whole Jacobian.
+    `rows` are the free entries' rows of the whole Jacobian. `eigenvalues` are those found in
+    floats, and `fastest` is the rate that sets their rounding.
     """
 
     free: Positions
     link: Floats
     jacobian: Floats
-    slopes: Floats
+    rows: Floats
+    eigenvalues: NDArray[np.complex128]
+    fastest: float
 
-    def leading(self) -> complex:
-        """The eigenvalue with the greatest real part, which is 0 if only rounding is left of it."""
-        if not self.free.size:
-            return complex(-np.inf)
-        eigenvalues = np.linalg.eigvals(self.jacobian)
-        leading = eigenvalues[eigenvalues.real.argmax()]
-        is_neutral = abs(leading.real) <= _NEUTRAL * np.abs(self.jacobian).max()
-        return complex(0.0 if is_neutral else leading.real, abs(leading.imag))
+    @property
+    def is_stiff(self) -> bool:
+        return bool(np.abs(self.eigenvalues).min(initial=np.inf) < _STIFF * self.fastest)
 
 
-class Balance:
-    """The equations of a fixed point: each conservation law replaces one species' rate."""
+class FixedPointEquations:
+    """Each conservation law replaces one species' rate. So does a `var` that has none."""
 
-    def __init__(self, system: System) -> None:
-        self.system = system
-        laws = conservation(system.equations.network).laws
+    def __init__(self, problem: OdeProblem) -> None:
+        self.problem, network = problem, problem.equations.network
+        laws = {
+            dependent: {member: float(weight) for member, weight in law.items()}
+            for dependent, law in conservation(network).laws.items()
+        }
+        for position, variable in enumerate(network.variables, len(network.species)):
+            if (variable.rate or ZERO) is ZERO:
+                laws[position] = {position: 1.0}
         self.dependent = np.array(list(laws), np.int64)
-        self.laws = np.zeros((len(laws), system.size))
+        self.laws = np.zeros((len(laws), problem.size))
         for row, weights in zip(self.laws, laws.values(), strict=True):
-            row[list(weights)] = list(map(float, weights.values()))
-        self.totals = self.laws @ system.start
-        system.enter(0.0, np.inf)
+            row[list(weights)] = list(weights.values())
+        self.totals = self.laws @ problem.start
+        rates = problem.equations.rates
+        # The sum of the sizes of the terms in each rate.
+        self.gross = problem.evaluator(rates._replace(weights=np.abs(rates.weights)))
+
+    def needs_precision(self, linear: Linearisation) -> bool:
+        """Whether floats will not do, and double-doubles can be afforded."""
+        return linear.is_stiff and self.problem.elimination() is not None
+
+    def precise_correction(self, state: Floats) -> Floats:
+        """Newton's step in double-doubles, which is defined on a line of fixed points too."""
+        horizon = WIDEST_SEPARATION / (self._fastest_rate(state) or 1.0)
+        return Resolvent(self.problem, state).euler_step(horizon)
+
+    def _fastest_rate(self, state: Floats) -> float:
+        """The greatest share of any entry that goes in or out in unit time."""
+        diagonal = self.problem.jacobian_values(state)[self.problem.equations.compressed_rows[2]]
+        counts = state[: len(self.problem.equations.network.species)]
+        turnover = np.abs(self.gross(state))[: len(counts)][counts > 0] / counts[counts > 0]
+        return float(max(np.abs(diagonal).max(initial=0.0), turnover.max(initial=0.0)))
+
+    def leading(self, state: Floats, linear: Linearisation) -> complex:
+        """The eigenvalue with the greatest real part, which is 0 if only rounding is left of it."""
+        if not linear.free.size:
+            return complex(-np.inf)
+        found, rounding = linear.eigenvalues, _NEUTRAL * linear.fastest
+        if is_precise := self.needs_precision(linear):
+            resolvent = Resolvent(self.problem, _off_zero(state))
+            found = resolvent.eigenvalues(found, linear.fastest, linear.free, linear.link)
+        leading = found[found.real.argmax()]
+        if is_precise:
+            rounding = min(rounding, _NEUTRAL / _STIFF * abs(leading))
+        return complex(0.0 if abs(leading.real) <= rounding else leading.real, abs(leading.imag))
 
     def correction(self, state: Floats, horizon: float | Floats = np.inf) -> Floats:
         """Newton's step, or NaN, from a state or from each row of states.
@@ -56,21 +95,21 @@ class Balance:
         With a `horizon` it is an implicit Euler step of that length, which is defined on a line of
         fixed points too.
         """
-        size, residual = state.shape[-1], -self.system.derivative(state, 0.0)
+        size, residual = state.shape[-1], -self.problem.derivative(state)
         if self.dependent.size:
             residual[..., self.dependent] = self.totals - state @ self.laws.T
-        if size > _MOST_DENSE and self.system.equations.layout:
+        if size > _MOST_DENSE and self.problem.elimination():
             rows = state.reshape(-1, size), residual.reshape(-1, size)
             horizons = np.broadcast_to(horizon, (len(rows[0]), 1))
             return np.array(list(map(self._sparse_step, *rows, horizons))).reshape(state.shape)
-        matrix = self.system.jacobian(state, 0.0)
+        matrix = self.problem.jacobian(state)
         matrix.reshape(*state.shape[:-1], size * size)[..., :: size + 1] -= 1 / horizon
         if self.dependent.size:
             matrix[..., self.dependent, :] = self.laws
         sizes = (np.abs(matrix) @ np.ones(size) + 1e-300)[..., None]
         matrix, residual = matrix / sizes, residual[..., None] / sizes
         try:
-            steps: Any = np.linalg.solve(matrix, residual)
+            steps: Floats = np.linalg.solve(matrix, residual)
         except np.linalg.LinAlgError:
             is_singular = np.linalg.slogdet(matrix).sign == 0
             matrix[is_singular], residual[is_singular] = np.eye(size), np.nan
@@ -81,11 +120,11 @@ class Balance:
         from scipy.sparse import csc_array
         from scipy.sparse.linalg import splu
 
-        _, rows, columns, _ = self.system.equations.jacobian
-        slopes = self.system.slopes(state, 0.0) - (rows == columns) / horizon
+        _, rows, columns, _ = self.problem.equations.jacobian
+        values = self.problem.jacobian_values(state) - (rows == columns) / horizon
         kept, (law, member) = ~np.isin(rows, self.dependent), self.laws.nonzero()
         rows, columns = np.append(rows[kept], self.dependent[law]), np.append(columns[kept], member)
-        entries = np.append(slopes[kept], self.laws[law, member])
+        entries = np.append(values[kept], self.laws[law, member])
         sizes = np.bincount(rows, np.abs(entries)) + 1e-300
         try:
             return splu(csc_array((entries / sizes[rows], (rows, columns)))).solve(residual / sizes)
@@ -113,7 +152,20 @@ class Balance:
         for row, member in fixed.items():
             link[member] = -laws[row]
         (free,) = is_free.nonzero()
-        # Just above zero, a root's slope is large and not infinite.
-        slopes = self.system.jacobian(np.where(state == 0, 1e-150, state), 0.0).take(free, 0)
-        link = link.take(free, 1)
-        return Linearisation(free, link, slopes @ link, slopes)
+        rows, link = self.problem.jacobian(_off_zero(state)).take(free, 0), link.take(free, 1)
+        jacobian = rows @ link
+        eigenvalues = np.linalg.eigvals(jacobian).astype(complex)
+        fastest = max(self._fastest_rate(state), np.abs(eigenvalues).max(initial=0.0))
+        return Linearisation(free, link, jacobian, rows, eigenvalues, fastest)
+
+
+def _off_zero(state: Floats) -> Floats:
+    """Just above zero, a root's derivative is large and not infinite."""
+    return np.where(state == 0, 1e-150, state)
+
+
+def time_scale(problem: OdeProblem, state: Floats) -> Floats:
+    """The shortest at this state, or 1 if it has none; or that at each row of states."""
+    diagonal = problem.jacobian_values(state)[..., problem.equations.compressed_rows[2]]
+    rate = np.abs(diagonal).max(-1, initial=0.0)
+    return 1 / np.where(rate > 1e-100, rate, 1.0)

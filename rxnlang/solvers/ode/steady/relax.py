@@ -1,194 +1,236 @@
 """Finds where a network comes to rest, by following it there from its start."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from rxnlang.equations.jumps import mean_start
 from rxnlang.network.network import Network
-from rxnlang.solvers.ode.equations import Equations, equations_of
-from rxnlang.solvers.ode.failures import describe_state
-from rxnlang.solvers.ode.integration import (
-    DEPTH,
-    Budget,
-    OutOfPatience,
-    follow,
-    named_columns,
-    start_scale,
-)
-from rxnlang.solvers.ode.steady.newton import Balance, Linearisation
-from rxnlang.solvers.ode.stepping import Tolerance
-from rxnlang.solvers.ode.system import System
+from rxnlang.numerics.nordsieck import LEAST
+from rxnlang.solvers.ode.diagnostics import describe_state
+from rxnlang.solvers.ode.integration import Integration
+from rxnlang.solvers.ode.problem import OdeProblem
+from rxnlang.solvers.ode.rate_equations import RateEquations, rate_equations
+from rxnlang.solvers.ode.steady.newton import FixedPointEquations, Linearisation, time_scale
+from rxnlang.solvers.ode.trajectory import tolerance_for, with_rewriting
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import DivergenceError, SimulationError, UnsupportedError
 from rxnlang.support.progress import progress
 
+Flags = NDArray[np.bool_]
+
 # The way there need not be exact, since Newton's method refines the end.
 _RTOL = 1e-8
-_MOST_EVALUATIONS = 100_000
+# After the first number of evaluations, a slow spiral is cut short if it can be. The search ends at
+# the second, or at the first in a model of more than the third number of entries.
+_MANY_EVALUATIONS, _MOST_EVALUATIONS, _FEW_ENTRIES = 100_000, 1_000_000, 20
 # Each stage ends this many times later than the last.
-_GROWTH, _MOST_STAGES, _SUSTAINED = 4.0, 60, 8
+_GROWTH, _MOST_STAGES = 4.0, 60
+# After so many stages of growth, rounding may stall the steps before anything overflows.
+_SUSTAINED = 8
+_HUGE = 1e100
+# The state is at rest once Newton's step is this share of its size.
 _CLOSE = 1e-6
+# In floats, an implicit Euler step of this many of the shortest time scales stands for Newton's.
+_HORIZON = 1e9
 _GIVE_TIMES = "Give the times to solve for (--until); steady_states() lists the fixed points."
 
 
-class Rest(NamedTuple):
-    """A fixed point. Species that never appeared take no part in its linearisation."""
+class SteadyState(NamedTuple):
+    """Species that never appeared take no part in its linearisation."""
 
-    system: System
+    problem: OdeProblem
     state: Floats
     linear: Linearisation
     leading: complex
+    needs_precision: bool
+
+    def values(self) -> dict[str, float]:
+        """Each species, variable and observable."""
+        columns = self.problem.named_columns(self.state[None], np.zeros(1), np.empty((1, 0)))
+        return {key: float(column[0]) for key, column in columns.items()}
 
 
-class RestlessError(SimulationError, UnsupportedError):
-    """The amounts stay bounded, but not at a stable point."""
+class NoSteadyStateError(SimulationError, UnsupportedError):
+    """The start was not seen to lead to a stable point."""
+
+
+class _OutOfWork(Exception):
+    """The search has used up its evaluations."""
 
 
 def settle(
     network: Network,
     *,
     rtol: float = _RTOL,
-    atol: float | Floats | None = None,
+    atol: float | None = None,
     values: Mapping[str, float] | None = None,
     allow_negative: bool = False,
 ) -> dict[str, float]:
     """Each species, variable and observable at the stable point that the start leads to."""
-    system, state, _, _ = come_to_rest(
-        equations_of(network), values or network.values(), rtol, atol, allow_negative
-    )
-    columns = named_columns(system, state[None], np.zeros(1), system.assigned_parameters()[None])
-    return {key: float(column[0]) for key, column in columns.items()}
+    equations, values = rate_equations(network), values or mean_start(network)
+    return relax_to_steady_state(equations, values, rtol, atol, allow_negative).values()
 
 
-def come_to_rest(
-    equations: Equations,
+def relax_to_steady_state(
+    equations: RateEquations,
     values: Mapping[str, float],
     rtol: float = _RTOL,
-    atol: float | Floats | None = None,
+    atol: float | None = None,
     allow_negative: bool = False,
-) -> Rest:
-    balance = Balance(System(equations, values))
-    system = balance.system
-    if system.equations.is_linear:
-        # The one stable point of linear equations is reached from anywhere.
-        rest = _stable_root(balance, system.start)
-        if rest and (
-            allow_negative or not (rest.state[: len(equations.network.species)] < 0).any()
-        ):
-            return rest
-    scale = start_scale(system, quickest(system, system.start))
-    rest = _follow_to_rest(balance, values, scale, rtol, atol, allow_negative)
-    if rest.leading.real > 0:
-        raise RestlessError(
+) -> SteadyState:
+    counts = 0 if allow_negative else len(equations.network.species)
+
+    def relax(problem: OdeProblem) -> SteadyState:
+        balance = FixedPointEquations(problem)
+        if problem.equations.is_linear:
+            # The one stable point of linear equations is reached from anywhere.
+            steady = _stable_root(balance, problem.start)
+            if steady and not (steady.state[:counts] < 0).any():
+                return steady
+        return _Relaxation(balance, rtol, atol, allow_negative).run()
+
+    with np.errstate(all="ignore"):
+        steady = with_rewriting(equations, values, relax)
+    if steady.leading.real > 0:
+        raise NoSteadyStateError(
             "the start leads to an unstable steady state "
-            + describe_state(rest.system, rest.state),
+            + describe_state(steady.problem, steady.state),
             "Start a little to one side of it; steady_states() lists the fixed points.",
         )
-    return rest
+    return steady
 
 
-def _follow_to_rest(
-    balance: Balance,
-    values: Mapping[str, float],
-    first_scale: Floats,
-    rtol: float,
-    atol: float | Floats | None,
-    allow_negative: bool,
-) -> Rest:
-    system = balance.system
-    state, peaks, scale = system.start, np.abs(system.start), first_scale
-    before, span, rises = state, 10 * quickest(system, state), 0
-    with progress("Finding the steady state") as report:
-        budget: Budget = Budget(_MOST_EVALUATIONS, lambda _: report(budget.spent / budget.most))
-        for _ in range(_MOST_STAGES):
-            tolerance = Tolerance(
-                rtol, np.full(len(state), rtol * DEPTH * scale if atol is None else atol)
-            )
-            try:
-                course = follow(
-                    system.equations, values, np.array([span]), tolerance, allow_negative, budget
-                )
-            except OutOfPatience:
-                return _spiral_centre(balance, state)
-            except SimulationError:
-                # After long growth, rounding stalls the solver before anything overflows.
-                if rises < _SUSTAINED:
-                    raise
-                break
-            before = state
-            system = balance.system = course.system
-            # Only an amount that has stopped shooting up is known to be small.
-            is_known = (peaks > 0) & (course.peaks < 2 * _GROWTH * peaks)
-            state, peaks = course.states[0], np.maximum(peaks, course.peaks)
-            scale = np.where(
-                is_known, np.clip(1e3 * peaks, 1e-30 * first_scale, first_scale), scale
-            )
-            slack = np.abs(state) + 1e-3 * peaks + balance.rounding(state) / _CLOSE
-            if (np.abs(state - before) <= 0.01 * slack).all():
-                horizon = max(1e9 * quickest(system, state), 100 * span)
-                step = balance.correction(state, horizon) * (peaks > 0)
-                if (np.abs(step) <= max(_CLOSE, 10 * rtol) * slack).all():
-                    return _polished(balance, state, peaks > 0, horizon, allow_negative)
-            rises = rises + 1 if np.abs(state).max() > 1.5 * np.abs(before).max() else 0
-            if np.abs(state).max() > 1e100:
-                break
-            values, span = system.values_at(state, span), span * _GROWTH
-    key = system.equations.names[int(np.argmax(np.abs(state - before)))]
-    span_of_key = system.equations.network.quantities[key].span
-    raise DivergenceError(
-        f"there is no steady state: '{key}' grows without bound", _GIVE_TIMES, span_of_key
-    )
+class _Relaxation:
+    """One integration, which is looked at after ever longer stages."""
 
+    def __init__(
+        self, balance: FixedPointEquations, rtol: float, atol: float | None, allow_negative: bool
+    ) -> None:
+        self._balance, self._problem = balance, balance.problem
+        problem = balance.problem
+        self._time = 10 * float(time_scale(problem, problem.start))
+        tolerance = tolerance_for(problem, rtol, atol, self._time / 10)
+        self._integration = Integration(problem, tolerance, allow_negative, self._check_work)
+        self._close = max(_CLOSE, 10 * rtol)
+        self._counts = 0 if allow_negative else len(problem.equations.network.species)
+        self._most = _MOST_EVALUATIONS if problem.size <= _FEW_ENTRIES else _MANY_EVALUATIONS
 
-def quickest(system: System, state: Floats) -> Any:
-    """The shortest time scale at this state, or 1 if it has none; or that of each row of states."""
-    pattern = system.equations.jacobian
-    slopes = system.slopes(state, 0.0)[..., pattern.rows == pattern.columns]
-    rate = np.abs(slopes).max(-1, initial=0.0)
-    return 1 / np.where(rate > 1e-100, rate, 1.0)
+    def _check_work(self, _: float, evaluations: int) -> None:
+        self._report(evaluations / self._most)
+        if evaluations > self._most:
+            raise _OutOfWork
 
+    def run(self) -> SteadyState:
+        before = state = self._problem.start
+        rises, reached, has_work = 0, 0.0, True
+        with progress("Finding the steady state") as self._report:
+            for _ in range(_MOST_STAGES):
+                try:
+                    self._integration.advance(np.array([self._time]))
+                except _OutOfWork:
+                    has_work = False
+                except DivergenceError as error:
+                    cause = f"no steady state was reached: {error.problems[0].cause}"
+                    raise DivergenceError(cause, _GIVE_TIMES, error.problems[0].span) from None
+                except SimulationError:
+                    if rises < _SUSTAINED:
+                        raise
+                    break
+                else:
+                    before, state, reached = state, self._integration.state, self._time
+                    if steady := self._at_rest(state, before):
+                        return steady
+                if self._integration.evaluations > _MANY_EVALUATIONS and (
+                    steady := _stable_root(self._balance, state)
+                ):
+                    # After many turns, a state within the linear reach of it is still closing in.
+                    return steady
+                rises = rises + 1 if np.abs(state).max() > 1.5 * np.abs(before).max() else 0
+                if not has_work or np.abs(state).max() > _HUGE:
+                    break
+                self._time *= _GROWTH
+        raise self._unsettled(state, before, reached, has_work)
 
-def _polished(
-    balance: Balance, state: Floats, present: np.ndarray, horizon: float, allow_negative: bool
-) -> Rest:
-    """An amount that is still falling by leaps, as under second-order decay, ends at 0."""
-    step = np.zeros(len(state))
-    for _ in range(8):
-        step = np.nan_to_num(balance.correction(state, horizon)) * present
-        state = state + step
-        if (np.abs(step) <= 1e-13 * np.abs(state)).all():
-            break
-    state = np.where(np.abs(state) <= 1e3 * np.abs(step), 0.0, state)
-    counts = state[: 0 if allow_negative else len(balance.system.equations.network.species)]
-    np.maximum(counts, 0.0, out=counts)
-    linear = balance.linearised(state, present)
-    return Rest(balance.system, state, linear, linear.leading())
-
-
-def _stable_root(balance: Balance, state: Floats) -> Rest | None:
-    """The stable point that one Newton step all but reaches, if there is one."""
-    step = balance.correction(state)
-    second = balance.correction(state + step)
-    if not np.abs(second).sum() <= 0.01 * np.abs(step).sum():
-        return None
-    state = state + step + second
-    for _ in range(0 if balance.system.equations.is_linear else 3):
-        state = state + balance.correction(state)
-    if not np.isfinite(state).all():
-        return None
-    linear = balance.linearised(state)
-    leading = linear.leading()
-    return Rest(balance.system, state, linear, leading) if leading.real < 0 else None
-
-
-def _spiral_centre(balance: Balance, state: Floats) -> Rest:
-    """After many turns, a state within the linear reach of a stable point is still closing in."""
-    balance.system.enter(0.0, np.inf)
-    rest = _stable_root(balance, state)
-    if rest is None:
-        raise RestlessError(
-            "there is no steady state to reach from this start: the model keeps oscillating",
-            _GIVE_TIMES,
+    def _unsettled(
+        self, state: Floats, before: Floats, time: float, has_work: bool
+    ) -> SimulationError:
+        equations, position = self._problem.equations, int(np.argmax(np.abs(state - before)))
+        key, value = equations.names[position], state[position]
+        cause, span = (
+            f"no steady state was reached by t = {time:.3g}",
+            equations.network.quantities[key].span,
         )
-    return rest
+        if not has_work:
+            cause += f", within {self._most:,} evaluations of the rates: '{key}' is still changing"
+            return NoSteadyStateError(f"{cause}, and may oscillate for ever", _GIVE_TIMES, span)
+        if abs(value) > abs(before[position]):
+            cause += f": '{key}' has grown to {value:.3g}, and is still growing"
+            return DivergenceError(cause, _GIVE_TIMES, span)
+        return NoSteadyStateError(f"{cause}: '{key}' is still changing", _GIVE_TIMES, span)
+
+    def _at_rest(self, state: Floats, before: Floats) -> SteadyState | None:
+        balance, peaks = self._balance, self._integration.peaks
+        rounding = balance.rounding(state) + self._integration.noise
+        sizes, present = np.abs(state) + 1e-3 * peaks + rounding / _CLOSE, peaks > 0
+        if (np.abs(state - before) > 0.01 * sizes).any():
+            return None
+        horizon = max(_HORIZON * float(time_scale(self._problem, state)), 100 * self._time)
+        linear = balance.linearised(state, present)
+        if linear.is_stiff:
+            # Without double-doubles, this is as far as the slow rates can be seen.
+            horizon *= 1e4
+        is_precise = balance.needs_precision(linear)
+        if not (
+            np.abs(_step(balance, state, horizon, is_precise) * present) <= self._close * sizes
+        ).all():
+            return None
+        polished = self._polished(state, present, horizon, is_precise)
+        steady = _linearised(balance, polished, present)
+        faded = np.flatnonzero((state != 0) & (np.abs(state) < self._close * peaks))
+        if steady.leading.real > 0 and faded.size:
+            rates = np.linalg.eigvals(self._problem.jacobian(polished)[np.ix_(faded, faded)])
+            if rates.real.max() > 0:
+                # What is left of them will grow back.
+                return None
+        return steady
+
+    def _polished(self, state: Floats, present: Flags, horizon: float, is_precise: bool) -> Floats:
+        """An amount that is still falling by leaps, as under second-order decay, ends at 0."""
+        step = np.zeros(len(state))
+        for _ in range(8):
+            step = np.nan_to_num(_step(self._balance, state, horizon, is_precise)) * present
+            state = state + step
+            if (np.abs(step) <= 1e-13 * np.abs(state)).all():
+                break
+        state = np.where(np.abs(state) <= np.maximum(1e3 * np.abs(step), LEAST), 0.0, state)
+        np.maximum(state[: self._counts], 0.0, out=state[: self._counts])
+        return state
+
+
+def _step(balance: FixedPointEquations, state: Floats, horizon: float, is_precise: bool) -> Floats:
+    return balance.precise_correction(state) if is_precise else balance.correction(state, horizon)
+
+
+def _linearised(balance: FixedPointEquations, state: Floats, present: Flags | None) -> SteadyState:
+    linear = balance.linearised(state, present)
+    leading = balance.leading(state, linear)
+    return SteadyState(balance.problem, state, linear, leading, balance.needs_precision(linear))
+
+
+def _stable_root(
+    balance: FixedPointEquations, start: Floats, is_precise: bool = False
+) -> SteadyState | None:
+    """The stable point that one Newton step all but reaches, if there is one."""
+    step = _step(balance, start, np.inf, is_precise)
+    second = _step(balance, start + step, np.inf, is_precise)
+    state = start + step + second
+    for _ in range(0 if balance.problem.equations.is_linear and not is_precise else 3):
+        state = state + _step(balance, state, np.inf, is_precise)
+    is_reached = np.abs(second).sum() <= 0.01 * np.abs(step).sum() and np.isfinite(state).all()
+    steady = _linearised(balance, state if is_reached else start, None)
+    if steady.needs_precision and not is_precise:
+        return _stable_root(balance, start, True)
+    return steady if is_reached and steady.leading.real < 0 else None

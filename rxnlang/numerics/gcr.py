@@ -1,7 +1,7 @@
 """Solves the Newton equations (I - c J) x = b of a large sparse system.
 
-A complete LU of a rule-based network fills in, and then takes nearly all the time. Here a Krylov
-method (Eisenstat, Elman and Schultz 1983) is preconditioned by an LU that keeps J's own pattern.
+Where a complete LU would fill in, the generalised conjugate residual method (Eisenstat, Elman and
+Schultz 1983) is preconditioned by an LU that keeps J's own pattern.
 """
 
 from collections.abc import Callable
@@ -10,8 +10,14 @@ from functools import cache
 import numpy as np
 
 from rxnlang.kernels.compiling import kernel
-from rxnlang.kernels.interpreter import Code
-from rxnlang.solvers.ode.elimination import Matrix, factorise, incomplete_layout, substitute
+from rxnlang.numerics.sparse_lu import (
+    Pattern,
+    Unsigned,
+    blank_factors,
+    factorise,
+    incomplete_elimination,
+    substitute,
+)
 from rxnlang.support.arrays import Floats
 
 Operator = Callable[[Floats], Floats]
@@ -25,11 +31,11 @@ _MOST_DIRECTIONS = 60
 _RESIDUAL = 0.02
 
 
-def krylov(multiply: Operator, precondition: Operator, b: Floats, scale: Floats) -> Floats | None:
+def gcr(multiply: Operator, precondition: Operator, b: Floats, scale: Floats) -> Floats | None:
     """None if it does not converge.
 
     Both residuals must be small: the preconditioned one can hide a slow mode, and the true one an
-    error that flows from a loosely held species into a tightly held one.
+    error that flows from a loosely held entry into a tightly held one.
     """
     residual, x = b / scale, np.zeros(len(b))
     enough = _RESIDUAL**2 * len(b)
@@ -57,19 +63,20 @@ def krylov(multiply: Operator, precondition: Operator, b: Floats, scale: Floats)
 
 
 class ShiftedSolver:
-    """`matrix` is in compressed rows."""
+    """`pattern` is in compressed rows."""
 
-    def __init__(self, matrix: Matrix) -> None:
-        self._layout = incomplete_layout(matrix)
-        self._columns = matrix.columns.astype(np.uint32)
+    def __init__(self, pattern: Pattern) -> None:
+        self._elimination = incomplete_elimination(pattern)
+        self._columns = pattern.columns.astype(np.uint32)
 
-    def __call__(self, slopes: Floats, shift: float) -> Solve:
-        first, columns, factors = self._layout.first, self._columns, self._layout.blank_factors()
-        factorise(factors, slopes, shift)
+    def __call__(self, values: Floats, shift: float) -> Solve:
+        first, columns = self._elimination.first, self._columns
+        factors = blank_factors(self._elimination)
+        factorise(factors, values, shift)
 
         def multiply(x: Floats) -> Floats:
             image = np.empty(len(x))
-            _multiply(first, columns, slopes, x, image)
+            _multiply(first, columns, values, x, image)
             return x - shift * image
 
         def precondition(b: Floats) -> Floats:
@@ -81,7 +88,7 @@ class ShiftedSolver:
             from scipy.sparse import csr_array, eye_array
             from scipy.sparse.linalg import splu
 
-            jacobian = csr_array((slopes, columns.astype(np.int32), first.astype(np.int32)))
+            jacobian = csr_array((values, columns.astype(np.int32), first.astype(np.int32)))
             whole = (eye_array(len(first) - 1) - shift * jacobian).tocsc()
             try:
                 return splu(whole, "MMD_AT_PLUS_A", diag_pivot_thresh=1e-3).solve
@@ -93,14 +100,16 @@ class ShiftedSolver:
             if not np.isfinite(b).all():
                 return b
             failed_before = complete.cache_info().currsize
-            found = None if failed_before else krylov(multiply, precondition, b, scale)
+            found = None if failed_before else gcr(multiply, precondition, b, scale)
             return complete()(b) if found is None else found
 
         return solve
 
 
 @kernel
-def _multiply(first: Code, columns: Code, entries: Floats, x: Floats, image: Floats) -> None:
+def _multiply(
+    first: Unsigned, columns: Unsigned, entries: Floats, x: Floats, image: Floats
+) -> None:
     for row in range(x.size):
         total = 0.0
         for k in range(first[row], first[row + 1]):

@@ -1,0 +1,59 @@
+"""Refuses a model in which a reaction goes on using a species that has run out."""
+
+import numpy as np
+
+from rxnlang.expr.operations import evaluate
+from rxnlang.network.counts import describe_reaction
+from rxnlang.network.kinetics import flux
+from rxnlang.numerics.nordsieck import END, LENGTH, values_at
+from rxnlang.solvers.ode.diagnostics import describe_state
+from rxnlang.solvers.ode.guards.observer import StepObserver, Steps
+from rxnlang.solvers.ode.layout import CELLS, OVERSHOOT
+from rxnlang.solvers.ode.rate_equations import RateEquations
+from rxnlang.support.arrays import Floats
+from rxnlang.support.errors import SimulationError
+
+
+class Signs(StepObserver):
+    """The kernels pause for it after any batch in which such a species is below 0."""
+
+    @staticmethod
+    def is_needed(equations: RateEquations) -> bool:
+        return bool(equations.may_run_out.any())
+
+    def observe(self, steps: Steps) -> int:
+        history, watched = steps.history, np.flatnonzero(steps.amounts["may_run_out"])
+        shares = np.arange(1 - CELLS, 1) / CELLS
+        times = (steps.origin + history[:, [END]] + history[:, [LENGTH]] * shares).ravel()
+        # Past a crossing, the last step shows what would have been without it.
+        times = times[times <= steps.time]
+        for position in watched.tolist() if times.size else ():
+            path = values_at(history, shares, [position]).ravel()[: times.size]
+            is_below = path < -OVERSHOOT * steps.errors[position]
+            for at in (int(is_below.argmax()), int(path.argmin())) if is_below.any() else ():
+                row, point = divmod(at, CELLS)
+                state = values_at(history[[row]], shares[[point]], slice(None)).ravel()
+                self._blame(state, float(times[at]), position)
+        return len(history)
+
+    def _blame(self, state: Floats, time: float, position: int) -> None:
+        """A negative rate is innocent: the sound propensity `A*(A-1)/2` is one at A = 0.5."""
+        problem, equations = self.problem, self.problem.equations
+        network, key = equations.network, equations.names[position]
+        clipped = state.copy()
+        clipped[: len(network.species)] = np.maximum(state[: len(network.species)], 0.0)
+        _, flow, target, step = equations.terms
+        flows, steps = flow[target == position], step[target == position]
+        rates, count = problem.flows(clipped, time)[flows], len(network.reactions)
+        # The later flows have their steps in their rates.
+        for k in flows[np.where(flows < count, (steps < 0) & (rates > 0), rates < 0)].tolist():
+            reaction = network.reactions[equations.flows.reaction[k]]
+            rate = equations.prepared(flux(network, reaction))
+            if evaluate(rate, problem.values_at(clipped, time)) > 0:
+                raise SimulationError(
+                    f"{describe_reaction(network, reaction)} has made '{key}' negative "
+                    + describe_state(problem, state, time, {key}),
+                    f"Its rate should fall to 0 as '{key}' runs out, as in k*{key} or "
+                    f"if({key} > 0, k, 0). If negative values are meant, use allow_negative=True.",
+                    reaction.span,
+                )

@@ -1,0 +1,75 @@
+"""Compiles each of the ODE's kernels when a problem first needs it, and gives its address."""
+
+from collections.abc import Callable
+
+from numba import boolean, float64, int64, typeof, types
+
+from rxnlang.kernels.addresses import address_of
+from rxnlang.kernels.compiling import compiled_for
+from rxnlang.numerics import sparse_lu
+from rxnlang.numerics.bdf import Stepper
+from rxnlang.solvers.ode import extended, firing, loop, right_side, roots, stepping, sums
+from rxnlang.solvers.ode.layout import Actions, Outputs, System
+from rxnlang.support.arrays import Floats
+
+Loop = Callable[[System, Stepper, Actions, Outputs, Floats], int]
+
+ALWAYS = ("take_steps", "add_up", "estimate_rounding")
+COMPLETE_LU = ("factorise", "substitute")
+EXTENDED_RANGE = ("evaluate_extended", "add_up_extended")
+PRECISE_LU = ("factorise_precisely", "substitute_precisely")
+
+
+class Linker:
+    """Every problem's records have the same types, so the first stand for all."""
+
+    def __init__(self, *examples: System | Stepper | Actions | Outputs) -> None:
+        system, stepper, actions, outputs = map(typeof, examples)
+        part = dict(zip(System._fields, system.types, strict=True))
+        side, factors, entries = part["right_side"], part["factors"], stepper.types[1]
+        vector, rows = float64[::1], float64[:, ::1]
+        self._signature = system, stepper, actions, outputs, rows
+        self._kernels: dict[str, tuple[Callable[..., object], tuple[types.Type, ...]]] = {
+            "take_steps": (stepping.take_steps, (system, stepper)),
+            "add_up": (sums.add_up, (sums.SUM_TABLE, vector, vector)),
+            "couple": (right_side.couple, (side, vector, vector)),
+            "estimate_rounding": (
+                right_side.estimate_rounding,
+                (side, vector, entries, vector, float64),
+            ),
+            "factorise": (sparse_lu.factorise, (factors, vector, float64)),
+            "substitute": (sparse_lu.substitute, (factors, vector)),
+            "find_root": (roots.find_root, (part["roots"], stepper, float64)),
+            "fire_events": (
+                firing.fire_events,
+                (part["progress"], actions, side, stepper, float64),
+            ),
+            "evaluate_extended": (
+                right_side.evaluate_extended,
+                (int64, side, part["scratch"], entries, vector, vector, boolean, boolean),
+            ),
+            "add_up_extended": (extended.add_up_extended, (sums.SUM_TABLE, rows, rows, boolean)),
+            "factorise_precisely": (
+                sparse_lu.factorise_precisely,
+                (factors, vector, vector, float64),
+            ),
+            "substitute_precisely": (sparse_lu.substitute_precisely, (factors, vector, vector)),
+        }
+        self._addresses: dict[str, int] = {}
+        # It is called directly, since numba's look at so many types would take long.
+        self.loop: Loop = compiled_for(loop.run, self._signature)
+
+    def address(self, key: str) -> int:
+        if key not in self._addresses:
+            result = float64 if key == "factorise" else int64
+            self._addresses[key] = address_of(*self._kernels[key], result)
+        return self._addresses[key]
+
+
+_linkers: list[Linker] = []
+
+
+def linker_for(system: System, stepper: Stepper, actions: Actions, outputs: Outputs) -> Linker:
+    if not _linkers:
+        _linkers.append(Linker(system, stepper, actions, outputs))
+    return _linkers[0]

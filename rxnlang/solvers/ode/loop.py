@@ -1,0 +1,264 @@
+"""The compiled loop of an integration: instants and their events, batches of steps, and outputs.
+
+It returns to Python only for what `layout` lists, and goes on from the same `phase` when it is
+called again.
+"""
+
+import math
+
+import numpy as np
+
+from rxnlang.kernels import events
+from rxnlang.kernels.addresses import call_at
+from rxnlang.kernels.compiling import helper, inlined, kernel
+from rxnlang.kernels.interpreter import execute
+from rxnlang.network.statements import INSTANT
+from rxnlang.numerics import bdf
+from rxnlang.numerics.bdf import Control, Stepper
+from rxnlang.numerics.nordsieck import END, LENGTH, TERMS, WIDTH, coordinate_at, sign_at
+from rxnlang.solvers.ode import layout
+from rxnlang.solvers.ode.firing import load_state
+from rxnlang.solvers.ode.layout import Actions, Addresses, Outputs, Progress, RootFinder, System
+from rxnlang.support.arrays import Floats
+
+SCHEDULING, ARRIVING, FIRING, DEPARTING, STEPPING, KEEPING = range(6)
+# The columns of the pieces of time.
+PIECE_END, PIECE_LONGEST, PIECE_LATEST = range(3)
+
+# This many crossings within this share of the time so far will not come to an end.
+CHATTER_COUNT, _CHATTER_SPAN = 40, 1e-5
+# The first batch is short, since whatever follows a step that an observer refuses is thrown away.
+_FIRST_BATCH = 256
+
+
+@kernel
+def run(
+    system: System, stepper: Stepper, actions: Actions, outputs: Outputs, pieces: Floats
+) -> int:
+    """It gives the reason why it has stopped."""
+    progress: Progress = system.progress[0]
+    at: Addresses = system.addresses[0]
+    now: Control = stepper.controls[0]
+    side, table, registers = system.right_side, actions.table, system.right_side.registers
+    held = side.count + 1
+    while True:
+        if progress.phase == SCHEDULING:
+            if at.fire_events and not events.start_events(table, registers):
+                return layout.BAD_SCHEDULE
+            progress.phase = ARRIVING
+        due = events.next_time(table, registers) if at.fire_events else math.inf
+        if progress.phase == ARRIVING:
+            if progress.time >= min(due, progress.until) * (1 - INSTANT):
+                progress.time = min(due, progress.until)
+            load_state(side, stepper.entries, stepper.state, progress)
+            registers[held], progress.phase = 0.0, FIRING
+            for k in range(system.roots.switches.size):
+                if system.roots.switches[k].doubt:
+                    return layout.AT_THRESHOLD
+        elif progress.phase == FIRING:
+            if at.fire_events:
+                # An event within an instant after the end still counts.
+                time = (
+                    max(due, progress.time)
+                    if due <= progress.time * (1 + INSTANT)
+                    else progress.time
+                )
+                status = call_at(at.fire_events, (system.progress, actions, side, stepper, time))
+                if status != layout.GOING:
+                    return status
+            progress.phase = DEPARTING
+        elif progress.phase == DEPARTING:
+            if progress.time >= progress.until:
+                _record_state(progress, stepper, outputs, registers, math.inf)
+                return layout.FINISHED
+            while (
+                0 <= progress.piece < len(pieces)
+                and pieces[progress.piece, PIECE_END] <= progress.time
+            ):
+                progress.piece += 1
+            if not 0 <= progress.piece < len(pieces):
+                return layout.NEEDS_PIECES
+            _depart(progress, now, pieces[progress.piece], min(due, progress.until), outputs.times)
+            last = min(progress.time, progress.end * (1 - INSTANT))
+            _record_state(progress, stepper, outputs, registers, last)
+            _note_sides(system.roots, progress.time, False)
+            progress.phase = STEPPING
+        elif progress.phase == STEPPING:
+            registers[held] = 1.0
+            for k in range(system.roots.switches.size):
+                registers[held + 1 + k] = system.roots.switches[k].side
+            if stepper.state.size:
+                progress.outcome = call_at(at.take_steps, (system, stepper))
+            else:
+                _stand_still(progress, stepper)
+            if progress.outcome > layout.STALLED:
+                return progress.outcome
+            registers[held], progress.kept, progress.phase = 0.0, now.taken, KEEPING
+            is_observed = progress.is_always_observed or progress.allowance <= 0
+            if (
+                is_observed
+                or progress.outcome == layout.STALLED
+                or _may_be_negative(system, stepper)
+            ):
+                return layout.OBSERVE
+        else:
+            status = _keep(system, stepper, outputs)
+            if status != layout.GOING:
+                return status
+
+
+@inlined
+def _depart(progress: Progress, now: Control, piece: Floats, due: float, times: Floats) -> None:
+    """Set the method to go to the end of the piece, or to the next timed event."""
+    end, now.longest = min(piece[PIECE_END], due), piece[PIECE_LONGEST]
+    if progress.time < progress.cautious_until:
+        end = min(end, progress.cautious_until)
+        now.longest = min(now.longest, progress.cautious_step)
+    progress.end, progress.latest = end, max(min(piece[PIECE_LATEST], end), progress.time)
+    now.origin, now.span, now.request, now.taken = progress.time, end - progress.time, bdf.START, 0
+    following = progress.done
+    while following + 1 < times.size and times[following] <= progress.time:
+        following += 1
+    now.longest_first = bdf.ONSET * max(times[following], progress.time)
+    progress.room, progress.outcome = min(_FIRST_BATCH, progress.most_room), layout.GOING
+
+
+@inlined
+def _stand_still(progress: Progress, stepper: Stepper) -> None:
+    """With nothing to integrate, one step spans the piece."""
+    now: Control = stepper.controls[0]
+    now.time = stepper.history[0, END] = stepper.history[0, LENGTH] = now.span
+    now.taken, progress.outcome = 1, layout.ARRIVED
+    progress.allowance -= 1
+
+
+@helper
+def _note_sides(roots: RootFinder, time: float, has_crossed: bool) -> None:
+    """The registers hold the state."""
+    execute(roots.code, 0, len(roots.code), roots.registers)
+    for k in range(roots.switches.size):
+        switch, side = roots.switches[k], roots.registers[roots.outputs[k]]
+        if has_crossed and side != switch.side:
+            switch.flipped_at = time
+        switch.side = side
+
+
+@inlined
+def _slack(system: System, stepper: Stepper, i: int) -> float:
+    entry, peak = stepper.entries[i], system.right_side.amounts[i].peak
+    return layout.OVERSHOOT * (entry.absolute + entry.noise + stepper.controls[0].rtol * peak)
+
+
+@inlined
+def _may_be_negative(system: System, stepper: Stepper) -> bool:
+    """Whether a count that could run out is below 0 anywhere in the batch."""
+    history, amounts = stepper.history, system.right_side.amounts
+    for i in range(system.right_side.count):
+        for row in range(stepper.controls[0].taken if amounts[i].may_run_out else 0):
+            least = history[row, WIDTH * i]
+            for j in range(1, TERMS):
+                least -= abs(history[row, WIDTH * i + j])
+            for point in range(layout.CELLS if least < 0 and not sign_at(history, row, i) else 0):
+                if coordinate_at(history, row, i, -point / layout.CELLS) < -_slack(
+                    system, stepper, i
+                ):
+                    return True
+    return False
+
+
+@inlined
+def _keep(system: System, stepper: Stepper, outputs: Outputs) -> int:
+    """Fill the outputs that the kept steps cover, and move to where those end."""
+    progress: Progress = system.progress[0]
+    now: Control = stepper.controls[0]
+    history, kept, outcome = stepper.history, progress.kept, progress.outcome
+    is_cut = kept < now.taken
+    reached = history[kept - 1, END] if kept else progress.time - now.origin
+    time = last = now.origin + reached
+    if outcome == layout.CROSSED and not is_cut:
+        reached = system.roots.cells[0, 1]
+        time = min(max(now.origin + reached, np.nextafter(now.origin, math.inf)), progress.end)
+        last = time * (1 - INSTANT)
+    elif outcome == layout.ARRIVED and not is_cut:
+        time = progress.end
+    if kept:
+        _record_steps(system, stepper, outputs, min(last, progress.end * (1 - INSTANT)))
+    progress.time = time
+    if outcome == layout.BATCH_FULL and not is_cut:
+        progress.room = min(4 * progress.room, progress.most_room)
+        now.taken, progress.phase = 0, STEPPING
+        return layout.GOING
+    progress.phase = ARRIVING
+    if outcome == layout.RESTART and not is_cut:
+        return layout.GOING
+    # With no step kept, the state is that at the start of the first.
+    row = max(kept - 1, 0)
+    share = (reached - history[row, END]) / history[row, LENGTH] if kept else -1.0
+    for i in range(stepper.state.size):
+        value, sign = coordinate_at(history, row, i, share), sign_at(history, row, i)
+        stepper.state[i] = value if sign else _without_overshoot(system, stepper, i, value)
+        if stepper.entries[i].sign != sign:
+            stepper.entries[i].sign, stepper.entries[i].noise = sign, 0.0
+    return (
+        _cross(system, stepper, outputs)
+        if outcome == layout.CROSSED and not is_cut
+        else layout.GOING
+    )
+
+
+@inlined
+def _cross(system: System, stepper: Stepper, outputs: Outputs) -> int:
+    progress: Progress = system.progress[0]
+    ring, time = outputs.crossing_times, progress.time
+    load_state(system.right_side, stepper.entries, stepper.state, progress)
+    _note_sides(system.roots, time, True)
+    ring[progress.crossings % CHATTER_COUNT] = time
+    progress.crossings += 1
+    since = ring[progress.crossings % CHATTER_COUNT]
+    is_dense = time - since <= _CHATTER_SPAN * max(time, 1e-4 * progress.until)
+    if progress.crossings >= CHATTER_COUNT and is_dense:
+        return layout.CHATTER
+    return layout.MAP_CROSSING if progress.has_jump_map else layout.GOING
+
+
+@inlined
+def _without_overshoot(system: System, stepper: Stepper, i: int, value: float) -> float:
+    is_below = value < 0 and system.right_side.amounts[i].is_count
+    return 0.0 if is_below and value >= -_slack(system, stepper, i) else value
+
+
+@inlined
+def _record_steps(system: System, stepper: Stepper, outputs: Outputs, last: float) -> None:
+    """Interpolate the outputs up to this time."""
+    progress: Progress = system.progress[0]
+    history, times, row = stepper.history, outputs.times, 0
+    while progress.done < times.size and times[progress.done] <= last:
+        elapsed = times[progress.done] - stepper.controls[0].origin
+        while row + 1 < progress.kept and history[row, END] < elapsed:
+            row += 1
+        share = min(0.0, (elapsed - history[row, END]) / history[row, LENGTH])
+        for i in range(stepper.state.size):
+            value, sign = coordinate_at(history, row, i, share), sign_at(history, row, i)
+            value = (
+                sign * math.exp(value) if sign else _without_overshoot(system, stepper, i, value)
+            )
+            outputs.states[progress.done, i] = value
+        _finish_row(progress, outputs, system.right_side.registers)
+
+
+@helper
+def _record_state(
+    progress: Progress, stepper: Stepper, outputs: Outputs, registers: Floats, last: float
+) -> None:
+    while progress.done < outputs.times.size and outputs.times[progress.done] <= last:
+        for i in range(stepper.state.size):
+            value, sign = stepper.state[i], stepper.entries[i].sign
+            outputs.states[progress.done, i] = sign * math.exp(value) if sign else value
+        _finish_row(progress, outputs, registers)
+
+
+@inlined
+def _finish_row(progress: Progress, outputs: Outputs, registers: Floats) -> None:
+    for k in range(outputs.assigned.size):
+        outputs.parameters[progress.done, k] = registers[outputs.assigned[k]]
+    progress.done += 1
