@@ -64,7 +64,7 @@ def test_a_threshold_in_a_large_network():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("species x; when x < 1: x = 1; when x > 0: x = 0", "without end"),
+        ("species x; when x < 1: x = 1; when x > 0: x = 0", "set each other off"),
         ("param k = 1; x -> x+1 @ k - 0.1*x; when x > 5: k = 0; when x < 5: k = 1", "ever faster"),
         ("var h = 1, v = 0; h' = v; v' = -10; when h < 0: v = -0.8*v, h = 0", "near t = 4.02"),
         ("species x = 1; at 1: x = x - 3", "sets 'x' to -2 at t = 1"),

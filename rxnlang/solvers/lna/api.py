@@ -23,6 +23,7 @@ from rxnlang.solvers.ode.layout import DEPTH
 from rxnlang.solvers.ode.problem import Tolerance
 from rxnlang.solvers.ode.trajectory import (
     DEFAULT_RTOL,
+    check_schedule,
     require_room,
     solve,
     trajectory,
@@ -64,6 +65,7 @@ def lna(
         noise = stationary_noise(network, first)
         means, covariance = np.array([noise.means[key] for key in names]), noise.covariance()
     else:
+        check_schedule(network, grid[-1])
         require_room(len(grid), len(names) ** 2)
         means, covariance = _in_time(network, first, grid, rtol)
     variances = np.einsum("...ii->...i", covariance)

@@ -28,7 +28,12 @@ from rxnlang.solvers.moments.equations import (
 )
 from rxnlang.solvers.moments.statistics import breakdown, summarise
 from rxnlang.solvers.ode.steady.relax import relax_to_steady_state
-from rxnlang.solvers.ode.trajectory import require_room, trajectory, with_checkpoints
+from rxnlang.solvers.ode.trajectory import (
+    check_schedule,
+    require_room,
+    trajectory,
+    with_checkpoints,
+)
 from rxnlang.solvers.start import (
     Start,
     finding_stationary_start,
@@ -70,6 +75,8 @@ def moments(
     require(network, "moments", steady=grid is None)
     require_whole_counts(network)
     _require_enough_molecules(network)
+    if grid is not None:
+        check_schedule(network, grid[-1])
     checked = None if grid is None else with_checkpoints(grid)
     if is_stationary(start):
         with finding_stationary_start():

@@ -51,6 +51,7 @@ def integrate(
     """
     values = mean_start(network) if values is None else values
     equations = rate_equations(network)
+    check_schedule(network, times[-1])
     require_room(len(times), equations.size + len(equations.reported))
     return trajectory(equations, values, times, rtol, atol, allow_negative).columns()
 
@@ -73,8 +74,6 @@ def trajectory(
 def solve(
     problem: OdeProblem, tolerance: Tolerance, times: Floats, allow_negative: bool, title: str
 ) -> Trajectory:
-    # It refuses a schedule that is impossible, endless, or changed by the events themselves.
-    next(instants(problem.equations.network, times[-1]), None)
     with progress(title) as report:
         integration = Integration(
             problem, tolerance, allow_negative, lambda time, _: report(time / times[-1])
@@ -119,6 +118,11 @@ def start_scale(problem: OdeProblem, until: float) -> Floats:
 def with_checkpoints(times: Floats) -> Floats:
     """These times and more, since a solution may go wrong and recover between two outputs."""
     return np.union1d(times, np.linspace(0.0, times[-1], _CHECKPOINTS))
+
+
+def check_schedule(network: Network, until: float) -> None:
+    """Refuse timed events that are impossible, endless, or moved by the events themselves."""
+    next(instants(network, until), None)
 
 
 def require_room(times: int, columns: int) -> None:
