@@ -34,7 +34,7 @@ def solve_by_resolvents(
 ) -> Floats:
     """X where A X + X A' = -D, for a stable A whose rates are too far apart for a Schur form.
 
-    `filtered(h)` gives R = (I - h A)^-1 and R D R'. For any h, X = (2R - I) X (2R - I)' + 2h R D R'.
+    `filtered(h)` gives R = (I - h A)^-1 and R D R'. Always X = (2R - I) X (2R - I)' + 2h R D R'.
     One such map for each time scale makes a contraction, whose series is summed by squaring.
     """
     rates = np.geomspace(fastest, slowest, int(np.log10(fastest / slowest) / _DECADES) + 2)
