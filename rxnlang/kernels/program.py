@@ -99,9 +99,15 @@ class Assembler:
         """Assign to inputs in turn, each step seeing those before it. Nothing is hoisted."""
         start = len(self._rows)
         for target, value in steps:
-            (source,) = self.block((value,), hoist=False).outputs
-            self._rows.append((OPCODES["copy"], self.slots[target], source, source, source))
+            self.assign_together({target: value})
         return Block(start, len(self._rows))
+
+    def assign_together(self, values: Mapping[str, Expr]) -> Block:
+        """Compute all the values, then assign them. None may be a bare name that is assigned."""
+        block = self.block(values.values(), hoist=False)
+        for target, source in zip(values, block.outputs, strict=True):
+            self._rows.append((OPCODES["copy"], self.slots[target], source, source, source))
+        return Block(block.start, len(self._rows))
 
     def reserve(self, count: int) -> int:
         """Set aside registers for a kernel's own use, and give the first."""

@@ -20,8 +20,7 @@ from rxnlang.solvers.ssa.codegen.scalar import single_source
 from rxnlang.solvers.ssa.codegen.syntax import KernelSource
 from rxnlang.solvers.ssa.driver import layout
 from rxnlang.solvers.ssa.driver.layout import Job
-from rxnlang.solvers.ssa.driver.serve import simple_slow_path
-from rxnlang.solvers.ssa.driver.slow_path import full_slow_path
+from rxnlang.solvers.ssa.driver.slow_path import callees_for
 from rxnlang.solvers.ssa.methods.costs import MOST_LINES_TO_COMPILE
 from rxnlang.solvers.ssa.methods.lanes import GeneratedStep, run_lanes, run_single
 from rxnlang.solvers.ssa.methods.leaping.hybrid import EXACT_STEPS, HybridWorkspace, run_hybrid
@@ -99,9 +98,14 @@ class Engine:
         compiled, sampler, stepper = request.compiled, request.sampler, request.stepper
         self._plan, self.state = compiled.plan, idle_state(job.template.size, 1)
         job.cursor[layout.BUSY_LANES] = 1
-        slow_path = simple_slow_path if compiled.is_simple else full_slow_path
+        slow_path, start_paths = callees_for(compiled.plan, compiled.is_simple)
         address = _address(slow_path, lambda: (typeof(self._plan), typeof(job), float64[:], int64))
         self.job = job._replace(slow_path=address)
+        if compiled.plan.variables.size:
+            address = _address(
+                start_paths, lambda: (typeof(self._plan), typeof(job), float64[:], float64)
+            )
+            self.job = self.job._replace(start_paths=address)
         self._kernel, self._workspace = stepper.kernel, stepper.workspace(request.setup)
         self._hybrid: HybridWorkspace | None = None
         if sampler is not stepper:

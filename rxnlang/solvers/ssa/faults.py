@@ -6,11 +6,12 @@ import numpy as np
 
 from rxnlang.expr.nodes import Expr, names_in
 from rxnlang.expr.operations import LARGEST_COUNT, evaluate, is_whole
+from rxnlang.kernels.events import last_event
 from rxnlang.network import counts
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.statements import Event, Reaction
+from rxnlang.solvers.event_table import endless_cascade, impossible_time
 from rxnlang.solvers.ssa.driver import layout
-from rxnlang.solvers.ssa.driver.events import MAX_CASCADE
 from rxnlang.solvers.ssa.pace import MOST_STEPS
 from rxnlang.solvers.ssa.request import Request
 from rxnlang.support.arrays import Floats
@@ -47,8 +48,8 @@ class _Moment:
         ]
 
     def last_event(self) -> Event:
-        index = int(self.registers[layout.FIRED])
-        return self.network.events[index - (self.request.variant.halt is not None)]
+        plan = self.request.compiled.plan
+        return self.network.events[last_event(plan.events, self.registers) - plan.halts]
 
     def unfit(self, names: list[str]) -> tuple[str, str]:
         """The first of these quantities whose value it cannot have, and that value in words."""
@@ -128,19 +129,13 @@ def _bad_event(moment: _Moment) -> RxnError:
 
 
 def _bad_schedule(moment: _Moment) -> RxnError:
-    return ModelError(
-        "this event's time is negative or NaN, or its period is not positive and finite",
-        "The model starts at t = 0: give a time of 0 or more, and a period above 0.",
-        moment.last_event().span,
-    )
+    table, registers = moment.request.compiled.plan.events, moment.registers
+    row = table.rows[last_event(table, registers)]
+    return impossible_time(moment.last_event(), registers[row["first"]], registers[row["trigger"]])
 
 
 def _endless_events(moment: _Moment) -> RxnError:
-    return SimulationError(
-        f"events set each other off over {MAX_CASCADE:,} times at t = {moment.time:.6g}",
-        "Break this endless cascade, as with `once`.",
-        moment.last_event().span,
-    )
+    return endless_cascade(moment.last_event(), moment.time)
 
 
 def _bad_variable(moment: _Moment) -> RxnError:

@@ -6,11 +6,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from rxnlang.kernels.events import MAX_CASCADE
 from rxnlang.language import reaction_to_text
 from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.solvers.ssa.api import per_run_values, settings
-from rxnlang.solvers.ssa.driver.events import MAX_CASCADE
 from rxnlang.solvers.ssa.driver.recording import LOG_HEADER
 from rxnlang.solvers.ssa.ensemble import Ensemble
 from rxnlang.solvers.ssa.methods.registry import METHODS

@@ -32,7 +32,7 @@ FAULTS = {
     "too many to count": ("x -> x + 4e15 @ 1", r"'x' has passed 2\^53"),
     "event leaves a fraction": ("species x = 5; at 1: x = x/2", r"set 'x' to 2\.5"),
     "event goes negative": ("species x = 5; at 1: x = x - 6", "set 'x' to -1"),
-    "endless cascade": ("species x; when x == 0: x = 1; when x == 1: x = 0", "endless cascade"),
+    "endless cascade": ("species x; when x == 0: x = 1; when x == 1: x = 0", "set each other off"),
     "variable blows up": ("var V = 1; V' = V^2", "'V' or its rate of change stops being finite"),
 }
 

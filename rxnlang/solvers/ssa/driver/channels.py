@@ -1,7 +1,8 @@
 """The rates and the firing of channels, from a plan's tables."""
 
 import math
-from typing import Any
+
+import numpy as np
 
 from rxnlang.expr.operations import LARGEST_COUNT
 from rxnlang.kernels.compiling import inlined
@@ -23,7 +24,7 @@ def is_count(value: float) -> bool:
 
 
 @inlined
-def channel_rate(plan: Plan, channel: Any, r: Floats) -> float:
+def channel_rate(plan: Plan, channel: np.void, r: Floats) -> float:
     rate = r[channel["coefficient"]]
     position = channel["first_factor"]
     # A `while` loop, which the compiler does not unroll for a length that it never has.
@@ -58,7 +59,7 @@ def pick_channel(rates: Floats, target: float) -> int:
 
 
 @inlined
-def apply_changes(plan: Plan, channel: Any, r: Floats, times: float = 1.0) -> bool:
+def apply_changes(plan: Plan, channel: np.void, r: Floats, times: float = 1.0) -> bool:
     """Fire a channel whose amounts are ready, and tell whether the results are still counts."""
     fine = True
     position = channel["first_change"]

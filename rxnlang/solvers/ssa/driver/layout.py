@@ -5,16 +5,17 @@ channel. A reaction whose rate moves with time is two: one at the least rate tha
 current window of time, and one for the doubt up to its greatest, whose candidates are thinned.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.kernels.compiling import inlined
+from rxnlang.kernels.events import EventTable
 from rxnlang.kernels.interpreter import Code, execute
 from rxnlang.support.arrays import Floats
 
-Records = NDArray[Any]
+Records = NDArray[np.void]
 
 # The first registers of every run. The counts follow at once. No user's name starts with "#".
 REGISTERS = (
@@ -30,7 +31,7 @@ BURST = 6  # an exponential draw that becomes the size of a geometric burst
 CLOCK = 7  # the time since which the counts have held
 NEXT = 8  # the time of the pending firing; NaN asks the driver to look at the state
 CHOICE = 9  # the pending channel
-FIRED = 10  # the channel or event that last changed the state
+FIRED = 10  # the channel that last changed the state
 STOP = 11  # the engine returns before it fires at or after this time
 RUN = 12
 OUTPUT = 13  # the index of the next output time
@@ -38,7 +39,7 @@ PAUSE = 14  # the next timed event or the end of the window, whichever is first
 EVENT = 15  # the time of the next timed event
 FROM, TO, WIDTH = 16, 17, 18  # the window, and the width to try for the next
 MISSES = 19  # the candidates thinned in this window
-STEP_FROM, STEP_TO, STEP_WIDTH = 20, 21, 22  # the same for the integration of `var`s
+STEP_FROM, STEP_TO, STEP_WIDTH = 20, 21, 22  # the same for the paths of `var`s
 TIME = 23  # the time that expressions see
 STEPS = 24  # the steps that engines have taken in this run
 CHECKPOINT = 25  # an engine returns AT_CHECKPOINT, and takes no step, once STEPS is past this
@@ -56,22 +57,23 @@ BAD_RATE, BAD_COUNT, BAD_START, BAD_EVENT, BAD_SCHEDULE = range(4, 9)
 ENDLESS_EVENTS, BAD_VARIABLE, UNBOUNDED, TOO_COARSE = range(9, 13)
 AT_CHECKPOINT = -1
 
-# The blocks that every plan has; those of channels and events follow. Block 0 is empty.
+# The blocks that every plan has; those of channels follow. Block 0 is empty.
 EMPTY, RATES, AMOUNTS, WATCH, START, DERIVED, CONSTANTS, WINDOW = range(8)
-EXCESS, VALID, TRIGGERS, SLOPES, SLOPE_RANGES, OBSERVE = range(8, 14)
-FIXED_BLOCKS = 14
+EXCESS, VALID, OBSERVE, EXPONENTIALS = range(8, 12)
+# Those of `radau`: the derivatives; these and the Jacobian at the start of a step, giving the
+# fastest rate; the height of any unseen pulse; and the linear algebra.
+DERIVATIVES, LINEARISE, PULSES, FACTORISE, NEWTON, FILTER = range(12, 18)
+FIXED_BLOCKS = 18
 
 # The entries of a job's cursor. The last two tell which lane made a kernel return, and how much of
 # its budget of steps was left at a checkpoint.
 NEXT_RUN, END_RUN, BUSY_LANES, LANE_AT_FAULT, BUDGET_LEFT = range(5)
 
-AT, EVERY, WHEN, ONCE, HALT = range(5)
-
 # Adding a plain 1 would make an index signed, and numba would then test it for being negative.
 NEXT_ROW = np.uint32(1)
 
 
-def _record(*fields: str) -> np.dtype[Any]:
+def _record(*fields: str) -> np.dtype[np.void]:
     return np.dtype([(field, np.uint32) for field in fields])
 
 
@@ -83,10 +85,9 @@ CHANNEL = _record(
 )
 FACTOR = np.dtype([("slot", np.uint32), ("offset", np.float64)], align=True)
 CHANGE = _record("slot", "amount")
-# Three registers from `memory` hold: the firings so far, the condition's last value, and "due".
-EVENT_ROW = _record("kind", "trigger", "first", "memory", "action")
-# Seven registers from `memory` hold the cubic that the variable follows, and the work to find it.
-VARIABLE = _record("slot", "low", "high", "slope", "slope_range", "memory")
+# `memory` is the first register of the variable's path. `exponent` and `rest` are the registers of
+# an exact path's constants, and `is_fed` tells whether an integrated one can rise from nothing.
+VARIABLE = _record("slot", "low", "high", "memory", "derivative", "exponent", "rest", "is_fed")
 
 
 class Plan(NamedTuple):
@@ -97,10 +98,14 @@ class Plan(NamedTuple):
     channels: Records
     factors: Records
     changes: Records
-    events: Records
+    events: EventTable
     variables: Records
     counts: int
     plain: int
+    # The first this many variables have no exact path.
+    integrated: int
+    # Whether event 0 is the condition at which a run stops.
+    halts: bool
     has_windows: bool
     has_bursts: bool
 
@@ -133,6 +138,8 @@ class Job(NamedTuple):
     cursor: NDArray[np.int64]
     # The address of the kernel that does the driver's rarer work.
     slow_path: int = 0
+    # That of the kernel that starts the variables' paths, if there are any.
+    start_paths: int = 0
 
 
 @inlined

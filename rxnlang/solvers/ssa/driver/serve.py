@@ -82,7 +82,7 @@ def serve(plan: Plan, job: Job, r: Floats) -> int:
 
 @inlined
 def call_slow_path(plan: Plan, job: Job, r: Floats, new_run: int) -> int:
-    """Call the job's slow path: `simple_slow_path` or `slow_path.full_slow_path`."""
+    """Call the job's slow path: the kernel that `slow_path.callees_for` chose."""
     return call_at(job.slow_path, (plan, job, r, new_run))
 
 

@@ -1,16 +1,20 @@
 """The driver's rarer work: starting a run, events, windows, thinning, drawn steps and faults."""
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
+from rxnlang.kernels.addresses import call_at
 from rxnlang.kernels.compiling import inlined, kernel
+from rxnlang.kernels.events import start_events
 from rxnlang.kernels.random import uniform
 from rxnlang.solvers.ssa.driver.channels import apply_changes, counts_are_valid, run_random_block
-from rxnlang.solvers.ssa.driver.events import check_schedule, fire_events
+from rxnlang.solvers.ssa.driver.events import fire_events
 from rxnlang.solvers.ssa.driver.layout import (
     BAD_COUNT,
     BAD_RATE,
+    BAD_SCHEDULE,
     BAD_START,
-    BAD_VARIABLE,
     CHANGED,
     CHOICE,
     CLOCK,
@@ -39,13 +43,42 @@ from rxnlang.solvers.ssa.driver.layout import (
     has_block,
     run_block,
 )
+from rxnlang.solvers.ssa.driver.radau import start_all_paths
 from rxnlang.solvers.ssa.driver.recording import log_change, record_until
-from rxnlang.solvers.ssa.driver.serve import load_inputs, load_start, make_ready
-from rxnlang.solvers.ssa.driver.variables import drop_cubics, fit_cubics, least_width, move_to
+from rxnlang.solvers.ssa.driver.serve import load_inputs, load_start, make_ready, simple_slow_path
+from rxnlang.solvers.ssa.driver.variables import (
+    drop_paths,
+    least_width,
+    move_to,
+    start_exact_paths,
+)
 from rxnlang.solvers.ssa.driver.windows import MAX_MISSES, open_window
 from rxnlang.support.arrays import Floats
 
+# No window fits where a condition turns, so the run passes that instant. This many in a row mean
+# that a rate or a condition has no bound there.
 _MAX_SKIPPED_INSTANTS = 1000
+# The last look at the rates is this share short of the last output, where one may turn for good.
+_BEFORE_THE_END = 1e-9
+
+
+class Callees(NamedTuple):
+    """The kernels that the driver calls by address, so that a model compiles only what it needs."""
+
+    slow_path: Callable[[Plan, Job, Floats, int], int]
+    start_paths: Callable[[Plan, Job, Floats, float], int]
+
+
+def callees_for(plan: Plan, is_simple: bool) -> Callees:
+    return Callees(
+        simple_slow_path if is_simple else full_slow_path,
+        start_all_paths if plan.integrated else start_exact_paths,
+    )
+
+
+@inlined
+def call_start_paths(plan: Plan, job: Job, r: Floats, time: float) -> int:
+    return call_at(job.start_paths, (plan, job, r, time))
 
 
 @kernel(no_cpython_wrapper=True)
@@ -57,10 +90,10 @@ def full_slow_path(plan: Plan, job: Job, r: Floats, new_run: int) -> int:
         if not run_random_block(plan, START, r):
             return BAD_START
         load_start(plan, job, r)
-        status = check_schedule(plan, r)
+        status = RUNNING if start_events(plan.events, r) else BAD_SCHEDULE
     elif r[OUTPUT] == job.times.size:
         # A rate may have gone negative in the last window without any candidate showing it.
-        move_to(plan, r, max(r[CLOCK], job.times[job.times.size - 1] * (1.0 - 1e-9)))
+        move_to(plan, r, max(r[CLOCK], job.times[job.times.size - 1] * (1.0 - _BEFORE_THE_END)))
         return FINISHED if run_block(plan, VALID, r) else BAD_RATE
     else:
         time = r[CLOCK] if r[NEXT] != r[NEXT] else min(r[NEXT], r[PAUSE])
@@ -98,7 +131,7 @@ def _check_state(plan: Plan, r: Floats) -> int:
 
 @inlined
 def _fire_special(plan: Plan, job: Job, r: Floats, time: float) -> int:
-    """Fire a channel that is thinned, draws its amounts, or changes the slope of a variable."""
+    """Fire a channel that is thinned, draws its amounts, or changes a variable's derivative."""
     channel = plan.channels[int(r[CHOICE])]
     r[FIRED] = r[CHOICE]
     if channel["chance"]:
@@ -114,7 +147,7 @@ def _fire_special(plan: Plan, job: Job, r: Floats, time: float) -> int:
     if job.log.size:
         log_change(plan, job, r, time, channel["reaction"])
     if channel["moves_slopes"]:
-        drop_cubics(r)
+        drop_paths(r)
         r[MISSES] = math.inf
     return RUNNING
 
@@ -124,13 +157,14 @@ def _resume(plan: Plan, job: Job, r: Floats, time: float) -> int:
     """Fire the events that are due, and find the next pause. CLOCK may gain an instant."""
     for _ in range(_MAX_SKIPPED_INSTANTS):
         r[CLOCK] = time
-        status = fire_events(plan, job, r, time) if plan.events.size else RUNNING
+        status = fire_events(plan, job, r, time) if plan.events.rows.size else RUNNING
         r[PAUSE] = r[EVENT]
         if status != RUNNING or not plan.has_windows:
             return status
-        cubics_are_spent = time >= r[STEP_TO] or r[STEP_TO] == r[STEP_FROM]
-        if plan.variables.size and cubics_are_spent and not fit_cubics(plan, r, time):
-            return BAD_VARIABLE
+        if plan.variables.size and (time >= r[STEP_TO] or r[STEP_TO] == r[STEP_FROM]):
+            status = call_start_paths(plan, job, r, time)
+            if status != RUNNING:
+                return status
         if open_window(plan, r, time):
             r[PAUSE] = r[TO]
             return RUNNING

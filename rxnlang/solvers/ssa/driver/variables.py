@@ -1,31 +1,43 @@
-"""Continuous variables. Each follows a cubic in time, found by a Bogacki-Shampine step."""
+"""The paths of continuous variables, from one change of the state to the next.
+
+A variable whose equation is linear in itself and reads nothing else that moves follows an exact
+exponential, at any rate. The others, which come first in the plan, follow the cubics of `radau`.
+"""
 
 import math
-from typing import Any
 
-from rxnlang.kernels.compiling import inlined
+from rxnlang.kernels.compiling import inlined, kernel
 from rxnlang.kernels.interpreter import Index
 from rxnlang.solvers.ssa.driver.layout import (
+    BAD_VARIABLE,
     EVENT,
+    EXPONENTIALS,
     FROM,
-    SLOPE_RANGES,
-    SLOPES,
+    RUNNING,
     STEP_FROM,
     STEP_TO,
-    STEP_WIDTH,
     TIME,
     TO,
+    Job,
     Plan,
     run_block,
 )
 from rxnlang.support.arrays import Floats
 
-# The error allowed in one step, relative to the variable's size.
-TOLERANCE = 1e-7
-# A variable's memory: its first value, the slopes at the four stages, and its greatest size yet.
-_FIRST, _SLOPE, _PEAK = 0, 1, 5
-# Then the slope where Euler's method would have ended.
-_ASIDE = 6
+# A path's registers, from the variable's `memory`. With an EXPONENT of 0 it is a cubic in the time
+# since STEP_FROM. With any other, it runs from START towards or away from REST, and LINEAR is the
+# signed distance between them. Either way, what the model sees is kept within LEAST and MOST.
+START, LINEAR, SQUARE, CUBE, EXPONENT, REST, LEAST, MOST = range(8)
+PATH_REGISTERS = 8
+
+# The smallest size that keeps all its digits through a step's arithmetic.
+TINY = 1e-290
+# A variable never arrives at its resting value: it stops this share short, past the rounding in it.
+_SHORT_OF_REST = 1e-15
+# An exponent under this is 0 over any time, and dividing by it could overflow.
+_LEAST_EXPONENT = 1e-100
+# The e-foldings of growth between looks for an overflow.
+_MOST_GROWTH = 8.0
 
 
 @inlined
@@ -35,15 +47,27 @@ def least_width(time: float) -> float:
 
 
 @inlined
-def _on_cubic(memory: Index, r: Floats, time: float) -> tuple[float, float]:
-    """The value and the slope."""
-    width = r[STEP_TO] - r[STEP_FROM]
-    first, last = r[memory + _SLOPE], r[memory + _SLOPE + 3]
-    mean = (2.0 * first + 3.0 * r[memory + _SLOPE + 1] + 4.0 * r[memory + _SLOPE + 2]) / 9.0
-    square, cube = 3.0 * mean - 2.0 * first - last, first + last - 2.0 * mean
-    s = (time - r[STEP_FROM]) / width
-    value = r[memory + _FIRST] + width * s * (first + s * (square + s * cube))
-    return value, first + s * (2.0 * square + 3.0 * s * cube)
+def on_path(memory: Index, r: Floats, elapsed: float) -> float:
+    if r[memory + EXPONENT] == 0.0:
+        rise = r[memory + LINEAR] + elapsed * (r[memory + SQUARE] + elapsed * r[memory + CUBE])
+        return r[memory + START] + elapsed * rise
+    power = r[memory + EXPONENT] * elapsed
+    # Each form is free of cancellation where it is used.
+    if power < -1.0:
+        return r[memory + REST] + r[memory + LINEAR] * math.exp(power)
+    return r[memory + START] + r[memory + LINEAR] * math.expm1(power)
+
+
+@inlined
+def on_tangent(memory: Index, r: Floats, elapsed: float) -> float:
+    """The derivative of a cubic path."""
+    curvature = 2.0 * r[memory + SQUARE] + 3.0 * elapsed * r[memory + CUBE]
+    return r[memory + LINEAR] + elapsed * curvature
+
+
+@inlined
+def as_seen(memory: Index, r: Floats, value: float) -> float:
+    return min(max(value, r[memory + LEAST]), r[memory + MOST])
 
 
 @inlined
@@ -57,97 +81,68 @@ def move_to(plan: Plan, r: Floats, time: float) -> None:
 @inlined
 def move_variable(slot: Index, memory: Index, r: Floats, time: float) -> None:
     if r[STEP_TO] > r[STEP_FROM]:
-        r[slot] = _on_cubic(memory, r, time)[0]
+        r[slot] = as_seen(memory, r, on_path(memory, r, time - r[STEP_FROM]))
 
 
 @inlined
-def drop_cubics(r: Floats) -> None:
-    """Call this when the variables or their slopes have been changed from outside."""
+def drop_paths(r: Floats) -> None:
+    """Call this when the variables or their derivatives have been changed from outside."""
     r[STEP_TO] = r[STEP_FROM]
 
 
 @inlined
 def bound_variables(plan: Plan, r: Floats) -> None:
-    """Find each variable's range in the window: a cubic stays within its Bézier points."""
-    third = (r[TO] - r[FROM]) / 3.0
+    """Find each variable's range in the window.
+
+    An exponential never turns, and a cubic stays within its Bézier points.
+    """
+    begun, ended = r[FROM] - r[STEP_FROM], r[TO] - r[STEP_FROM]
     for index in range(plan.variables.size):
         variable = plan.variables[index]
-        first, rise = _on_cubic(variable["memory"], r, r[FROM])
-        last, fall = _on_cubic(variable["memory"], r, r[TO])
-        second, before_last = first + third * rise, last - third * fall
-        r[variable["low"]] = min(min(first, last), min(second, before_last))
-        r[variable["high"]] = max(max(first, last), max(second, before_last))
+        memory = variable["memory"]
+        first, last = on_path(memory, r, begun), on_path(memory, r, ended)
+        low, high = min(first, last), max(first, last)
+        if index < plan.integrated:
+            third = (ended - begun) / 3.0
+            second = first + third * on_tangent(memory, r, begun)
+            before_last = last - third * on_tangent(memory, r, ended)
+            low, high = min(low, min(second, before_last)), max(high, max(second, before_last))
+        r[variable["low"]], r[variable["high"]] = as_seen(memory, r, low), as_seen(memory, r, high)
+
+
+@kernel(no_cpython_wrapper=True)
+def start_exact_paths(plan: Plan, job: Job, r: Floats, time: float) -> int:
+    """For a model whose variables all have one. Gives a status."""
+    until = start_exponentials(plan, r, time)
+    r[STEP_FROM], r[STEP_TO] = time, until
+    return RUNNING if until == until else BAD_VARIABLE
 
 
 @inlined
-def fit_cubics(plan: Plan, r: Floats, time: float) -> bool:
-    """Take one integration step from `time`. False if a variable or its slope is not finite."""
-    for index in range(plan.variables.size):
-        memory = plan.variables[index]["memory"]
-        r[memory + _FIRST] = r[plan.variables[index]["slot"]]
-        r[memory + _PEAK] = max(r[memory + _PEAK], abs(r[memory + _FIRST]))
-    width = max(r[STEP_WIDTH], least_width(time))
-    while True:
-        r[STEP_FROM], r[STEP_TO] = time, min(time + width, r[EVENT])
-        error = _try_step(plan, r)
-        if error <= 1.0 or width <= least_width(time):
-            break
-        width = max(0.4 * (r[STEP_TO] - time), least_width(time))
-    r[STEP_WIDTH] = width * min(5.0, 0.9 / error ** (1.0 / 3.0)) if error <= 1.0 else width
-    move_to(plan, r, time)
-    return error == error
-
-
-@inlined
-def _try_step(plan: Plan, r: Floats) -> float:
-    """Fill in the slopes, and give the error over what is allowed."""
-    start, width = r[STEP_FROM], r[STEP_TO] - r[STEP_FROM]
-    for stage in (0, 1, 2, _ASIDE - _SLOPE, 3):
-        fraction = 0.0 if stage == 0 else min(0.25 * (stage + 1), 1.0)
-        r[TIME] = start + fraction * width
-        for index in range(plan.variables.size):
-            variable = plan.variables[index]
-            value = r[variable["memory"] + _FIRST]
-            if stage == 3:
-                r[variable["memory"] + _SLOPE + 3] = 0.0
-                value = _on_cubic(variable["memory"], r, r[STEP_TO])[0]
-            elif stage > 3:
-                value += width * r[variable["memory"] + _SLOPE]
-            elif stage > 0:
-                value += fraction * width * r[variable["memory"] + _SLOPE + stage - 1]
-            r[variable["slot"]] = value
-        run_block(plan, SLOPES, r)
-        for index in range(plan.variables.size):
-            variable = plan.variables[index]
-            r[variable["memory"] + _SLOPE + stage] = r[variable["slope"]]
-    r[FROM], r[TO] = start, r[STEP_TO]
-    bound_variables(plan, r)
-    run_block(plan, SLOPE_RANGES, r)
-    worst = 0.0
-    for index in range(plan.variables.size):
-        error = _relative_error(plan.variables[index], r, width)
-        if error != error:
+def start_exponentials(plan: Plan, r: Floats, time: float) -> float:
+    """Start the paths that are exact. Give the time until which they hold, or NaN if one cannot."""
+    run_block(plan, EXPONENTIALS, r)
+    until = r[EVENT]
+    for index in range(plan.integrated, plan.variables.size):
+        variable = plan.variables[index]
+        memory, start = variable["memory"], r[variable["slot"]]
+        derivative, exponent = r[variable["derivative"]], r[variable["exponent"]]
+        if not abs(start) + abs(derivative) < math.inf:
             return math.nan
-        worst = max(worst, error)
-    return worst
-
-
-@inlined
-def _relative_error(variable: Any, r: Floats, width: float) -> float:
-    memory, last = variable["memory"], r[variable["slot"]]
-    a, b = r[memory + _SLOPE], r[memory + _SLOPE + 1]
-    c, d = r[memory + _SLOPE + 2], r[memory + _SLOPE + 3]
-    error = abs(-5.0 * a + 6.0 * b + 8.0 * c - 9.0 * d) / 72.0
-    if not error + abs(last) < math.inf:
-        return math.nan
-    # The slope's range in the step may show a pulse that the four stages fell on either side of.
-    possible = r[variable["slope_range"]]
-    if not possible <= 4.0 * (max(max(a, b), max(c, d)) - min(min(a, b), min(c, d))):
-        error = max(error, possible) if possible == possible else math.inf
-    size = max(abs(r[memory + _FIRST]), abs(last)) + 1e-6 * r[memory + _PEAK] + 1e-30
-    # A step longer than the time to relax would overshoot a resting value, and cross any
-    # threshold there. Two slopes at the step's end show that time.
-    apart = last - (r[memory + _FIRST] + width * a)
-    relaxations = width * (r[memory + _ASIDE] - d) / apart if apart != 0.0 else 0.0
-    error = width * error / (TOLERANCE * size)
-    return relaxations**3 if relaxations**3 > error else error
+        r[memory + START], r[memory + LEAST], r[memory + MOST] = start, -math.inf, math.inf
+        if derivative == 0.0 or abs(exponent) < _LEAST_EXPONENT:
+            r[memory + EXPONENT], r[memory + LINEAR] = 0.0, derivative
+            continue
+        rest = r[variable["rest"]]
+        r[memory + EXPONENT], r[memory + REST], r[memory + LINEAR] = exponent, rest, start - rest
+        margin = _SHORT_OF_REST * abs(rest) + TINY
+        if exponent > 0.0:
+            if not abs(start - rest) * math.exp(_MOST_GROWTH) < math.inf:
+                r[variable["slot"]] = math.inf * derivative
+                return math.nan
+            until = min(until, time + max(_MOST_GROWTH / exponent, least_width(time)))
+        elif start > rest:
+            r[memory + LEAST] = min(start, rest + margin)
+        else:
+            r[memory + MOST] = max(start, rest - margin)
+    return until

@@ -20,6 +20,10 @@ from rxnlang.support.arrays import Floats
 
 # After this many thinned candidates the window no longer suits the state.
 MAX_MISSES = 40
+# The next window aims at this share of the excess that is allowed, and grows by this at most.
+_AIM, _MOST_GROWTH, _WIDEST = 0.6, 8.0, 1e300
+# Past an instant at which a condition turned, the width to try is this many least widths.
+_AFTER_AN_INSTANT = 1e9
 
 
 @inlined
@@ -30,7 +34,7 @@ def open_window(plan: Plan, r: Floats, time: float) -> bool:
     """
     limit = min(r[EVENT], r[STEP_TO]) if plan.variables.size else r[EVENT]
     least = least_width(time)
-    width, growth = max(r[WIDTH], least), 8.0
+    width, growth = max(r[WIDTH], least), _MOST_GROWTH
     r[MISSES] = 0.0
     while True:
         r[FROM], r[TO] = time, min(time + width, limit)
@@ -39,9 +43,9 @@ def open_window(plan: Plan, r: Floats, time: float) -> bool:
         excess = run_block(plan, EXCESS, r)
         if excess <= 1.0:
             # The excess grows with the square of the width.
-            r[WIDTH] = min(width * min(growth, math.sqrt(0.6 / abs(excess))), 1e300)
+            r[WIDTH] = min(width * min(growth, math.sqrt(_AIM / abs(excess))), _WIDEST)
             return True
         if width <= least:
-            r[WIDTH] = 1e9 * least
+            r[WIDTH] = _AFTER_AN_INSTANT * least
             return False
         width, growth = max(0.5 * min(width, limit - time), least), 1.0

@@ -18,6 +18,7 @@ from rxnlang.kernels.interpreter import Code, execute
 from rxnlang.kernels.numba_compat import definition
 from rxnlang.kernels.uncompiled import ieee_math
 from rxnlang.solvers.ssa.driver.serve import call_slow_path
+from rxnlang.solvers.ssa.driver.slow_path import Callees, call_start_paths
 from rxnlang.support.arrays import Floats
 
 # numba's simulator runs kernels as plain Python, one thread of Python for each of the GPU's.
@@ -50,18 +51,18 @@ else:
     multiply = cuda.libdevice.dmul_rn
 
 
-def gpu_kernel(function: Callable[..., None], slow_path: Any = None) -> Any:
-    """Port a kernel and all that it calls. `call_slow_path` becomes a plain call of `slow_path`."""
+def gpu_kernel(function: Callable[..., None], callees: Callees | None = None) -> Any:
+    """Port a kernel and all that it calls. Calls by address become plain calls of `callees`."""
     # Left alone, the driver's rare work would claim all 255. This fits three blocks on a
     # multiprocessor, and still holds the hot loop of a model with 16 reactions.
     options = {} if IS_SIMULATED else {"max_registers": 168, "lto": False}
     # Used as a decorator, with options alone, numba-cuda's `jit` forgets `lto`.
-    return cuda.jit(_with_ported_globals(function, slow_path), **options)
+    return cuda.jit(_with_ported_globals(function, callees), **options)
 
 
 @cache
-def _port(function: Any, slow_path: Any) -> Any:
-    ported = _with_ported_globals(function, slow_path)
+def _port(function: Any, callees: Callees | None) -> Any:
+    ported = _with_ported_globals(function, callees)
     if IS_SIMULATED:
         return lambda *arguments: _as_on_gpu(ported(*arguments))
     compiled = cuda.jit(device=True)(ported)
@@ -94,16 +95,19 @@ def _out_of_line(interpreter: Any) -> Any:
     return interpret
 
 
-def _with_ported_globals(function: Any, slow_path: Any) -> FunctionType:
+def _with_ported_globals(function: Any, callees: Callees | None) -> FunctionType:
     scope = dict(function.__globals__)
     for name in scope.keys() & function.__code__.co_names:
-        value = slow_path if scope[name] is call_slow_path else scope[name]
+        value = scope[name]
+        if callees and value is call_slow_path:
+            value = callees.slow_path
+        elif callees and value is call_start_paths:
+            value = callees.start_paths
         value = definition(value)
         if isinstance(value, ModuleType):
             scope[name] = _STAND_INS.get(value, value)
         elif isinstance(value, FunctionType) and value.__module__.startswith("rxnlang"):
-            # Only a caller of `call_slow_path` differs between slow paths.
-            scope[name] = _port(
-                value, slow_path if "call_slow_path" in value.__code__.co_names else None
-            )
+            # Only the modules that call by address differ between models.
+            differs = value.__module__ in (call_slow_path.__module__, call_start_paths.__module__)
+            scope[name] = _port(value, callees if differs else None)
     return FunctionType(function.__code__, scope, function.__name__, function.__defaults__)

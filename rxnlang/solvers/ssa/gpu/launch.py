@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numba import cuda
 
+from rxnlang.kernels.events import EventTable
 from rxnlang.network.network import Network, per_structure
 from rxnlang.solvers.ssa.codegen.cuda import cuda_source
 from rxnlang.solvers.ssa.codegen.loading import load_module
 from rxnlang.solvers.ssa.codegen.plan import Variant, compile_plan
 from rxnlang.solvers.ssa.driver.layout import CLOCK, END_RUN, FINISHED, NEXT_RUN, RUNNING, Job, Plan
-from rxnlang.solvers.ssa.driver.serve import simple_slow_path
-from rxnlang.solvers.ssa.driver.slow_path import full_slow_path
+from rxnlang.solvers.ssa.driver.slow_path import Callees, callees_for
 from rxnlang.solvers.ssa.engines import idle_state
 from rxnlang.solvers.ssa.ensemble import Ensemble, Range
 from rxnlang.solvers.ssa.faults import explain
@@ -24,7 +24,7 @@ from rxnlang.solvers.ssa.request import Request
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import SimulationError
 
-Tables = TypeVar("Tables", Plan, Job)
+Tables = TypeVar("Tables", Plan, Job, EventTable)
 
 _THREADS_PER_MULTIPROCESSOR = 1024
 # Nothing can interrupt a launch, and a card that also drives a screen kills a long one.
@@ -76,14 +76,12 @@ def run_on_gpu(ensemble: Ensemble, request: Request, runs: Range) -> Any:
 @per_structure
 def model_kernel(network: Network, variant: Variant) -> Any:
     compiled = compile_plan(network, variant)
-    return _kernel_from(cuda_source(compiled).text, compiled.is_simple)
+    return _kernel_from(cuda_source(compiled).text, callees_for(compiled.plan, compiled.is_simple))
 
 
 @cache
-def _kernel_from(source: str, is_simple: bool) -> Any:
-    return gpu_kernel(
-        load_module(source).advance, simple_slow_path if is_simple else full_slow_path
-    )
+def _kernel_from(source: str, callees: Callees) -> Any:
+    return gpu_kernel(load_module(source).advance, callees)
 
 
 def launch(kernel: Any, threads: int, *arguments: Any) -> None:
@@ -109,7 +107,7 @@ def _most_threads() -> int:
 
 def _on_device(tables: Tables) -> Tables:
     parts: list[Any] = [cuda.to_device(x) if isinstance(x, np.ndarray) else x for x in tables]
-    return type(tables)(*parts)
+    return type(tables)(*(_on_device(x) if isinstance(x, EventTable) else x for x in parts))
 
 
 def _device_job(request: Request, runs: Range) -> Job:

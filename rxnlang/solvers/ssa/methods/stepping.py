@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnlang.kernels.compiling import inlined, kernel
+from rxnlang.kernels.events import MAX_CASCADE
 from rxnlang.kernels.random import exponential
 from rxnlang.solvers.ssa.driver.channels import apply_changes, fill_rates
-from rxnlang.solvers.ssa.driver.events import MAX_CASCADE
 from rxnlang.solvers.ssa.driver.layout import (
     AMOUNTS,
     AT_CHECKPOINT,
@@ -66,7 +66,9 @@ def table_kernel(
     def run(plan: Plan, job: Job, state: Floats, budget: int, workspace: TableWorkspace) -> int:
         r = state.reshape(-1)
         for left in range(budget, 0, -1):
-            if job.log.size and job.log[0, 0] + MAX_CASCADE + plan.events.size + 4 > len(job.log):
+            if job.log.size and job.log[0, 0] + MAX_CASCADE + plan.events.rows.size + 4 > len(
+                job.log
+            ):
                 return LOG_FULL
             if r[STEPS] > r[CHECKPOINT]:
                 return at_checkpoint(job, 0, left)
