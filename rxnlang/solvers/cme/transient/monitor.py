@@ -20,6 +20,8 @@ _MEMORY_TRIAL = 0.01
 _LIKELY = 1e-6
 # The budget is told of the memory each time that it has grown by this factor.
 _FILLED_RATIO = 1.1
+# Diffusion fills a space as a low power of the time, and soon levels off. Growth passes this power.
+_RUNAWAY = 5
 _GO_ON = f"{INSTEAD}; or stop earlier, or go on regardless with max_work=inf."
 
 
@@ -75,10 +77,9 @@ class Monitor:
         if size <= _FILLED_RATIO * earlier or self._now <= then:
             return False
         self._largest = size, self._now
-        count = math.ceil(math.log(size / earlier, _FILLED_RATIO)) - 1 if then else 0
-        way = (
-            np.geomspace((earlier, then), self._largest, count + 1)[1:]
-            if count
-            else [self._largest]
-        )
-        return [self._memory.is_hopeless(float(used), float(time), end) for used, time in way][-1]
+        if not then:
+            return False
+        marks = math.ceil(math.log(size / earlier, _FILLED_RATIO))
+        way = np.geomspace((earlier, then), self._largest, marks)[1:].tolist()
+        verdicts = [self._memory.is_hopeless(used, time, end) for used, time in way]
+        return verdicts[-1] and math.log(size / earlier) > _RUNAWAY * math.log(self._now / then)
