@@ -7,12 +7,13 @@ The solvers and the printed equations both come from here. `kramers_moyal` gives
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations_with_replacement, count
 from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.expr.distributions import draw, draws_in
+from rxnlang.expr.distributions import draw, draws_in, with_mean_draws
 from rxnlang.expr.expectation import covariance, expectation, joint_moment
 from rxnlang.expr.nodes import ZERO, Expr, fold, name, names_in
 from rxnlang.expr.operations import evaluate
@@ -116,6 +117,29 @@ def _start_formula(network: Network, key: str) -> Expr:
 def _random_starts(network: Network) -> dict[str, Expr]:
     outcomes = start_outcomes(network) if draws_in(*network.formulas.values()) else {}
     return {key: value for key, value in outcomes.items() if draws_in(value)}
+
+
+def with_typical_steps(network: Network) -> Network:
+    """A stand-in with rate equations, for an exact solver that takes those only as a guide.
+
+    A step whose mean cannot be found has its draws at their means.
+    """
+
+    def with_mean(reaction: Reaction) -> Reaction:
+        amounts = reaction_amounts(network, reaction)
+        try:
+            for amount in amounts.values():
+                mean_of(network, amount, None)
+        except UnsupportedError:
+            typical = tuple((key, with_mean_draws(step)) for key, step in amounts.items())
+            return replace(reaction, updates=typical)
+        return reaction
+
+    try:
+        drift_terms(network)
+    except UnsupportedError:
+        return replace(network, reactions=tuple(map(with_mean, network.reactions)))
+    return network
 
 
 def step_moments(

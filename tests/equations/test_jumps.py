@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
+import rxnlang
 from rxnlang import UnsupportedError
 from rxnlang.equations.jumps import (
     diffusion_terms,
@@ -90,6 +92,32 @@ def test_a_kernel_gets_a_mean_from_the_values_that_it_is_given():
     assembler = Assembler([["k"]])
     (slot,) = assembler.block([network.inline(mean, derived=True)]).outputs
     assert assembler.finish().registers({"k": 4.0})[slot] == pytest.approx(1 / np.expm1(1 / 8))
+
+
+@pytest.mark.parametrize("view", ["ode", "lna", "moments"])
+def test_steps_assignments_and_starts_have_one_mean_in_every_solver(view):
+    model = rxnlang.parse("""param k = 9; species x, y, z, w ~ floor(exponential(k))
+        x -> x + floor(exponential(k)) @ 1; at 0.5: y = poisson(k), z = y^2""")
+    for k in (9, 2):
+        result = getattr(model.set(k=k), view)([1])
+        means = [(result[key] if view == "ode" else result.mean(key)).item() for key in "xwz"]
+        assert means == pytest.approx([1 / np.expm1(1 / k)] * 2 + [k + k * k], rel=1e-6)
+
+
+def test_a_step_with_no_mean_is_refused_only_where_a_mean_is_needed():
+    model = rxnlang.parse("param k = 2; 0 -> x @ 3; x -> x - min(x, poisson(k)) @ 4")
+    with pytest.raises(UnsupportedError, match="depends on x"):
+        model.ode(1)
+    # At rest, as many are taken as are made.
+    taken = stats.poisson(2).sf(np.arange(-1, 999)).cumsum() - 1
+    for result in (model.cme(), model.cme([60]).at(60)):
+        marginal = result.marginal("x")
+        assert 4 * marginal.values @ taken[marginal["x"]] == pytest.approx(3, rel=1e-4)
+    assert model.first_passage("x >= 4").item() == pytest.approx(1)
+    assert model.spectrum([1], runs=20, seed=1)["x"].item() > 0
+    assert model.log_likelihood(pd.DataFrame({"x": [1]})) == pytest.approx(
+        np.log(marginal.sel(x=1).item()), abs=1e-4
+    )
 
 
 def test_the_arrays_hold_the_same_sums_as_the_formulas():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.fft import next_fast_len, rfft, rfftfreq
 
+from rxnlang.equations.jumps import with_typical_steps
 from rxnlang.expr.nodes import total
 from rxnlang.expr.operations import evaluate
 from rxnlang.network.counts import describe_moment
@@ -50,7 +51,7 @@ class SpectrumEstimator:
             raise ValueError("runs must be at least 2, and a few hundred give a smooth result")
         self._random = np.random.default_rng(self._seed)
         self._names = [*network.species_index, *network.observables]
-        self._system = OdeProblem(rate_equations(network), network.values())
+        self._system = OdeProblem(rate_equations(with_typical_steps(network)), network.values())
         self._shortest = self._first_guess()
         self._duration = self._shortest if duration is None else as_positive("duration", duration)
         self._starts = fixed_point_starts(network)

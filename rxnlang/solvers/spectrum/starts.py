@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rxnlang.equations.jumps import with_typical_steps
 from rxnlang.expr.distributions import with_mean_draws
 from rxnlang.expr.operations import evaluate
 from rxnlang.network.kinetics import propensity
@@ -29,7 +30,7 @@ def fixed_point_starts(network: Network) -> list[TrialStart]:
     """
     keys, values = list(network.species_index), network.values()
     with suppress(RxnError):
-        found = search_fixed_points(network)
+        found = search_fixed_points(with_typical_steps(network))
         points = np.array([found[key].values for key in keys]).T.reshape(-1, len(keys))
         stable = found[free_name("stable", [*keys, *network.observables])].values
         first, starts = np.rint([values[key] for key in keys]), []

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rxnlang.equations.jumps import with_typical_steps
 from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.solvers.cme import costs
@@ -193,7 +194,7 @@ def leads_away(chain: MarkovChain, point: Floats) -> bool:
 
 def fixed_points(network: Network) -> Points:
     """The fixed points with the start's conserved totals."""
-    found = search_fixed_points(network)
+    found = search_fixed_points(with_typical_steps(network))
     points = np.array([found[key].values for key in network.species_index]).T
     taken = [*network.species_index, *network.observables]
     stable, isolated, eigenvalue = (

@@ -89,7 +89,10 @@ def errors_of_lineages(projection: Projection, times: Floats) -> Floats:
 
 def _falls_beyond(chain: MarkovChain, top: Floats) -> bool:
     """Whether each count drifts down once past its `top`, so that no mode lies out there."""
-    drifts = drift(chain.network)
+    try:
+        drifts = drift(chain.network)
+    except RxnError:
+        return False
     enclosure = Enclosure(chain, (drifts[key] for key in chain.network.species_index))
     _, most = enclosure.over(np.diag(top), np.full((top.size, top.size), FARTHEST))
     return bool((most.diagonal() < 0).all())
