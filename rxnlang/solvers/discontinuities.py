@@ -2,16 +2,19 @@
 
 Interval arithmetic bounds each jump and each nonlinear function of t over a cell of time. A cell is
 halved until no jump can be inside it and no function can do much that its ends do not show.
+Each signal has cells of its own, so the work grows in proportion to the jumps and pulses.
 """
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.expr.derivatives import differentiate
+from rxnlang.expr.forms import form_of, given
 from rxnlang.expr.intervals import enclose
 from rxnlang.expr.nodes import TIME, ZERO, Expr, apply, name, names_in, substitute, walk
 from rxnlang.expr.operations import COMPARISONS, expand_macros
@@ -25,12 +28,21 @@ from rxnlang.network.statements import INSTANT
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import SimulationError
 
+# A search that halves more cells than this would fill the memory. A jump takes about 50.
 MAX_CELLS = 4_000_000
+# The cells to start on at once, where there are many signals and many stretches.
+_BATCH = 200_000
 # The share of its range that a function may cross in a cell.
 _CROSSED = 0.3
 # Off centre, so that the cuts never keep time with a periodic signal.
 _CUT = 0.4871
+# The widest cell of a piece is at most this many times its narrowest.
 _STEP_SPREAD = 8.0
+# Near t = 0 floats never run out, so no cell is cut below this share of the last time.
+_NARROWEST = 1e-24
+# Bounds that never close in, as those of `sin(t) - sin(t)`, must not be halved for ever. A signal
+# may have this many doubtful cells at once, and so many more for each in which it surely changes.
+_MOST_DOUBTS, _DOUBTS_PER_CHANGE = 4096, 8
 ENDS = name("<start"), name("<end")
 
 
@@ -99,8 +111,8 @@ class Signals:
             and all(part.op not in ("draw", "mass_action") for part in walk((node,)))
         ]
         jumps = list(filter(is_signal, switches))
-        self._jumps = _Refiner(jumps, are_jumps=True) if jumps else None
-        self._curves = _Refiner(curves, are_jumps=False) if curves else None
+        self._jumps = _Search(jumps, are_jumps=True) if jumps else None
+        self._curves = _Search(curves, are_jumps=False) if curves else None
         self.inputs = names_in(*jumps, *curves)
         self.species = sorted(names_in(*curves) & network.species_index.keys())
 
@@ -120,77 +132,127 @@ class Signals:
             return
         stretches = np.array([[start, end]])
         if self._jumps and start < end:
-            cells, jumped = self._jumps.refine(values, stretches)
-            stretches = np.concatenate([[start], cells[jumped].ravel(), [end]]).reshape(-1, 2)
+            jumps = self._jumps.jumps(values, stretches)
+            stretches = np.concatenate([[start], jumps.ravel(), [end]]).reshape(-1, 2)
         ends = [*stretches[1:, 0].tolist(), end]
         cells = stretches
         if self._curves:
             # A count of 0 would flatten a peak that it takes part in later.
             for row in ([values[key] or 1.0 for key in self.species], *counts):
                 state = dict(zip(self.species, row, strict=True))
-                cells, _ = self._curves.refine({**values, **state}, cells)
+                cells = self._curves.refine({**values, **state}, cells)
         groups = np.split(cells, np.searchsorted(cells[:, 0], stretches[1:, 0]))
         for group, stop in zip(groups, ends, strict=True):
             if group[0, 0] < stop or start == end:
                 yield from _merged(group.tolist(), stop)
 
 
-class _Refiner:
+class _Bounds:
+    """The code that bounds every signal of one form over a cell, given that signal's constants."""
+
+    def __init__(self, shape: Expr, constants: int) -> None:
+        inputs = [*(end.value for end in ENDS), *map(given, range(constants))]
+        assembler = Assembler([inputs])
+        at_ends = (substitute(shape, {TIME: end}) for end in ENDS)
+        block = assembler.block([*at_ends, *enclose(shape, {"t": ENDS})])
+        self._program = assembler.finish()
+        self._inputs = np.array([assembler.slots[key] for key in inputs], np.uint32)
+        self._outputs = np.array(block.outputs, np.uint32)
+
+    def fill(self, points: Floats, results: Floats) -> None:
+        """From rows of (start, end, constants...), rows of (first, last, low, high)."""
+        code, registers = self._program.code, self._program.template.copy()
+        execute_for_each(code, registers, self._inputs, points, self._outputs, results)
+
+
+class _Search:
     """Halves cells until no signal crosses, or may hide, more than a share of its range in one."""
 
     def __init__(self, signals: list[Expr], *, are_jumps: bool) -> None:
-        self._count, self._are_jumps = len(signals), are_jumps
-        ends = [end.value for end in ENDS]
-        done: dict[Expr, tuple[Expr, Expr]] = {}
-        bounds = [enclose(signal, {"t": ENDS}, done) for signal in signals]
-        at_ends = [substitute(signal, {TIME: end}) for end in ENDS for signal in signals]
-        assembler = Assembler([[*sorted(names_in(*signals)), *ends]])
-        block = assembler.block([*at_ends, *(pair[side] for side in (0, 1) for pair in bounds)])
-        self._program = assembler.finish()
-        self._inputs = np.array([assembler.slots[end] for end in ends], np.uint32)
-        self._outputs = np.array(block.outputs, np.uint32)
+        self._are_jumps = are_jumps
+        by_shape: dict[Expr, list[list[Expr]]] = {}
+        for signal in signals:
+            shape, _, constants = form_of(signal, ())
+            by_shape.setdefault(shape, []).append(constants)
+        self._bounds = [_Bounds(shape, len(rows[0])) for shape, rows in by_shape.items()]
+        # Signals are numbered form by form, and these are the numbers at which the forms start.
+        self._firsts = np.cumsum([0, *map(len, by_shape.values())])
+        rows = [row for group in by_shape.values() for row in group]
+        widest = max(map(len, rows))
+        assembler = Assembler([sorted(names_in(*signals))])
+        block = assembler.block(part for row in rows for part in (row + [ZERO] * widest)[:widest])
+        self._program, self._slots = assembler.finish(), np.array(block.outputs, np.uint32)
 
-    def refine(
+    def jumps(self, values: Mapping[str, float], cells: Floats) -> Floats:
+        """The cells that hold a jump, in order, as rows of (start, end). None can be divided."""
+        found = np.concatenate([held for _, held in self._halvings(values, cells)])
+        return found[np.unique(found[:, 0], return_index=True)[1]]
+
+    def refine(self, values: Mapping[str, float], cells: Floats) -> Floats:
+        """The cells, cut wherever any signal needs it."""
+        cuts = np.unique(np.concatenate([cuts for cuts, _ in self._halvings(values, cells)]))
+        starts, ends = (np.sort(np.concatenate([edges, cuts])) for edges in cells.T)
+        return np.column_stack([starts, ends])
+
+    def _halvings(
         self, values: Mapping[str, float], cells: Floats
-    ) -> tuple[Floats, NDArray[np.bool_]]:
-        """The final cells in order, as rows of (start, end), and whether each holds a jump."""
-        code, registers = self._program.code, self._program.registers(values)
-        start, end = cells[0, 0], cells[-1, 1]
-        kept, jumped = [], []
-        least, most = np.full(self._count, np.inf), np.full(self._count, -np.inf)
-        changes_seen = total = 0
-        while len(cells):
-            results = np.empty((len(cells), 4 * self._count))
-            execute_for_each(code, registers, self._inputs, cells, self._outputs, results)
-            first, last, low, high = results.reshape(len(cells), 4, -1).transpose(1, 0, 2)
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """For each round, the times of its cuts, and the cells that change but were not cut."""
+        count, constants = self._firsts[-1], np.empty((1, self._slots.size))
+        registers, nothing = self._program.registers(values), np.empty((1, 0))
+        code, no_inputs = self._program.code, self._slots[:0]
+        execute_for_each(code, registers, no_inputs, nothing, self._slots, constants)
+        constants = constants.reshape(count, self._slots.size // count)
+        batch, halved = max(1, _BATCH // len(cells)), 0
+        for first in range(0, count, batch):
+            owners = np.arange(first, min(first + batch, count)).repeat(len(cells))
+            points = np.hstack([np.resize(cells, (owners.size, 2)), constants[owners]])
+            for cuts, held in self._halve(points, owners, cells[-1, 1]):
+                halved += cuts.size
+                if halved > MAX_CELLS:
+                    raise SimulationError(
+                        "the rates change too often to follow between "
+                        f"t = {cells[0, 0]:g} and t = {cells[-1, 1]:g}",
+                        "Solve for a shorter time, or replace the fast signal by its average.",
+                    )
+                yield cuts, held
+
+    def _halve(
+        self, points: Floats, owners: NDArray[np.int64], end: float
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """Each row of `points` is a cell and the constants of its owner, a signal."""
+        count = self._firsts[-1]
+        least, most = np.full(count, np.inf), np.full(count, -np.inf)
+        most_changes = np.zeros(count)
+        while owners.size:
+            results = np.empty((owners.size, 4))
+            edges = owners.searchsorted(self._firsts).tolist()
+            for bounds, (begin, stop) in zip(self._bounds, pairwise(edges), strict=True):
+                if begin < stop:
+                    bounds.fill(points[begin:stop], results[begin:stop])
+            first, last, low, high = results.T
             with np.errstate(invalid="ignore", over="ignore"):
                 under, over = np.minimum(first, last), np.maximum(first, last)
-                least = np.minimum(least, under.min(0, where=np.isfinite(under), initial=np.inf))
-                most = np.maximum(most, over.max(0, where=np.isfinite(over), initial=-np.inf))
                 # A jump of any size counts.
-                size = np.zeros_like(most) if self._are_jumps else size_seen(least, most)
-                changed = (over - under > _CROSSED * size).any(1)
+                size = np.zeros(1)
+                if not self._are_jumps:
+                    np.minimum.at(least, owners, np.where(np.isfinite(under), under, np.inf))
+                    np.maximum.at(most, owners, np.where(np.isfinite(over), over, -np.inf))
+                    size = size_seen(least, most)[owners]
+                changed = over - under > _CROSSED * size
+            starts, widths = points[:, 0], points[:, 1] - points[:, 0]
             doubtful = may_hide_peak(low, high, first, last, size)
-            widths = cells[:, 1] - cells[:, 0]
-            doubtful &= np.isfinite(under) & (widths > INSTANT * cells[:, 1])[:, None]
-            changes_seen = max(changes_seen, changed.sum())
-            # Bounds that never close in, as those of `sin(t) - sin(t)`, must not go on for ever.
-            doubtful &= doubtful.sum(0) <= 4096 + 8 * changes_seen
-            cuts = cells[:, 0] + _CUT * widths
-            split = (changed | doubtful.any(1)) & (cuts > cells[:, 0]) & (widths > 1e-24 * end)
-            kept.append(cells[~split])
-            jumped.append(changed[~split])
-            cells = np.repeat(cells[split], 2, axis=0)
-            cells[0::2, 1] = cells[1::2, 0] = cuts[split]
-            total += len(kept[-1])
-            if (total + len(cells)) * self._count > MAX_CELLS:
-                raise SimulationError(
-                    f"the rates change too often to follow between t = {start:g} and t = {end:g}",
-                    "Solve for a shorter time, or replace the fast signal by its average.",
-                )
-        found = np.concatenate(kept)
-        order = np.argsort(found[:, 0])
-        return found[order], np.concatenate(jumped)[order]
+            doubtful &= np.isfinite(under) & (widths > INSTANT * points[:, 1])
+            most_changes = np.maximum(most_changes, np.bincount(owners, changed, count))
+            if owners.size > _MOST_DOUBTS:
+                allowed = _MOST_DOUBTS + _DOUBTS_PER_CHANGE * most_changes
+                doubtful &= (np.bincount(owners, doubtful, count) <= allowed)[owners]
+            cuts = starts + _CUT * widths
+            split = (changed | doubtful) & (cuts > starts) & (widths > _NARROWEST * end)
+            cuts = cuts[split]
+            yield cuts, points[changed & ~split, :2]
+            points, owners = points[split].repeat(2, axis=0), owners[split].repeat(2)
+            points[0::2, 1] = points[1::2, 0] = cuts
 
 
 def _merged(cells: list[list[float]], stop: float) -> Iterator[Piece]:

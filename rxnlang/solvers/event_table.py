@@ -32,6 +32,8 @@ _KINDS = {"at": kernel.AT, "every": kernel.EVERY, "when": kernel.WHEN, "once": k
 # For this share of the time so far, two sides that have crossed still count as equal. It is within
 # an instant, and longer than the uncertainty of any solver's search for the crossing.
 _EQUAL_FOR = INSTANT / 4
+# Slow sides move by rounding alone in that time, and may pass each other by this share at once.
+_ROUNDING = 2e-15
 # At a pole the two sides part infinitely fast, which must not pass for having just crossed.
 _WIDEST_NEAR_POLES = 1e-3
 
@@ -135,7 +137,7 @@ def _just_crossed(left: Expr, right: Expr, derivative: Callable[[str], Expr]) ->
     if speed is ZERO:
         return None
     sign = apply("min", apply("max", speed * 1e300, -1), 1)
-    passed = _EQUAL_FOR * (TIME * speed + sign * (apply("abs", left) + apply("abs", right)))
+    passed = _EQUAL_FOR * TIME * speed + _ROUNDING * sign * (abs(left) + abs(right))
     if any(map(_may_have_pole, walk([gap]))):
         widest = _WIDEST_NEAR_POLES * (1 + apply("min", apply("abs", left), apply("abs", right)))
         passed = apply("min", apply("max", passed, -widest), widest)

@@ -42,9 +42,6 @@ class Fire(NamedTuple):
     events: tuple[int, ...]
 
 
-Instant = Fire
-
-
 class Output(NamedTuple):
     """Report the present state, for this many of the output times."""
 

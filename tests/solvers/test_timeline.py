@@ -1,6 +1,7 @@
 from itertools import islice, pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import rxnlang
@@ -92,3 +93,34 @@ def test_a_few_pieces_cover_the_time(rate):
     assert (pieces[0].start, pieces[-1].end) == (0, 100)
     assert all(first.end == second.start for first, second in pairwise(pieces))
     assert len(pieces) < 30
+
+
+def daily(days, rate):
+    terms = (f"if(t >= {day} and t < {day + 1}, {rate(day)}, 0)" for day in range(days))
+    return rxnlang.parse(f"x -> x+1 @ {' + '.join(terms)}")
+
+
+def test_thousands_of_switches_are_each_found():
+    rate = " + ".join(f"(t >= {(7 * k) % 3001 / 4})" for k in range(1, 3001))
+    assert [piece.end for piece in pieces_of(rate, 800)] == [*(np.arange(1, 3001) / 4), 800]
+
+
+@pytest.mark.parametrize("solver", ["ode", "lna", "moments", "cme", "simulate", "likelihood"])
+def test_a_rate_for_each_of_many_days(solver):
+    model, total = daily(300, lambda day: (day % 5) / 60), 10
+    if solver == "simulate":
+        # A false alarm at 4.5 standard errors has odds of 1 in 100,000.
+        mean = model.simulate([300], 100, seed=1).x.mean()
+        assert mean == pytest.approx(total, abs=4.5 * np.sqrt(total / 100))
+    elif solver == "likelihood":
+        assert model.log_likelihood(pd.DataFrame({"x": [0]}), time=300) == pytest.approx(-total)
+    else:
+        result = getattr(model, solver)([300])
+        mean = result["x"] if solver == "ode" else result.mean("x")
+        assert mean.item() == pytest.approx(total, rel=1e-5)
+
+
+def test_hundreds_of_narrow_pulses_are_each_followed():
+    pulses = " + ".join(f"exp(-((t - {day + 0.5})/0.001)^2)" for day in range(200))
+    made = rxnlang.parse(f"x -> x+1 @ {pulses}").ode([200])["x"].item()
+    assert made == pytest.approx(0.2 * np.sqrt(np.pi), rel=1e-5)

@@ -79,7 +79,7 @@ def test_an_explosion_is_an_error_and_a_fast_start_is_not():
         ("species x = 2.5; x -> x+1 @ 1", r"'x' starts at 2\.5"),
         ("param n = 1.5; x -> x + n @ 1", r"changes a count by 1\.5"),
         ("species x ~ uniform(1, 2); x -> x+1 @ 1", r"'x' starts at 1\."),
-        ("param T = 0; species x; every T: x = 1", "period is not positive"),
+        ("param T = 0; species x; every T: x = 1", "period of this event is 0"),
         ("x -> x+1 @ kappa", "no value has been given for kappa"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from rxnlang.kernels.compiling import inlined
 from rxnlang.kernels.draws import execute_with_draws
-from rxnlang.kernels.events import ENDLESS, MAX_CASCADE, next_event, next_time  # noqa: F401
+from rxnlang.kernels.events import ENDLESS, next_event, next_time
 from rxnlang.solvers.ssa.driver.layout import (
     BAD_EVENT,
     CONSTANTS,
