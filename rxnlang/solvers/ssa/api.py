@@ -43,8 +43,9 @@ def simulate(
     if not fits_in_memory(size):
         raise SimulationError(
             f"this result would take {size / 1e9:,.1f} GB, which is more memory than is free",
-            "Keep fewer variables with record=[...] or fewer times, stream to a file with "
-            "path=, or use statistics(), whose memory does not grow with the runs.",
+            "Keep fewer variables with record=[...] or fewer times, "
+            + ("" if request.swept else "stream to a file with path=, ")
+            + "or use statistics(), whose memory does not grow with the runs.",
         )
     job = request.job(0, request.total_runs)
     if executor is None and device == "cpu":

@@ -8,8 +8,10 @@ from rxnlang.expr.nodes import Expr, names_in
 from rxnlang.expr.operations import LARGEST_COUNT, evaluate, is_whole
 from rxnlang.kernels.events import last_event
 from rxnlang.network import counts
+from rxnlang.network.features import features_of
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.statements import Event, Reaction
+from rxnlang.solvers.capabilities import HONOURED
 from rxnlang.solvers.event_table import endless_cascade, impossible_time
 from rxnlang.solvers.ssa.driver import layout
 from rxnlang.solvers.ssa.pace import MOST_STEPS
@@ -182,13 +184,28 @@ def _too_slow(moment: _Moment, cause: str, remedy: str) -> RxnError:
         hint = "Look for events that come ever faster, a rate that swings fast, or too small a dt."
         return SimulationError(f"{cause}. It is {moment.describe(set())}", f"{hint} {remedy}")
     involved = names_in(moment.network.inline(reaction.rate)) | set(reaction.change)
-    faster = 'method="tau_leap" or ode()' if moment.request.sampler.is_exact else "ode()"
     return SimulationError(
         f"{cause}: {counts.describe_reaction(moment.network, reaction)} has a propensity of "
         f"{rate:.3g} {moment.describe(involved)}",
-        f"The model may explode. If it only has many molecules, use {faster}. {remedy}",
+        f"The model may explode. {_faster_ways(moment.request, reaction)}{remedy}",
         reaction.span,
     )
+
+
+def _faster_ways(request: Request, reaction: Reaction) -> str:
+    """Advise only what takes this model, and would not fire this reaction singly too."""
+    network, ways = request.network, []
+    is_fixed = all(step.op == "number" for step in reaction.change.values())
+    is_unread = all(
+        names_in(network.inline(variable.rate)).isdisjoint(reaction.change)
+        for variable in network.variables
+        if variable.rate
+    )
+    if request.sampler.is_exact and request.device == "cpu" and is_fixed and is_unread:
+        ways.append('simulate(method="tau_leap")')
+    if features_of(network).keys() <= HONOURED["ode"]:
+        ways.append("ode()")
+    return f"If it only has many molecules, use {' or '.join(ways)}. " if ways else ""
 
 
 _EXPLAINERS = {

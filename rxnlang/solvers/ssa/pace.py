@@ -19,8 +19,10 @@ MOST_STEPS = 1e12
 # The work, in nominal nanoseconds, that a run may do whatever its prospects; and that which runs
 # side by side may do together before one is tried alone.
 _TRIAL, _SHARED_TRIAL = 5e9, 3e9
-# A run is first looked at after this share of that, in time for the rule to see how its pace moves.
+# Those are first looked at after this share of it, in time to see how their pace moves.
 _FIRST_LOOK = 1 / 40
+# What a step may cost besides, where lanes thin candidates or draw amounts without the driver.
+_SPECIAL_FIRING_COST = 15.0
 # A condition or an event may end a rush, so then a run is held only to this multiple of its time.
 _LOOK_AHEAD = 16.0
 # An event, unlike a halt, seldom ends a run for good, so it is held to this share of the rest too.
@@ -42,9 +44,12 @@ class PaceWatch:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._step_cost = request.stepper.step_cost(model_size(request.network))
+        if request.compiled.plan.plain < request.compiled.plan.channels.size:
+            self._step_cost += _SPECIAL_FIRING_COST
         self._budgets: dict[float, Budget] = {}
         # Runs side by side are not suspected of taking as many steps as one has been cleared of.
         self.cleared_steps = 0.0
+        # The steps of the last run to look hopeless, when it did.
         self.last_doubt = 0.0
 
     def check(self, state: Floats, side_by_side: int) -> Suspect | None:
@@ -56,7 +61,7 @@ class PaceWatch:
         runs = state[[RUN, STEPS, OVERHEAD, CLOCK]].T.tolist()
         for lane, (run, steps, overhead, clock) in enumerate(runs):
             work = steps * self._step_cost + overhead
-            if run < 0 or work * sharing < _FIRST_LOOK * _SHARED_TRIAL:
+            if run < 0 or (sharing > 1 and work * sharing < _FIRST_LOOK * _SHARED_TRIAL):
                 continue
             budget = self._budgets[run] = known.get(run) or Budget(MOST_STEPS, trial=0.0)
             if not budget.is_hopeless(steps, clock, self._horizon(clock)):

@@ -1,6 +1,7 @@
 """A hopeless run is stopped, and one that will end is not."""
 
 import math
+import re
 
 import pytest
 import xarray as xr
@@ -118,6 +119,27 @@ def test_every_method_and_call_takes_max_steps(method):
     for call in calls:
         with pytest.raises(SimulationError, match="more than max_steps = 1,000 steps"):
             call(100, 3, seed=1, method=method, max_steps=1000)
+
+
+@pytest.mark.parametrize(
+    ("text", "advised"),
+    [
+        ("x -> x+1 @ 1e6", {"tau_leap", "ode"}),
+        ("x -> x + poisson(2) @ 1e6", {"ode"}),
+        ("x -> x+1 @ 1e6*(x != -1)", {"tau_leap"}),
+    ],
+)
+def test_a_faster_way_is_advised_only_where_it_works(text, advised):
+    model, options = rxnlang.parse(text), {"seed": 1, "max_steps": 50_000}
+    with pytest.raises(SimulationError) as error:
+        model.simulate([1], **options)
+    ways = {
+        "tau_leap": lambda: model.simulate([1], method="tau_leap", **options),
+        "ode": lambda: model.ode([1]),
+    }
+    assert set(re.findall(r"\w+", error.value.problems[0].remedy)) & ways.keys() == advised
+    for way in advised:
+        assert ways[way]()["x"].item() > 9e5
 
 
 @pytest.mark.parametrize("max_steps", [0, -1, 2.5, math.nan])

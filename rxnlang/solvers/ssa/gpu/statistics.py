@@ -1,11 +1,11 @@
 """Means and covariances of runs on the GPU, so that the runs themselves never leave it."""
 
-from typing import Any
-
 import numpy as np
 from numba import cuda
+from numpy.typing import NDArray
 
 from rxnlang.expr.operations import LARGEST_COUNT
+from rxnlang.network.stoichiometry import Indices
 from rxnlang.solvers.ssa.ensemble import Ensemble, Range
 from rxnlang.solvers.ssa.faults import too_many_molecules
 from rxnlang.solvers.ssa.gpu.device import gpu_kernel
@@ -20,9 +20,9 @@ _LEAST_RUNS_IN_PART = 8
 
 
 def sums_on_gpu(
-    ensemble: Ensemble, request: Request, chunk: Range, runs: int, pairs: Any
+    ensemble: Ensemble, request: Request, chunk: Range, runs: int, pairs: Indices
 ) -> tuple[Floats, Floats]:
-    """The means and sums of products (see `summaries.Sums`) of a chunk with `runs` at a point."""
+    """The fields of `ensemble_statistics.Sums` for a chunk with `runs` at each point."""
     job = run_on_gpu(ensemble, request, chunk)
     points, times = (chunk[1] - chunk[0]) // runs, request.times.size
     cells = points * len(pairs) * times
@@ -40,7 +40,9 @@ def sums_on_gpu(
     return _pooled(np.diff(edges), mean.copy_to_host(), products.copy_to_host(), pairs)
 
 
-def _pooled(sizes: Any, means: Floats, products: Floats, pairs: Any) -> tuple[Floats, Floats]:
+def _pooled(
+    sizes: Indices, means: Floats, products: Floats, pairs: Indices
+) -> tuple[Floats, Floats]:
     """Join all the parts at once. Measuring from the first loses no digits to a large mean."""
     weights = sizes.reshape(-1, 1, 1, 1)
     mean = means[0] + (weights * (means - means[0])).sum(axis=0) / sizes.sum()
@@ -49,7 +51,7 @@ def _pooled(sizes: Any, means: Floats, products: Floats, pairs: Any) -> tuple[Fl
     return mean, (products + between).sum(axis=0)
 
 
-def _value(counts: Any, reals: Floats, name: int, row: int, time: int) -> float:
+def _value(counts: NDArray[np.int64], reals: Floats, name: int, row: int, time: int) -> float:
     if name < counts.shape[0]:
         return np.float64(counts[name, row, time])
     return reals[name - counts.shape[0], row, time]
@@ -57,13 +59,13 @@ def _value(counts: Any, reals: Floats, name: int, row: int, time: int) -> float:
 
 @gpu_kernel
 def _sum_parts(
-    counts: Any,
+    counts: NDArray[np.int64],
     reals: Floats,
-    pairs: Any,
-    edges: Any,
+    pairs: Indices,
+    edges: Indices,
     mean: Floats,
     products: Floats,
-    too_large: Any,
+    too_large: NDArray[np.int64],
 ) -> None:
     """Welford's update for one pair at one time. Neighbouring threads read neighbouring times."""
     index = cuda.grid(1)
