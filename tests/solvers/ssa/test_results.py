@@ -16,7 +16,7 @@ def test_one_variable_for_each_species_and_observable():
     assert list(runs) == ["m", "p", "ratio"]
     assert runs.m.dims == ("run", "time")
     assert runs.m.dtype == np.int64
-    np.testing.assert_array_equal(runs.time, np.linspace(0, 10, 101))
+    np.testing.assert_array_equal(runs.time, np.arange(101) / 10)
     np.testing.assert_array_equal(runs.ratio, runs.p / (1 + runs.m))
 
 
