@@ -84,7 +84,7 @@ def refuse_way_out(space: StateSpace, limit: Floats, point: Floats, *, is_own: b
     )
     raise SimulationError(
         f"no steady state was found: paths can reach {place}, and from there the rate "
-        "equations grow without bound",
+        "equations kept growing for as far as they could be followed",
         _NO_STEADY_STATE,
         network.quantities[key].span,
     )
@@ -97,7 +97,7 @@ def refuse_if_transient(space: StateSpace, limit: Floats) -> None:
 
 
 def rate_equations_diverge(chain: MarkovChain, counts: Floats, duration: float | None) -> bool:
-    """Whether they grow without bound from these counts: within a duration, or at all."""
+    """Whether from these counts they blow up within a duration, or with None never stop growing."""
     try:
         ode(chain.held_at(counts), None if duration is None else [duration])
     except RxnError as error:
@@ -126,7 +126,7 @@ class ExplosionCheck:
             key = chain.columns[column]
             raise SimulationError(
                 f"'{key}' explodes: paths can reach {key} = {farthest[column]:,}, and from there "
-                "the rate equations pass every limit in the time asked for",
+                "the rate equations overflow or blow up in the time asked for",
                 "Stop earlier, add what limits it, or give bounds to see how much is lost.",
                 chain.network.quantities[key].span,
             )
