@@ -225,3 +225,18 @@ def test_refusals_name_the_feature(text, named):
 def test_bad_arguments(options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
         rxnlang.parse(BIRTH_DEATH).moments(1, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "times", "closure"),
+    [
+        ("x -> x+1 @ 15 + 150*hill(x, 65, 4); x -> x-1 @ x", None, "normal"),
+        ("species x = 1; x -> 2 x @ 2*x; x -> 0 @ x + x*(x - 1)/100", [15], "lognormal"),
+    ],
+)
+def test_a_closure_that_loses_a_peak_is_refused(text, times, closure):
+    model = parse(text)
+    with pytest.raises(UnsupportedError, match=r"does not hold.*'x' a mean"):
+        model.moments(times, closure=closure)
+    unchecked = model.moments(times, closure=closure, check=False)
+    assert abs(np.log(unchecked.mean("x") / model.cme(times).mean("x"))) > 0.5

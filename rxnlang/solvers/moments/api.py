@@ -60,6 +60,7 @@ def moments(
     closure: str | None = None,
     start: Start = None,
     rtol: float = 1e-9,
+    check: bool = True,
 ) -> Moments:
     """Means and covariances from the moment equations up to `order`, in time or at steady state.
 
@@ -68,7 +69,7 @@ def moments(
     (their cumulants are 0), "lognormal" or "low_dispersion" (the central moments are 0). A rate
     that is no polynomial is then expanded about the mean, to degree `order`. Closures suit
     distributions with one peak, away from zero. Schnoerr, Sanguinetti and Grima (2015) compare
-    several.
+    several. With `check`, one that misses a brief solve of the master equation is refused.
     """
     order, closure, rtol = as_order(order, 2), as_closure(closure), as_positive("rtol", rtol)
     grid = None if times is None else as_times(times)
@@ -88,7 +89,13 @@ def moments(
     attrs = provenance(network, "moments", **settings, start=start_label(start))
     if closure:
         attrs["method"] = f"moments, {closure.replace('_', '-')} closure"
-    return summarise(network, equations, values, checked, grid, order, closure, attrs)
+    result = summarise(network, equations, values, checked, grid, order, closure, attrs)
+    if closure and check:
+        # Exact moments need no master equation, which is slow to import.
+        from rxnlang.solvers.moments.validity import require_closure_holds
+
+        require_closure_holds(network, result, grid, start)
+    return result
 
 
 def _solve(
