@@ -39,13 +39,17 @@ class LinearForms:
         self._signs: dict[Expr, Sign] = {}
 
     def __call__(self, expr: Expr) -> LinearForm:
-        form = fold(expr, self._visit, self._done)
+        form = self.signed(expr)
         falling = [key for key, value in form.coefficients.items() if self.is_negative(value)]
         if not falling:
             return form
         rising = {key: value for key, value in form.coefficients.items() if key not in falling}
         moved = (form.coefficients[key] * name(key) for key in falling)
         return LinearForm(rising, total((form.rest, *moved)) if rising else expr)
+
+    def signed(self, expr: Expr) -> LinearForm:
+        """The form in which a coefficient may have any sign."""
+        return fold(expr, self._visit, self._done)
 
     def is_negative(self, expr: Expr) -> bool:
         """Whether it is below 0, or at most 0, whenever all its names are above 0."""
@@ -68,9 +72,11 @@ class LinearForms:
                 if not draws_in(args[side]):
                     return _mapped(forms[1 - side], lambda value: args[side] * value)
             case "mul":
-                return _guarded(args[0], forms[1]) or _guarded(args[1], forms[0])
+                return _if_present(args[0], forms[1]) or _if_present(args[1], forms[0])
             case "div" if fixed[1]:
                 return _mapped(forms[0], lambda value: value / args[1])
+            case "guarded" if forms[0].rest is ZERO:
+                return forms[0]
             case "pow" if args[1] is ONE:
                 return forms[0]
             case "if" if fixed[0]:
@@ -81,7 +87,7 @@ class LinearForms:
                 }
                 return LinearForm(chosen, choose(args[0], forms[1].rest, forms[2].rest))
             case "if" if args[2] is ZERO:
-                return _guarded(args[0], forms[1])
+                return _if_present(args[0], forms[1])
             case "max" if len(args) == 2 and ZERO in args:
                 form = forms[1 - args.index(ZERO)]
                 if len(form.coefficients) == 1 and form.rest is ZERO:
@@ -104,7 +110,7 @@ def _summed(forms: list[LinearForm]) -> LinearForm:
     return LinearForm(kept, total(form.rest for form in forms))
 
 
-def _guarded(condition: Expr, form: LinearForm) -> LinearForm | None:
+def _if_present(condition: Expr, form: LinearForm) -> LinearForm | None:
     """`k*x` under a test that there is any x, which changes nothing."""
     if len(form.coefficients) != 1 or form.rest is not ZERO:
         return None

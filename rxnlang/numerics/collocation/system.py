@@ -1,0 +1,198 @@
+"""Differential equations and maps on one set of variables, as tables for the kernels.
+
+The equations are cut into blocks, each of which needs only itself and those before it. Each block
+is then solved alone, as a band. In the work array a slot is STAGES rows, one for each stage.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.numerics.collocation.formulas import (
+    COEFFICIENT,
+    NUMBER,
+    SHIFT,
+    VARIABLE,
+    Formula,
+    Graph,
+    in_order,
+)
+
+STAGES = 6
+QUADRATURE, LINEAR, NONLINEAR, ASSIGNMENT = range(4)
+Table = NDArray[np.void]
+
+
+def _record(fields: str) -> np.dtype[np.void]:
+    return np.dtype([(field, np.int64) for field in fields.split()])
+
+
+# Each range of another table is given by its first row and by its end.
+_RULE = _record("first_block end_block first_input end_input")
+_BLOCK = _record(
+    "kind first_member size width first_row jacobian_row end_row first_entry end_entry"
+)
+_MEMBER = _record("variable slot")
+_ENTRY = _record("row column slot")
+_INPUT = _record("slot coefficient")
+_INSTRUCTION = _record("op target a b")
+
+
+class Rule(NamedTuple):
+    """Each variable's derivative, or for a map its new value. The others stay as they are."""
+
+    formulas: Mapping[int, Formula]
+    is_map: bool
+
+
+class Layout(NamedTuple):
+    """Where each part of the work array starts, in rows. The slots come first.
+
+    The variables have the first slots, and the shift has the next. `cotangents` mirrors the slots.
+    """
+
+    variables: int
+    slots: int
+    zero: int
+    one: int
+    state: int
+    rough: int
+    saved: int
+    tableau: int
+    increments: int
+    residuals: int
+    matrix: int
+    cotangents: int
+
+
+class System(NamedTuple):
+    """`inputs` says which coefficient goes in a slot, and `numbers` what the fixed slots hold."""
+
+    rules: Table
+    blocks: Table
+    members: Table
+    entries: Table
+    inputs: Table
+    code: Table
+    numbers: NDArray[np.float64]
+    layout: Layout
+
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def assemble(graph: Graph, variables: int, rules: Sequence[Rule], keys: Sequence[Key]) -> System:
+    """The rules as tables. The coefficients are numbered by the place of their key in `keys`."""
+    return _Assembly(graph, variables, keys).finish(rules)
+
+
+def needed(rules: Sequence[Rule], variables: int) -> list[list[int]]:
+    """For each variable, those whose formulas read it."""
+    readers: list[set[int]] = [set() for _ in range(variables)]
+    for rule in rules:
+        for variable, formula in rule.formulas.items():
+            for read in formula.variables:
+                readers[read].add(variable)
+    return [sorted(each) for each in readers]
+
+
+class _Assembly:
+    def __init__(self, graph: Graph, variables: int, keys: Sequence[Hashable]) -> None:
+        self._graph, self._variables = graph, variables
+        self._places = {key: place for place, key in enumerate(keys)}
+        self._numbers = [x for x in graph.nodes.values() if x.op == NUMBER]
+        fixed = [*map(graph.variable, range(variables)), graph.shift, *self._numbers]
+        self._fixed = {node: slot for slot, node in enumerate(fixed)}
+        self._rows: dict[np.dtype[np.void], list[tuple[int, ...]]] = {
+            kind: [] for kind in (_RULE, _BLOCK, _MEMBER, _ENTRY, _INPUT, _INSTRUCTION)
+        }
+        self._slots, self._largest, self._band = len(fixed), 1, 0
+
+    def finish(self, rules: Sequence[Rule]) -> System:
+        for rule in rules:
+            self._add_rule(rule)
+        count, longest = self._variables, self._largest * STAGES
+        sizes = [self._slots * STAGES, count, count, count, STAGES * (STAGES + 1), longest, longest]
+        layout = Layout(
+            count,
+            self._slots,
+            self._fixed[self._graph.zero] * STAGES,
+            self._fixed[self._graph.one] * STAGES,
+            *np.cumsum([*sizes, self._band + 1]).tolist(),
+        )
+        rule, block, member, entry, inputs, code = (np.array(x, k) for k, x in self._rows.items())
+        numbers = np.array([node.key for node in self._numbers], float)
+        return System(rule, block, member, entry, inputs, code, numbers, layout)
+
+    def _add_rule(self, rule: Rule) -> None:
+        blocks, inputs = self._rows[_BLOCK], self._rows[_INPUT]
+        first_block, first_input, slots = len(blocks), len(inputs), dict(self._fixed)
+        for node in in_order(rule.formulas.values()):
+            if node.op == COEFFICIENT:
+                slots[node] = len(slots)
+                inputs.append((slots[node], self._places[node.key]))
+        read = frozenset().union(*(formula.variables for formula in rule.formulas.values()))
+        for members in [list(rule.formulas)] if rule.is_map else _blocks(rule.formulas):
+            is_read = members[0] in read if members else False
+            kind = ASSIGNMENT if rule.is_map else LINEAR if is_read else QUADRATURE
+            self._add_block(kind, members, [rule.formulas[x] for x in members], slots)
+        self._rows[_RULE].append((first_block, len(blocks), first_input, len(inputs)))
+
+    def _add_block(
+        self, kind: int, members: list[int], formulas: list[Formula], shared: dict[Formula, int]
+    ) -> None:
+        place = {variable: position for position, variable in enumerate(members)}
+        jacobian = {
+            (row, place[variable]): self._graph.derivative(formula, variable)
+            for row, formula in enumerate(formulas if kind == LINEAR else ())
+            for variable in sorted(x for x in formula.variables if x in place)
+        }
+        if any(not entry.variables.isdisjoint(place) for entry in jacobian.values()):
+            kind = NONLINEAR
+        code, own = self._rows[_INSTRUCTION], dict[Formula, int]()
+
+        def slot(node: Formula) -> int:
+            return own[node] if node.args else shared[node]
+
+        bounds = [len(code)]
+        for roots in (formulas, jacobian.values()):
+            for node in in_order(roots):
+                if node.op not in (VARIABLE, COEFFICIENT, NUMBER, SHIFT) and node not in own:
+                    own[node] = len(shared) + len(own)
+                    code.append((node.op, own[node], slot(node.args[0]), slot(node.args[-1])))
+            bounds.append(len(code))
+        reach = max((abs(row - column) for row, column in jacobian), default=0)
+        width, entries = max(reach * STAGES, STAGES - 1), self._rows[_ENTRY]
+        head = kind, len(self._rows[_MEMBER]), len(members), reach
+        self._rows[_BLOCK].append((*head, *bounds, len(entries), len(entries) + len(jacobian)))
+        self._rows[_MEMBER] += zip(members, map(slot, formulas), strict=True)
+        entries += [(*where, slot(entry)) for where, entry in jacobian.items()]
+        self._slots = max(self._slots, len(shared) + len(own))
+        self._largest = max(self._largest, len(members))
+        if kind in (LINEAR, NONLINEAR):
+            self._band = max(self._band, len(members) * STAGES * (2 * width + 1))
+
+
+def _blocks(formulas: Mapping[int, Formula]) -> Iterator[list[int]]:
+    """The variables that need each other, in an order that keeps the band narrow."""
+    from graphlib import TopologicalSorter
+
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+
+    variables = np.array(list(formulas), int)
+    place = {variable: position for position, variable in enumerate(formulas)}
+    pairs = [(place[x], place[y]) for x in formulas for y in formulas[x].variables if y in place]
+    rows, columns = np.array(pairs, np.int32).reshape(-1, 2).T
+    pattern = csr_array((np.ones(rows.size), (rows, columns)), (len(place), len(place)))
+    count, labels = connected_components(pattern, connection="strong")
+    needs: dict[int, list[int]] = {label: [] for label in range(count)}
+    for reader, read in zip(labels[rows].tolist(), labels[columns].tolist(), strict=True):
+        needs[reader] += [read] * (read != reader)
+    for label in TopologicalSorter(needs).static_order():
+        members = np.flatnonzero(labels == label)
+        if members.size > 2:
+            members = members[reverse_cuthill_mckee(pattern[members][:, members])]
+        yield variables[members].tolist()

@@ -1,0 +1,1 @@
+"""Probabilities of counts from their characteristic function, by the discrete Fourier transform."""
