@@ -230,10 +230,11 @@ class Model:
         The states are chosen for you, unless `bounds={"m": (35, 134)}` truncates a species by hand,
         with `boundary` "reflect" or "absorb".
         """
+        from rxnlang.analysis.cells import simulated_cells
         from rxnlang.solvers.cme import cme
 
         chosen = _given(bounds=bounds, boundary=boundary, max_memory=max_memory, max_work=max_work)
-        return cme(self._network, times, tol=tol, start=start, **chosen)
+        return cme(self._network, times, tol=tol, start=start, sampler=simulated_cells, **chosen)
 
     def generator(self, bounds: Bounds | None = None, **options: Any) -> tuple[Any, Any]:
         """The sparse matrix A of dp/dt = A p within `bounds`, and the state of each row."""

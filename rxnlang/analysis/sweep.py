@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from rxnlang.analysis.cells import simulated_cells
 from rxnlang.analysis.points import Points, common_attrs
 from rxnlang.analysis.swept import SweptDistribution
 from rxnlang.language import to_text
@@ -121,6 +122,7 @@ class Sweep:
     def cme(self, *args: object, **options: object) -> SweptDistribution:
         from rxnlang.solvers.cme import cme
 
+        options = {"sampler": simulated_cells, **options}
         return SweptDistribution(self._points, *self._each(cme, args, options))
 
     def fokker_planck(self, *args: object, **options: object) -> SweptDistribution:

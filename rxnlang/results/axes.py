@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Up to here an axis of counts starts at 0, so that a count is also its position.
-_FROM_ZERO = 10_000
+FROM_ZERO = 10_000
 _MOST_COUNTS = 5_000_000
 _DENSITY_BINS = 100
 
@@ -39,7 +39,7 @@ def axis_of(columns: list[NDArray[np.float64]], continuous: bool) -> Axis:
     if not continuous and all((column == np.floor(column)).all() for column in filled):
         low, high = min(column.min() for column in filled), max(column.max() for column in filled)
         if -(2**53) < low <= high < min(low + _MOST_COUNTS, 2**53):
-            return Axis(np.arange(0 if 0 <= low <= _FROM_ZERO else int(low), int(high) + 1))
+            return Axis(np.arange(0 if 0 <= low <= FROM_ZERO else int(low), int(high) + 1))
     distinct = np.unique(np.concatenate([np.unique(column) for column in filled]))
     # 0.1*3 and 0.3 are one value.
     repeated = np.isclose(distinct[1:], distinct[:-1], rtol=1e-13, atol=0)

@@ -56,8 +56,12 @@ class Distribution(Summary):
     ) -> None:
         self.species, self.times, self.attrs = tuple(species), times, attrs
         self.error_is_bound, self.continuous = error_is_bound, continuous
-        self.snapshots, self._potential = tuple(snapshots), potential
+        self._snapshots, self._potential = tuple(snapshots), potential
         self._exprs = {**{key: name(key) for key in species}, **observables}
+
+    @property
+    def snapshots(self) -> tuple[Snapshot, ...]:
+        return self._snapshots
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -98,18 +102,10 @@ class Distribution(Summary):
 
         On a continuous grid it is a density.
         """
-        if not names or len(set(names)) < len(names):
-            raise ValueError("name each species or observable once, as in marginal('m', 'p')")
+        self._require_distinct(names)
         axes = [self._axis(key) for key in names]
         shape = tuple(axis.labels.size for axis in axes)
-        if math.prod(shape) * len(self.snapshots) > MAX_TABLE_CELLS:
-            raise UnsupportedError(
-                f"a table of {' x '.join(map(str, shape))} at {len(self.snapshots)} times would "
-                f"have more than {MAX_TABLE_CELLS:,} cells",
-                "Name fewer species, choose one time with at(), or list the states with support().",
-            )
-        table = np.empty((len(self.snapshots), *shape))
-        seen = None
+        table, seen = self._new_table(shape), None
         for row, (columns, p) in zip(table, self._columns(*names), strict=True):
             if columns is not seen:
                 places = [axis.places(column) for axis, column in zip(axes, columns, strict=True)]
@@ -127,20 +123,11 @@ class Distribution(Summary):
         nearest = int(np.abs(self.times - time).argmin())
         if not math.isclose(self.times[nearest], time, rel_tol=1e-9):
             raise ValueError(f"t = {time} is not an output; the nearest is {self.times[nearest]:g}")
-        return Distribution(
-            self.species,
-            None,
-            [self.snapshots[nearest]],
-            {**self.attrs, "time": float(self.times[nearest])},
-            observables=self._exprs,
-            error_is_bound=self.error_is_bound,
-            continuous=self.continuous,
-            potential=self._potential,
-        )
+        return self._only(nearest, {**self.attrs, "time": float(self.times[nearest])})
 
     def support(self) -> tuple[tuple[str, ...], NDArray[Any], NDArray[np.float64]]:
         """At the last time: the species, the possible states (rows) and their probabilities."""
-        last = self.snapshots[-1]
+        (last,) = self._last().snapshots
         possible = last.probabilities > 0
         states = last.states[possible].astype(np.float64 if self.continuous else np.int64)
         return self.species, states, last.probabilities[possible]
@@ -154,13 +141,7 @@ class Distribution(Summary):
                 raise UnsupportedError("all the probability has left the bounds", "Widen them.")
             chosen = random.choice(p.size, n, p=p / p.sum())
             drawn.append([column[chosen] for column in columns])
-        data = xr.Dataset(attrs=self.attrs)
-        for position, key in enumerate(self.names):
-            values = np.array([row[position] for row in drawn])
-            if key in self.species and not self.continuous:
-                values = values.astype(np.int64)
-            data[key] = self._over_time(values, key, {"run": np.arange(n)}).T
-        return data
+        return self._as_cells(drawn, n)
 
     def to_xarray(self) -> xr.Dataset:
         """Each marginal as `P_name`, with `mean`, `variance`, `error` and `boundary_mass`."""
@@ -168,7 +149,7 @@ class Distribution(Summary):
         along = free_name("species", self.names)
         for label, statistic in (("mean", self.mean), ("variance", self.var)):
             table = np.array([statistic(key).values for key in self.names])
-            table = table.reshape(-1, len(self.snapshots)).T
+            table = table.reshape(-1, self._time_count()).T
             data[label] = self._over_time(table, label, {along: list(self.names)})
         data |= {"error": self.error, "boundary_mass": self.boundary_mass}
         # A species may itself be called `mean` or `error`.
@@ -178,16 +159,68 @@ class Distribution(Summary):
     def __repr__(self) -> str:
         import pandas as pd
 
-        last = self if self.times is None else self.at(self.times[-1])
+        last = self._last()
         when = f"t = {last.attrs['time']:g}" if "time" in last.attrs else "steady state"
         with warnings.catch_warnings(action="ignore"):
             rows = {key: (float(last.mean(key)), float(last.var(key))) for key in self.names}
         table = pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "variance"])
-        size = f"{len(self.snapshots[-1].states):,} {'cells' if self.continuous else 'states'}"
-        error = float(last.error)
+        size, error = self._size(), float(last.error)
         if not math.isnan(error):
             size += f", L1 error {'at most' if self.error_is_bound else 'about'} {error:.2g}"
         return f"Distribution ({self.attrs['method']}) at {when}: {size}\n{table}"
+
+    def _time_count(self) -> int:
+        return 1 if self.times is None else self.times.size
+
+    def _last(self) -> "Distribution":
+        if self.times is None:
+            return self
+        return self._only(self.times.size - 1, {**self.attrs, "time": float(self.times[-1])})
+
+    def _only(self, row: int, attrs: dict[str, Any]) -> "Distribution":
+        return Distribution(
+            self.species,
+            None,
+            [self.snapshots[row]],
+            attrs,
+            observables=self._exprs,
+            error_is_bound=self.error_is_bound,
+            continuous=self.continuous,
+            potential=self._potential,
+        )
+
+    def _size(self) -> str:
+        return f"{len(self.snapshots[-1].states):,} {'cells' if self.continuous else 'states'}"
+
+    def _require_distinct(self, names: Sequence[str]) -> None:
+        if not names or len(set(names)) < len(names):
+            raise ValueError("name each species or observable once, as in marginal('m', 'p')")
+
+    def _new_table(self, shape: tuple[int, ...]) -> NDArray[np.float64]:
+        """Zeros of this shape at each time."""
+        if math.prod(shape) * self._time_count() > MAX_TABLE_CELLS:
+            raise UnsupportedError(
+                f"a table of {' x '.join(map(str, shape))} at {self._time_count()} times would "
+                f"have more than {MAX_TABLE_CELLS:,} cells",
+                "Name fewer species, choose one time with at(), or list the states with support().",
+            )
+        return np.zeros((self._time_count(), *shape))
+
+    def _as_cells(self, drawn: Sequence[Sequence[NDArray[Any]]], n: int) -> xr.Dataset:
+        """From the values of `n` cells, by time and name."""
+        data = xr.Dataset(attrs=self.attrs)
+        for position, key in enumerate(self.names):
+            values = np.array([row[position] for row in drawn])
+            if key in self.species and not self.continuous:
+                values = values.astype(np.int64)
+            data[key] = self._over_time(values, key, {"run": np.arange(n)}).T
+        return data
+
+    def _expressions(self, names: Sequence[str]) -> list[Expr]:
+        for key in names:
+            if key not in self._exprs:
+                raise UnknownNameError(f"the result has no '{key}'", suggest(str(key), self.names))
+        return [self._exprs[key] for key in names]
 
     def _where_resolved(self, moments: list[float], order: int, *names: str) -> list[float]:
         """NaN where the tail beyond the states would change a moment of these names."""
@@ -212,10 +245,7 @@ class Distribution(Summary):
 
     def _columns(self, *names: str) -> Iterator[tuple[list[NDArray[Any]], NDArray[np.float64]]]:
         """At each time, these names' values in each state, and the states' probabilities."""
-        for key in names:
-            if key not in self._exprs:
-                raise UnknownNameError(f"the result has no '{key}'", suggest(str(key), self.names))
-        exprs = [self._exprs[key] for key in names]
+        exprs = self._expressions(names)
         used = names_in(*exprs)
         seen: tuple[Any, ...] = ()
         for states, probabilities, values, *_ in self.snapshots:

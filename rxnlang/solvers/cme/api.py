@@ -1,5 +1,6 @@
 """The master equation's entry points."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -11,6 +12,8 @@ from rxnlang.numerics.ctmc.arrays import sorted_order
 from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
+from rxnlang.solvers.cme.generating.solution import ALLOWED_SHARE
+from rxnlang.solvers.cme.generating.solve import Sampler, by_generating_function
 from rxnlang.solvers.cme.initial import LEAST_TOL, initial_distribution
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits
 from rxnlang.solvers.cme.recorder import Recorder
@@ -45,23 +48,56 @@ def cme(
     start: Start = None,
     max_memory: float = DEFAULT_MEMORY,
     max_work: float | None = None,
+    sampler: Sampler | None = None,
 ) -> Distribution:
     """Solve the chemical master equation at `times`, or without them at steady state.
 
-    Use it for whole distributions and their tails, when few species vary widely. The states are
-    chosen as it goes (finite state projection; Munsky and Khammash 2006) so that the L1 error stays
-    within `tol`, and means and variances within about 10 times that. `bounds` fixes the range of
-    some species instead; at the `boundary` a reaction is blocked ("reflect", the default at steady
-    state) or its probability is lost ("absorb").
+    Use it for whole distributions and their tails. A first-order network is solved by its
+    generating function, unless it has so few states that those are cheaper. The `sampler` then
+    gives the cells of `sample()`, if their joint table is too large. Anything else is solved as in
+    `cme_on_states`.
+    """
+    grid, tol = _checked(network, times, tol, boundary)
+    on_states = partial(
+        cme_on_states,
+        network,
+        bounds=bounds,
+        boundary=boundary,
+        start=start,
+        max_memory=max_memory,
+        max_work=max_work,
+    )
+    if not bounds:
+        as_bounds(network, bounds, boundary)
+        within = partial(on_states, tol=max(ALLOWED_SHARE * tol, LEAST_TOL))
+        allowed = Limits.given(max_memory, max_work)
+        if found := by_generating_function(network, grid, tol, start, allowed, within, sampler):
+            return found
+    return on_states(grid, tol=tol)
+
+
+def cme_on_states(
+    network: Network,
+    times: Times | None = None,
+    *,
+    tol: float = 1e-6,
+    bounds: GivenBounds | None = None,
+    boundary: Boundary | None = None,
+    start: Start = None,
+    max_memory: float = DEFAULT_MEMORY,
+    max_work: float | None = None,
+) -> Distribution:
+    """The master equation on a list of states, whatever the network's structure.
+
+    The states are chosen as it goes (finite state projection; Munsky and Khammash 2006) so that the
+    L1 error stays within `tol`, and means and variances within about 10 times that. `bounds` fixes
+    the range of some species instead; at the `boundary` a reaction is blocked ("reflect", the
+    default at steady state) or its probability is lost ("absorb").
 
     It is refused past `max_memory` bytes, or `max_work` updates of a state (about 1e9 a second,
     and 1e13 unless given), or after some seconds if its pace would take it past either.
     """
-    require(network, "cme", steady=times is None)
-    require_whole_counts(network)
-    grid, tol = None if times is None else as_times(times), as_tolerance(tol, LEAST_TOL)
-    if grid is None and boundary == "absorb":
-        raise ValueError("absorbing bounds leave no steady state: use boundary='reflect', or times")
+    grid, tol = _checked(network, times, tol, boundary)
     walls = as_bounds(network, bounds, boundary, "reflect" if grid is None else "absorb")
     chain = MarkovChain(network, None, walls, Limits.given(max_memory, max_work), passing=True)
     snapshots, is_bound = solve(chain, grid, tol, start)
@@ -70,10 +106,23 @@ def cme(
         list(network.species_index),
         grid,
         snapshots,
-        provenance(network, "cme", tol=tol, start=start_label(start), **settings),
+        provenance(
+            network, "cme", tol=tol, start=start_label(start), representation="states", **settings
+        ),
         observables=network.observables,
         error_is_bound=is_bound,
     )
+
+
+def _checked(
+    network: Network, times: Times | None, tol: float, boundary: Boundary | None
+) -> tuple[Floats | None, float]:
+    require(network, "cme", steady=times is None)
+    require_whole_counts(network)
+    grid, tol = None if times is None else as_times(times), as_tolerance(tol, LEAST_TOL)
+    if grid is None and boundary == "absorb":
+        raise ValueError("absorbing bounds leave no steady state: use boundary='reflect', or times")
+    return grid, tol
 
 
 def solve(

@@ -1,0 +1,1 @@
+"""The master equation of a first-order network, by its generating function."""

@@ -1,0 +1,187 @@
+"""A Distribution that holds a generating function, and makes each table when it is asked for."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from rxnlang.expr.nodes import Expr, name
+from rxnlang.results.axes import axis_of
+from rxnlang.results.distribution import Distribution, Snapshot
+from rxnlang.solvers.cme.generating.choice import Costs, table_work
+from rxnlang.solvers.cme.generating.coordinates import Coordinates, Observation
+from rxnlang.solvers.cme.generating.history import History
+from rxnlang.solvers.cme.generating.inversion import Block
+from rxnlang.solvers.cme.generating.solution import ALLOWED_SHARE, Solution
+from rxnlang.support.arguments import as_count
+from rxnlang.support.arrays import Floats, States
+from rxnlang.support.errors import SimulationError
+
+# Cells are drawn from the joint distribution if that takes no more updates of a state than this.
+_WORK_FOR_SAMPLES = 2e9
+
+
+class Alternatives(NamedTuple):
+    """Other ways to the same distribution. `on_states` takes the times, or None at steady state.
+
+    `cells` takes one time, a number of cells and a seed, and simulates their counts.
+    """
+
+    on_states: Callable[[Floats | None], Distribution]
+    cells: Callable[[float, int, int], States] | None
+
+
+class GeneratingDistribution(Distribution):
+    """`error` holds for every table that it gives."""
+
+    def __init__(
+        self,
+        solution: Solution,
+        costs: Costs,
+        alternatives: Alternatives,
+        times: Floats | None,
+        attrs: dict[str, Any],
+        observables: Mapping[str, Expr],
+    ) -> None:
+        super().__init__(solution.history.columns, times, (), attrs, observables=observables)
+        self._solution, self._costs, self._alternatives = solution, costs, alternatives
+        # These are shared with the results of at(), which keep only some of the outputs.
+        self._outputs = np.arange(len(solution.history.outputs))
+        self._on_states: dict[int, Snapshot] = {}
+
+    @property
+    def history(self) -> History:
+        """Up to the last time."""
+        history = self._solution.history
+        return history._replace(outputs=(history.outputs[self._outputs[-1]],))
+
+    @property
+    def snapshots(self) -> tuple[Snapshot, ...]:
+        return self._view(self.species).snapshots
+
+    @property
+    def error(self) -> xr.DataArray:
+        return self._over_time(self._errors(), "error").assign_attrs(kind="estimate")
+
+    @property
+    def boundary_mass(self) -> xr.DataArray:
+        return self._over_time(np.zeros(self._outputs.size), "boundary_mass")
+
+    def mean(self, name: str) -> xr.DataArray:
+        linear = self._observation().linear(*self._expressions([name]))
+        if linear is None:
+            return self._view([name]).mean(name)
+        means = (linear[0] * self._solution.means[self._outputs]).sum(axis=1)
+        return self._over_time(means + linear[1], name)
+
+    def cov(self, first: str, second: str) -> xr.DataArray:
+        one, other = map(self._observation().linear, self._expressions([first, second]))
+        if one is None or other is None:
+            return self._view([first, second]).cov(first, second)
+        pairs, kinds = np.unique(np.hstack((one[0], other[0])), axis=0, return_inverse=True)
+        found = np.zeros(self._outputs.size)
+        for kind, pair in enumerate(pairs):
+            weights, others = np.split(pair, 2)
+            rows = kinds.ravel() == kind
+            found[rows] = self._solution.covariance(weights, others, self._outputs[rows])
+        return self._over_time(found, "covariance")
+
+    def marginal(self, *names: str) -> xr.DataArray:
+        self._require_distinct(names)
+        coordinates = self._observation().coordinates(self._expressions(names))
+        blocks = self._blocks(coordinates)
+        if blocks is None or coordinates.exprs != tuple(map(name, coordinates.names)):
+            return self._view(names).marginal(*names)
+        # The names are the table's own axes, so it need not be listed state by state.
+        lows = np.array([block.lows for block in blocks])
+        ends = lows + np.array([block.probabilities.shape for block in blocks])
+        ranges = zip(lows.min(axis=0), ends.max(axis=0) - 1.0, strict=True)
+        axes = [axis_of([np.array(extremes)], False).labels for extremes in ranges]
+        if any(labels.dtype.kind != "i" for labels in axes):
+            return self._view(names).marginal(*names)
+        table, origin = self._new_table(tuple(map(len, axes))), [labels[0] for labels in axes]
+        for row, block, low, end in zip(table, blocks, lows - origin, ends - origin, strict=True):
+            row[tuple(map(slice, low, end))] = block.probabilities
+        return self._over_time(table, "probability", dict(zip(names, axes, strict=True)))
+
+    def sample(self, n: int, *, seed: int | None = None) -> xr.Dataset:
+        costs, cells = self._costs, self._alternatives.cells
+        work = costs.states_work if costs.states_fit else math.inf
+        if cells and work > _WORK_FOR_SAMPLES:
+            directions = self._observation().coordinates([*map(name, self.species)]).directions
+            work = table_work(self._solution, directions, self._outputs)
+        if cells is None or work <= _WORK_FOR_SAMPLES:
+            return self._view(self.names).sample(n, seed=seed)
+        n, random = as_count("the number of samples", n), np.random.default_rng(seed)
+        drawn = [
+            Snapshot(cells(values["t"], n, int(random.integers(2**63))), np.ones(n), values)
+            for values in self._values()
+        ]
+        listed = Distribution(self.species, self.times, drawn, self.attrs, observables=self._exprs)
+        return listed._as_cells([columns for columns, _ in listed._columns(*self.names)], n)
+
+    def _only(self, row: int, attrs: dict[str, Any]) -> Distribution:
+        chosen = copy.copy(self)
+        chosen.times, chosen.attrs, chosen._outputs = None, attrs, self._outputs[[row]]
+        return chosen
+
+    def _size(self) -> str:
+        return "generating function"
+
+    def _values(self) -> list[Mapping[str, float]]:
+        return [self._solution.history.outputs[x].values for x in self._outputs.tolist()]
+
+    def _observation(self) -> Observation:
+        return Observation(self.species, self._values())
+
+    def _errors(self) -> Floats:
+        return ALLOWED_SHARE * self._solution.tol + self._costs.rounding[self._outputs]
+
+    def _blocks(self, coordinates: Coordinates) -> list[Block] | None:
+        """The tables of the coordinates, or None if states are the better way to them."""
+        solution, costs, directions = self._solution, self._costs, coordinates.directions
+        solution.limits.spent = 0.0
+        if not directions:
+            return [Block((), np.ones(()))] * self._outputs.size
+        if len(directions) > 1 and costs.states_fit:
+            is_listed = self._on_states.keys() >= set(self._outputs.tolist())
+            if is_listed or costs.states_work < table_work(solution, directions, self._outputs):
+                return None
+        try:
+            blocks = solution.blocks(directions, self._outputs)
+        except SimulationError:
+            if not costs.states_fit:
+                raise
+            return None
+        is_valley = len(directions) == 1 and directions[0] in solution.valleys
+        return None if is_valley and costs.states_fit else blocks
+
+    def _view(self, names: Sequence[str]) -> Distribution:
+        """A distribution on listed states, in which these names mean what they do here."""
+        coordinates = self._observation().coordinates(self._expressions(names))
+        blocks, errors = self._blocks(coordinates), self._errors().tolist()
+        if blocks is None:
+            snapshots = self._listed()
+            return Distribution(
+                self.species, self.times, snapshots, self.attrs, observables=self._exprs
+            )
+        snapshots = []
+        for block, values, error in zip(blocks, self._values(), errors, strict=True):
+            is_possible = block.probabilities > 0
+            size = 8 * int(is_possible.sum()) * (2 * len(block.lows) + 1) * len(blocks)
+            self._solution.limits.need(size, f"{is_possible.sum():,} states")
+            states = np.argwhere(is_possible) + np.array(block.lows, np.int64)
+            snapshots.append(Snapshot(states, block.probabilities[is_possible], values, error))
+        exprs = dict(zip(names, coordinates.exprs, strict=True))
+        return Distribution(coordinates.names, self.times, snapshots, self.attrs, observables=exprs)
+
+    def _listed(self) -> list[Snapshot]:
+        outputs, history = self._outputs.tolist(), self._solution.history
+        if missing := [x for x in outputs if x not in self._on_states]:
+            times = np.array([history.outputs[x].values["t"] for x in missing])
+            solved = self._alternatives.on_states(None if self._solution.is_steady else times)
+            self._on_states |= zip(missing, solved.snapshots, strict=True)
+        return [self._on_states[x] for x in outputs]

@@ -1,0 +1,260 @@
+"""The backward equations: of the generating function, and of the mean and variance.
+
+Both follow what one molecule, or the core in one state, goes on to add to the final counts. They
+run from the time of an output back to the start (Harris, The Theory of Branching Processes, 1963).
+"""
+
+from collections import defaultdict
+from functools import lru_cache, reduce
+from typing import NamedTuple
+
+from rxnlang.equations.first_order import Offspring
+from rxnlang.expr.distributions import distribution_of
+from rxnlang.expr.nodes import Expr
+from rxnlang.numerics.collocation.formulas import COEFFICIENT, Formula, Graph, in_order
+from rxnlang.numerics.collocation.problem import Scaling
+from rxnlang.numerics.collocation.system import Rule, System, assemble, needed
+from rxnlang.solvers.cme.generating.moves import Actor, CoreState, Law, Move
+
+# A fixed count up to this is multiplied out, which is quicker than a logarithm.
+_MOST_FACTORS = 16
+
+
+class Equations(NamedTuple):
+    """Rule k is for law k. `coefficients[k]` lists the places of its expressions in `inputs`.
+
+    The variables are those of the species, then those of the core if it has several states, and
+    then `scaling.log`. `readers[i]` lists the variables that change if variable i does.
+    """
+
+    system: System
+    inputs: tuple[Expr, ...]
+    coefficients: tuple[tuple[int, ...], ...]
+    scaling: Scaling
+    readers: list[list[int]]
+
+
+@lru_cache(maxsize=32)
+def generating_equations(
+    species: tuple[str, ...], states: tuple[CoreState, ...], laws: tuple[Law, ...]
+) -> Equations:
+    """For a molecule, the variable is its descendants' generating function less 1, which keeps
+    its digits near z = 1. For the core it is the generating function of all that is yet to come.
+    `log` is the logarithm of that of the arrivals.
+
+    The rest are dampings: the exponents that each kind of offspring would give if it were alone.
+    """
+    return _Generating(species, states).equations(laws)
+
+
+@lru_cache(maxsize=32)
+def moment_equations(
+    species: tuple[str, ...], states: tuple[CoreState, ...], laws: tuple[Law, ...]
+) -> Equations:
+    """The variables up to `log`, which is for the arrivals, are means. Then come the variances.
+
+    These grow by the squares of jumps, so no large numbers are subtracted.
+    """
+    return _Moments(species, states).equations(laws)
+
+
+class _Writer:
+    def __init__(self, species: tuple[str, ...], states: tuple[CoreState, ...]) -> None:
+        self.graph = Graph()
+        actors: list[Actor] = [*species, *(states if len(states) > 1 else ())]
+        self.place = {actor: index for index, actor in enumerate(actors)}
+        self.first, self.log = len(species), len(actors)
+        self.count, self.scaling = self.log + 1, Scaling(self.first, self.log, self.log)
+
+    def equations(self, laws: tuple[Law, ...]) -> Equations:
+        rules = []
+        for law in laws:
+            moves = defaultdict(list)
+            for move in law.moves:
+                # A core with one state is as good as the outside world.
+                moves[self.place.get(move.source, self.log)].append(move)
+            formulas = self.map(moves) if law.is_map else self.flow(moves)
+            rules.append(Rule(formulas, law.is_map))
+        places: dict[Expr, int] = {}
+        coefficients = tuple(
+            tuple(
+                places.setdefault(node.key, len(places))
+                for node in in_order(rule.formulas.values())
+                if node.op == COEFFICIENT and isinstance(node.key, Expr)
+            )
+            for rule in rules
+        )
+        system = assemble(self.graph, self.count, rules, list(places))
+        readers = needed(rules, self.count)
+        return Equations(system, tuple(places), coefficients, self.scaling, readers)
+
+    def flow(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+        raise NotImplementedError
+
+    def map(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+        raise NotImplementedError
+
+    def real(self, expr: Expr) -> Formula:
+        return (
+            self.graph.number(expr.value) if expr.op == "number" else self.graph.coefficient(expr)
+        )
+
+    def of(self, actor: Actor, offset: int = 0) -> Formula:
+        if actor not in self.place:
+            return self.graph.zero
+        return self.graph.variable(self.place[actor] + offset)
+
+
+class _Generating(_Writer):
+    def __init__(self, species: tuple[str, ...], states: tuple[CoreState, ...]) -> None:
+        super().__init__(species, states)
+        self._dampings: dict[tuple[Formula, bool], int] = {}
+
+    def flow(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+        graph, terms = self.graph, defaultdict(list)
+        for index in range(self.first, self.log):
+            terms[index].append(graph.zero - graph.shift * graph.variable(index))
+        terms[self.log].append(graph.shift)
+        for index, own in moves.items():
+            for move in own:
+                rate, born = self.real(move.rate), self._offspring(move.offspring)
+                after = self.of(move.target)
+                whole = after if self.first <= index < self.log else graph.one + after
+                # The difference comes first, so that fast moves back and forth cancel exactly.
+                terms[index].append(rate * ((after - self.of(move.source)) + born * whole))
+                is_conversion = index < self.first and move.target is None
+                if not (is_conversion and [x for _, x in move.offspring] == [()]):
+                    for part in self._parts(born, move.offspring):
+                        terms[self._damping(part, False)].append(rate * part)
+        return {index: graph.total(each) for index, each in terms.items()}
+
+    def map(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+        graph, new = self.graph, {}
+        for index, own in moves.items():
+            if index < self.first:
+                new[index] = _joined(self.of(own[0].target), self._offspring(own[0].offspring))
+                continue
+            logs = [self._log_offspring(move.offspring) for move in own]
+            if index == self.log:
+                new[index] = graph.variable(index) + graph.total(logs)
+            else:
+                pairs = zip(own, logs, strict=True)
+                new[index] = graph.total(
+                    self.real(x.rate) * self.of(x.target) * log.exp() for x, log in pairs
+                )
+            for move, log in zip(own, logs, strict=True):
+                for part in self._parts(log, move.offspring):
+                    place = self._damping(part, True)
+                    new[place] = graph.variable(place) + part
+        return new
+
+    def _parts(self, whole: Formula, offspring: Offspring) -> list[Formula]:
+        """A large burst hides what its members do, so they are watched as well."""
+        members = [self.of(key) for key, counts in offspring if counts]
+        return [whole, *members] if offspring else []
+
+    def _damping(self, part: Formula, is_map: bool) -> int:
+        if (part, is_map) not in self._dampings:
+            self._dampings[part, is_map] = self.count
+            self.count += 1
+        return self._dampings[part, is_map]
+
+    def _offspring(self, offspring: Offspring) -> Formula:
+        each = (reduce(self._compound, counts[::-1], self.of(key)) for key, counts in offspring)
+        return reduce(_joined, each, self.graph.zero)
+
+    def _log_offspring(self, offspring: Offspring) -> Formula:
+        logs = []
+        for key, counts in offspring:
+            one = reduce(self._compound, counts[:0:-1], self.of(key))
+            logs.append(self._log_compound(one, counts[0]) if counts else one.log1p())
+        return self.graph.total(logs)
+
+    def _compound(self, one: Formula, count: Expr) -> Formula:
+        """The generating function of so many independent copies, less 1, from that of one."""
+        graph = self.graph
+        if count.op == "number" and count.value <= _MOST_FACTORS:
+            return reduce(_joined, [one] * round(count.value), graph.zero)
+        if count.op == "draw" and count.value[0] == "binomial":
+            return self._compound(self.real(count.args[1]) * one, count.args[0])
+        if count.op == "draw" and count.value[0] == "geometric":
+            return self._geometric(one, count.args[0])
+        return self._log_compound(one, count).expm1()
+
+    def _log_compound(self, one: Formula, count: Expr) -> Formula:
+        if count.op != "draw":
+            return self.real(count) * one.log1p()
+        match count.value[0], count.args:
+            case "poisson", (mean,):
+                return self.real(mean) * one
+            case "negative_binomial", (mean, size):
+                return self.real(size) * self._geometric(one, mean / size).log1p()
+        return self._compound(one, count).log1p()
+
+    def _geometric(self, one: Formula, mean: Expr) -> Formula:
+        scaled = self.real(mean) * one
+        return scaled / (self.graph.one - scaled)
+
+
+def _joined(first: Formula, second: Formula) -> Formula:
+    """The product of two generating functions, where all three are less 1."""
+    return first + second + first * second
+
+
+class _Moments(_Writer):
+    def __init__(self, species: tuple[str, ...], states: tuple[CoreState, ...]) -> None:
+        super().__init__(species, states)
+        self._offset = self.log + 1
+        self.count, self.scaling = 2 * self._offset, Scaling(0, 0, self.log)
+
+    def flow(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+        formulas, offset = {}, self._offset
+        for index, own in moves.items():
+            means, variances = [], []
+            for move in own:
+                mean, variance = self._offspring(move.offspring)
+                jump = (self.of(move.target) - self.of(move.source)) + mean
+                variance += self.of(move.target, offset) - self.of(move.source, offset)
+                means.append(self.real(move.rate) * jump)
+                variances.append(self.real(move.rate) * (variance + jump * jump))
+            formulas[index], formulas[index + offset] = map(self.graph.total, (means, variances))
+        return formulas
+
+    def map(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+        graph, new, offset = self.graph, {}, self._offset
+        for index, own in moves.items():
+            outcomes = []
+            for move in own:
+                mean, variance = self._offspring(move.offspring)
+                mean, variance = (
+                    mean + self.of(move.target),
+                    variance + self.of(move.target, offset),
+                )
+                outcomes.append((self.real(move.rate), mean, variance))
+            middle = graph.total(share * mean for share, mean, _ in outcomes)
+            spread = graph.total(
+                share * (variance + (mean - middle) * (mean - middle))
+                for share, mean, variance in outcomes
+            )
+            if index == self.log:
+                middle = middle + graph.variable(index)
+                spread = spread + graph.variable(index + offset)
+            new[index], new[index + offset] = middle, spread
+        return new
+
+    def _offspring(self, offspring: Offspring) -> tuple[Formula, Formula]:
+        means, variances = [], []
+        for key, counts in offspring:
+            mean, variance = self.of(key), self.of(key, self._offset)
+            for count in counts[::-1]:
+                size, spread = self.graph.zero, self.graph.zero
+                if count.op == "draw":
+                    family = distribution_of(count)
+                    size = self.real(family.mean(*count.args))
+                    spread = self.real(family.variance(*count.args))
+                else:
+                    size = self.real(count)
+                mean, variance = size * mean, size * variance + spread * mean * mean
+            means.append(mean)
+            variances.append(variance)
+        return self.graph.total(means), self.graph.total(variances)

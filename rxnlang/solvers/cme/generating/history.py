@@ -1,0 +1,309 @@
+"""All that happens to a network from its start to each output, as stretches of one law each."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from rxnlang.equations.first_order import FirstOrderPart, first_order_part
+from rxnlang.expr.distributions import distribution_of, draws_in
+from rxnlang.expr.nodes import Expr, names_in
+from rxnlang.expr.operations import evaluate, is_count
+from rxnlang.network.features import Feature, features_of
+from rxnlang.network.network import Network, per_structure
+from rxnlang.solvers.cme.generating.moves import (
+    MOST_CORE_STATES,
+    CoreState,
+    Law,
+    Move,
+    UnsuitedError,
+    assignment_of,
+    core_moves,
+    formulas_of,
+    reactions_of,
+)
+from rxnlang.solvers.cme.generating.pools import small_pools
+from rxnlang.solvers.cme.generating.steady import settling_time
+from rxnlang.solvers.discontinuities import Signals, drifts, switches_in
+from rxnlang.solvers.timeline import Advance, Fire, instants, walk_timeline
+from rxnlang.support.arrays import Floats, States
+
+# A rate that moves is checked at this many times in each of its longest steps, within limits.
+_CHECKS_PER_STEP, _FEWEST_CHECKS, _MOST_CHECKS = 32, 128, 200_000
+
+
+class Epoch(NamedTuple):
+    """The parameters' `values`, once `target = value` was done at the time `values["t"]`."""
+
+    values: Mapping[str, float]
+    target: str | None = None
+    value: Expr | None = None
+
+
+class Stretch(NamedTuple):
+    """A law, by its place, from `start` to `end`; a map takes no time. See `Piece` for the rest."""
+
+    law: int
+    epoch: int
+    start: float
+    end: float
+    latest: float
+    longest_step: float = math.inf
+    is_timed: bool = False
+
+
+class Output(NamedTuple):
+    """It comes after so many `stretches`. `values` holds the parameters and `t`."""
+
+    stretches: int
+    values: Mapping[str, float]
+
+
+class Table(NamedTuple):
+    """Rows of counts, with a column for each species, and their probabilities."""
+
+    states: States
+    probabilities: Floats
+
+
+class History(NamedTuple):
+    """The `laws` have all their moves written out, for the `core_states`.
+
+    Epochs before `own_epoch` are those of a result that this one starts from. `timing` holds the
+    names that may move an event or a jump in time.
+    """
+
+    columns: tuple[str, ...]
+    part: FirstOrderPart
+    core_states: tuple[CoreState, ...]
+    start: Table
+    laws: tuple[Law, ...]
+    epochs: tuple[Epoch, ...]
+    stretches: tuple[Stretch, ...]
+    outputs: tuple[Output, ...]
+    own_epoch: int
+    timing: frozenset[str]
+
+
+Origin = Table | History | Literal["stationary"] | None
+
+
+def history_of(network: Network, times: Floats | None, origin: Origin = None) -> History:
+    """Up to these times, or to the steady state. A History is carried on from its last output.
+
+    It raises UnsuitedError if the network is not first order with a small core, or if any rate or
+    draw is out of range, or if a steady state is needed and is in doubt.
+    """
+    return _Chronicle(network, origin).history(times)
+
+
+class _Chronicle:
+    def __init__(self, network: Network, origin: Origin) -> None:
+        self._network, self._is_stationary = network, origin == "stationary"
+        values, columns = network.values(), tuple(network.species_index)
+        self._before = before = origin if isinstance(origin, History) else None
+        self._is_drawn = not isinstance(origin, tuple) and (
+            Feature.RANDOM_STARTS in features_of(network)
+        )
+        if before:
+            self._start, self._kept = before.start, frozenset(before.part.core)
+        else:
+            drawn = network.formulas if self._is_drawn else ()
+            own = [[0 if key in drawn else round(values[key]) for key in columns]]
+            self._start = origin if isinstance(origin, Table) else Table(np.array(own), np.ones(1))
+            self._kept = small_pools(network, self._start.states)
+        self._part = part = first_order_part(network, self._kept)
+        if not part.species or (
+            before and (before.columns, before.part.core) != (columns, part.core)
+        ):
+            raise UnsuitedError
+        core = self._start.states[:, [network.species_index[key] for key in part.core]]
+        self._present = frozenset(before.core_states if before else map(tuple, core.tolist()))
+        self._states = dict.fromkeys(before.core_states if before else sorted(self._present))
+        self._inherited = before.laws if before else ()
+        self._laws: dict[Law, dict[tuple[int, CoreState], tuple[Move, ...]]] = {}
+        self._reached: dict[tuple[Law, int, frozenset[CoreState]], frozenset[CoreState]] = {}
+        self._epochs = [*(before.epochs if before else ()), Epoch({**values, "t": 0.0})]
+        self._stretches = list(before.stretches[: before.outputs[-1].stretches] if before else ())
+        locals_ = (x.target for event in network.events for x in event.assignments if x.local)
+        self._changing = frozenset(("t", *network.assigned, *locals_)) - set(columns)
+
+    def history(self, times: Floats | None) -> History:
+        network, own_epoch = self._network, len(self._epochs) - 1
+        reactions = reactions_of(network, self._kept)
+        self._stretches += self._assign(_start_steps(network, self._is_drawn), 0.0)
+        first_epoch, flow = len(self._epochs) - 1, self._place(reactions)
+        settles = self._is_stationary or times is None
+        # The core's states must be known before its rates can be searched for jumps and pulses.
+        self._spread(reactions)
+        fired = []
+        for instant in instants(network, float(times[-1])) if times is not None else ():
+            steps = (step for event in instant.events for step in _event_steps(network, event))
+            fired.append((self._assign(steps, instant.time), len(self._epochs) - 1))
+            self._spread(reactions)
+        laws = self._written_out()
+        if settles:
+            _check(laws[flow], self._epochs[first_epoch].values, np.zeros(1))
+            wait = settling_time(laws[flow].moves, self._epochs[first_epoch].values)
+            self._stretches.append(Stretch(flow, first_epoch, 0.0, wait, 0.0))
+        outputs = [Output(len(self._stretches), self._epochs[-1].values)]
+        if times is not None:
+            outputs = list(self._walk(laws, flow, first_epoch, times, iter(fired)))
+        self._check_all(laws)
+        timed = (x for event in network.events for x in (event.trigger, event.first) if x)
+        timing = names_in(*(network.inline(x, derived=True) for x in timed))
+        timing |= names_in(*_jumps(laws[flow]))
+        return History(
+            tuple(network.species_index),
+            self._part,
+            tuple(self._states),
+            self._start,
+            laws,
+            tuple(self._epochs),
+            tuple(self._stretches),
+            tuple(outputs),
+            own_epoch,
+            frozenset(timing - {"t"}),
+        )
+
+    def _walk(
+        self,
+        laws: tuple[Law, ...],
+        flow: int,
+        epoch: int,
+        times: Floats,
+        fired: Iterator[tuple[list[Stretch], int]],
+    ) -> Iterator[Output]:
+        signals, is_timed = _signals(self._network, laws[flow])
+        done = 0
+        for step in walk_timeline(
+            self._network,
+            times,
+            lambda start, end: signals.pieces(self._epochs[epoch].values, start, end),  # noqa: B023
+            dense=False,
+        ):
+            if isinstance(step, Fire):
+                maps, epoch = next(fired)
+                self._stretches += maps
+            elif isinstance(step, Advance):
+                span = step.start, step.end, step.piece.latest, step.piece.longest_step
+                self._stretches.append(Stretch(flow, epoch, *span, is_timed))
+            else:
+                for time in times[done : done + step.repeats].tolist():
+                    yield Output(len(self._stretches), {**self._epochs[epoch].values, "t": time})
+                done += step.repeats
+
+    def _assign(self, steps: Iterable[tuple[str, Expr]], time: float) -> list[Stretch]:
+        network, maps = self._network, []
+        for target, value in steps:
+            if target in network.species_index:
+                law = assignment_of(network, self._kept, target, value)
+                maps.append(Stretch(self._place(law), len(self._epochs) - 1, time, time, time))
+                self._spread(law)
+                continue
+            if draws_in(value) or not names_in(value).isdisjoint(network.species_index):
+                raise UnsuitedError
+            values = {**self._epochs[-1].values, "t": time}
+            values[target] = float(evaluate(value, values))
+            if math.isnan(values[target]):
+                raise UnsuitedError
+            self._epochs.append(Epoch(values, target, value))
+        return maps
+
+    def _place(self, law: Law) -> int:
+        self._laws.setdefault(law, {})
+        return len(self._inherited) + list(self._laws).index(law)
+
+    def _spread(self, law: Law) -> None:
+        """Note the moves from the states that the core may be in, and where they take it."""
+        epoch = len(self._epochs) - 1
+        key = law, epoch, self._present
+        if law.channels and key not in self._reached:
+            found, values = self._laws[law], self._epochs[-1].values
+            reached, pending = set(() if law.is_map else self._present), sorted(self._present)
+            while pending:
+                state = pending.pop()
+                moves = tuple(core_moves(law, self._part.core, state, values, self._changing))
+                found[epoch, state] = moves
+                new = sorted({x.target for x in moves if isinstance(x.target, tuple)} - reached)
+                reached.update(new)
+                pending += () if law.is_map else new
+                self._states.update(dict.fromkeys(new))
+                if len(self._states) > MOST_CORE_STATES:
+                    raise UnsuitedError
+            self._reached[key] = frozenset(reached)
+        self._present = self._reached.get(key, self._present)
+
+    def _written_out(self) -> tuple[Law, ...]:
+        laws = list(self._inherited)
+        for law, found in self._laws.items():
+            # A move counts once, however many epochs have it, unless the law has it twice.
+            moves = dict.fromkeys(
+                (move, each[:place].count(move))
+                for each in dict.fromkeys(found.values())
+                for place, move in enumerate(each)
+            )
+            laws.append(Law(law.is_map, (*law.moves, *(move for move, _ in moves))))
+        return tuple(laws)
+
+    def _check_all(self, laws: tuple[Law, ...]) -> None:
+        looks: dict[tuple[int, int], list[Floats]] = {}
+        for item in self._stretches:
+            times = np.array([min((item.start + item.end) / 2, item.latest)])
+            if item.is_timed:
+                count = _CHECKS_PER_STEP * (item.end - item.start) / item.longest_step
+                count = int(min(max(count, _FEWEST_CHECKS), _MOST_CHECKS))
+                times = np.linspace(item.start, min(item.end, item.latest), count)
+            looks.setdefault((item.law, item.epoch), []).append(times)
+        for (law, epoch), each in looks.items():
+            _check(laws[law], self._epochs[epoch].values, np.concatenate(each))
+
+
+def _check(law: Law, values: Mapping[str, float], times: Floats) -> None:
+    given, done = {**values, "t": times}, dict[Expr, Floats]()
+    for rate in dict.fromkeys(move.rate for move in law.moves):
+        found = evaluate(rate, given, done)
+        if not np.all((found >= 0) & (found < math.inf)):
+            raise UnsuitedError
+    for count in dict.fromkeys(x for move in law.moves for x in formulas_of(move)[1:]):
+        if count.op == "draw":
+            holds = distribution_of(count).allows(*(evaluate(x, given, done) for x in count.args))
+        else:
+            holds = is_count(evaluate(count, given, done))
+        if not np.all(holds):
+            raise UnsuitedError
+
+
+@lru_cache(maxsize=64)
+def inputs_of(law: Law) -> tuple[Expr, ...]:
+    """Its rates, its fixed counts, and the arguments of its draws."""
+    formulas = (x for move in law.moves for x in formulas_of(move))
+    return tuple(dict.fromkeys(y for x in formulas for y in (x.args if x.op == "draw" else (x,))))
+
+
+@lru_cache(maxsize=64)
+def _jumps(law: Law) -> list[Expr]:
+    return [x for x in switches_in(inputs_of(law), corners=False) if "t" in names_in(x)]
+
+
+@per_structure
+def _signals(network: Network, law: Law) -> tuple[Signals, bool]:
+    return Signals(network, inputs_of(law)), any(map(drifts, inputs_of(law)))
+
+
+@per_structure
+def _start_steps(network: Network, is_drawn: bool) -> list[tuple[str, Expr]]:
+    """The formulas of the parameters that events change; and those of the species, if drawn."""
+    return [
+        (key, network.inline(value, derived=True))
+        for key, value in network.formulas.items()
+        if key not in network.derived and (is_drawn or key not in network.species_index)
+    ]
+
+
+@per_structure
+def _event_steps(network: Network, position: int) -> list[tuple[str, Expr]]:
+    steps = network.events[position].assignments
+    return [(step.target, network.inline(step.value, derived=True)) for step in steps]

@@ -1,0 +1,55 @@
+"""Exact means and variances of linear combinations of the counts."""
+
+import numpy as np
+
+from rxnlang.numerics.collocation.lanes import LANES
+from rxnlang.numerics.collocation.problem import Control
+from rxnlang.solvers.cme.generating.equations import moment_equations
+from rxnlang.solvers.cme.generating.history import History
+from rxnlang.solvers.cme.generating.passes import Passes
+from rxnlang.solvers.cme.generating.places import Places
+from rxnlang.solvers.cme.limits import Limits
+from rxnlang.support.arrays import Floats
+
+# The relative error of a step, and the value under which it is an absolute one. The result of a
+# step is a hundred times better than this, since the estimate is of a lower order.
+_RELATIVE, _NEGLIGIBLE = 1e-10, 1e-15
+
+
+class MomentSolver:
+    def __init__(self, history: History, limits: Limits) -> None:
+        self._history, self._places = history, Places(history)
+        equations = moment_equations(history.part.species, history.core_states, history.laws)
+        self.passes = Passes(history, equations, limits)
+
+    def solve(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The means and variances, by output, of each row of weights times the counts.
+
+        They are NaN where they overflow.
+        """
+        batches = range(0, len(weights), LANES)
+        means, variances = zip(*(self._batch(weights[k : k + LANES]) for k in batches), strict=True)
+        return np.hstack(means), np.hstack(variances)
+
+    def _batch(self, weights: Floats) -> tuple[Floats, Floats]:
+        places, scaling = self._places, self.passes.equations.scaling
+        count, offset = len(weights), scaling.log + 1
+        starts = np.zeros((1, 2 * offset, LANES), complex)
+        starts[0, : places.first, :count] = weights[:, places.species].T
+        # With one state, the place of the core is that of the arrivals.
+        of_core = places.core_counts @ weights[:, places.core].T
+        starts[0, places.first : places.first + len(of_core), :count] = of_core
+        active = self.passes.active(np.flatnonzero(starts[0].any(axis=1)).tolist())
+        active[offset:] = active[:offset]
+        floor = np.full(2 * offset, _NEGLIGIBLE)
+        control = Control(active, floor, _RELATIVE, False, np.inf, scaling)
+        wanted = np.concatenate((places.read, places.read + offset))
+        outputs = np.arange(len(self._history.outputs))
+        ends, _ = self.passes.run(starts, outputs, _RELATIVE, control, wanted)
+        own_means, own_variances = np.split(ends.values[0, ..., :count].real, 2, axis=1)
+        means, variances = places.members @ own_means, places.members @ own_variances
+        probabilities = self._history.start.probabilities
+        mean = probabilities @ means
+        with np.errstate(over="ignore", invalid="ignore"):
+            variance = probabilities @ (variances + (means - mean[:, None]) ** 2)
+        return mean, np.maximum(variance, 0.0)

@@ -1,0 +1,167 @@
+"""Reactions and assignments as what one molecule, or one state of the core, can do."""
+
+from collections.abc import Iterator, Mapping
+from math import comb
+from typing import NamedTuple
+
+from rxnlang.equations.first_order import FirstOrderPart, Offspring, first_order_part
+from rxnlang.equations.offspring import LinearForms, terms_of
+from rxnlang.expr.distributions import draws_in
+from rxnlang.expr.nodes import ONE, Expr, name, names_in, number, substitute
+from rxnlang.expr.operations import evaluate, is_count
+from rxnlang.expr.properties import nonzero_condition
+from rxnlang.network.kinetics import propensity
+from rxnlang.network.network import Network, per_structure
+
+# The core's equations are solved at each frequency, so a larger one is better left to states.
+MOST_CORE_STATES = 200
+
+CoreState = tuple[int, ...]
+# A molecule of a species, or the core in a state. None is the outside world.
+Actor = str | CoreState | None
+
+
+class UnsuitedError(Exception):
+    """Generating functions do not serve here. States may, or will say what is wrong."""
+
+
+class Move(NamedTuple):
+    """At `rate`, `source` becomes `target` and has offspring. In a map, the rate is a probability.
+
+    The expressions hold only `t` and parameters that follow no others.
+    """
+
+    source: Actor
+    target: Actor
+    rate: Expr
+    offspring: Offspring
+
+
+class CoreChannel(NamedTuple):
+    """The moves of all states of the core at once. `values` has the new counts that differ."""
+
+    rate: Expr
+    offspring: Offspring
+    values: tuple[tuple[str, Expr], ...]
+
+
+class Law(NamedTuple):
+    """The reactions, or with `is_map` one assignment. A molecule with no move stays as it is."""
+
+    is_map: bool
+    moves: tuple[Move, ...]
+    channels: tuple[CoreChannel, ...] = ()
+
+
+@per_structure
+def reactions_of(network: Network, core: frozenset[str]) -> Law:
+    part = first_order_part(network, core)
+    moves, channels = [], []
+
+    def inlined(expr: Expr) -> Expr:
+        return network.inline(expr, derived=True)
+
+    def add(rate: Expr, offspring: Offspring, steps: Mapping[str, Expr]) -> None:
+        values = tuple((key, name(key) + inlined(step)) for key, step in steps.items())
+        _file(CoreChannel(rate, offspring, values), part, moves, channels)
+
+    for channel in part.channels:
+        rate, parent = inlined(channel.rate), channel.parent
+        offspring = tuple((key, tuple(map(inlined, counts))) for key, counts in channel.offspring)
+        if parent:
+            moves.append(Move(parent, None if channel.consumed else parent, rate, offspring))
+        else:
+            add(rate, offspring, dict(channel.core_steps))
+    for position in part.core_reactions.tolist():
+        reaction = network.reactions[position]
+        add(inlined(propensity(network, reaction)), (), reaction.change)
+    return Law(False, tuple(moves), tuple(channels))
+
+
+@per_structure
+def assignment_of(network: Network, core: frozenset[str], target: str, value: Expr) -> Law:
+    """`target = value`, for a species and an expression that is inlined, derived parameters too."""
+    part = first_order_part(network, core)
+    if target in part.core:
+        return Law(True, (), (CoreChannel(ONE, (), ((target, value),)),))
+    terms = terms_of(value, LinearForms(part.species, part.core))
+    if terms is None:
+        raise UnsuitedError
+    litters: dict[str | None, Offspring] = {target: (), None: ()}
+    for source, counts in terms:
+        litters[source] = (*litters.get(source, ()), (target, counts))
+    arrivals = litters.pop(None)
+    moves = [Move(key, None if key == target else key, ONE, x) for key, x in litters.items()]
+    channels: list[CoreChannel] = []
+    if arrivals:
+        _file(CoreChannel(ONE, arrivals, ()), part, moves, channels)
+    return Law(True, tuple(moves), tuple(channels))
+
+
+def _file(
+    channel: CoreChannel, part: FirstOrderPart, moves: list[Move], channels: list[CoreChannel]
+) -> None:
+    if channel.values or not names_in(*formulas_of(channel)).isdisjoint(part.core):
+        channels.append(channel)
+    else:
+        moves.append(Move(None, None, channel.rate, channel.offspring))
+
+
+def formulas_of(move: Move | CoreChannel) -> list[Expr]:
+    return [move.rate, *(count for _, counts in move.offspring for count in counts)]
+
+
+def core_moves(
+    law: Law,
+    core: tuple[str, ...],
+    state: CoreState,
+    values: Mapping[str, float],
+    changing: frozenset[str],
+) -> Iterator[Move]:
+    """The moves from a state that can happen with these values, at some time.
+
+    Where a move leads may not depend on the `changing` names.
+    """
+    counts = {name(key): number(count) for key, count in zip(core, state, strict=True)}
+    for channel in law.channels:
+        rate = substitute(channel.rate, counts)
+        if not evaluate(nonzero_condition(rate, ("t",)), values):
+            continue
+        offspring = tuple(
+            (key, tuple(substitute(count, counts) for count in chain))
+            for key, chain in channel.offspring
+        )
+        outcomes = [(rate, state)]
+        for key, written in channel.values:
+            place, value = core.index(key), substitute(written, counts)
+            outcomes = [
+                (before * share, (*reached[:place], count, *reached[place + 1 :]))
+                for share, count in _outcomes(value, values, changing)
+                for before, reached in outcomes
+            ]
+            if len(outcomes) > MOST_CORE_STATES:
+                raise UnsuitedError
+        yield from (Move(state, reached, share, offspring) for share, reached in outcomes)
+
+
+def _outcomes(
+    value: Expr, values: Mapping[str, float], changing: frozenset[str]
+) -> list[tuple[Expr, int]]:
+    """Each count that a value can be, after its probability. Only binomials have so few."""
+    draws = draws_in(value)
+    if draws and draws[0].value[0] != "binomial":
+        raise UnsuitedError
+    fixed = draws[0].args[0] if draws else value
+    if not names_in(fixed).isdisjoint(changing) or not is_count(size := evaluate(fixed, values)):
+        raise UnsuitedError
+    count = round(float(size))
+    if not draws:
+        return [(ONE, count)]
+    p, found = draws[0].args[1], []
+    for k in range(count + 1):
+        share = comb(count, k) * p**k * (1 - p) ** (count - k) if count < MOST_CORE_STATES else ONE
+        rest = _outcomes(substitute(value, {draws[0]: number(k)}), values, changing)
+        found += [(share * inner, reached) for inner, reached in rest]
+        if max(count + 1, len(found)) > MOST_CORE_STATES:
+            raise UnsuitedError
+    return found

@@ -1,0 +1,169 @@
+"""Runs backward equations over a history, from the outputs that are wanted to its start."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnlang.expr.nodes import Expr, names_in
+from rxnlang.kernels.program import Assembler, Block, Program
+from rxnlang.numerics.collocation import lanes
+from rxnlang.numerics.collocation.integrate import Results, integrate, new_workspace
+from rxnlang.numerics.collocation.lanes import ROW, Complexes
+from rxnlang.numerics.collocation.problem import (
+    BATCH,
+    EMIT,
+    RESTORE,
+    SAVE,
+    STRETCH,
+    Control,
+    Integers,
+    Schedule,
+    Tape,
+)
+from rxnlang.numerics.collocation.system import QUADRATURE, STAGES, Table
+from rxnlang.solvers.cme.generating.equations import Equations
+from rxnlang.solvers.cme.generating.history import History, inputs_of
+from rxnlang.solvers.cme.limits import Limits
+
+# One operation on a row of lanes, in updates of a state, and how many a step needs for each one
+# that it has at full order.
+_ROW_OPERATION, _WITH_CHECK = 4.0, 1.7
+# A call into the kernel takes about this much work, so that Ctrl-C is soon heard.
+_WORK_PER_CALL = 2e8
+NO_TAPE = Tape(np.empty((0, 3)), np.empty((0, 1, ROW)))
+
+
+class Ends(NamedTuple):
+    """Some variables at the start of the history, by batch, output, variable and lane; and by
+    batch and output, the summed errors of the steps in multiples of the tolerance."""
+
+    values: Complexes
+    errors: NDArray[np.float64]
+
+
+class Passes:
+    """Outputs at the end of a history that no longer changes share one pass, since there only the
+    time that has gone by matters. Any other output needs a pass of its own."""
+
+    def __init__(self, history: History, equations: Equations, limits: Limits) -> None:
+        self.equations, self._limits = equations, limits
+        program, blocks, outputs = _program(equations.inputs, equations.coefficients)
+        rows = [
+            (x.law, blocks[x.law].start, blocks[x.law].stop, x.epoch, x.is_timed, *x[2:6])
+            for x in history.stretches
+        ]
+        registers = np.array([program.registers(epoch.values) for epoch in history.epochs])
+        stretches = np.array(rows, STRETCH)
+        self.schedule = Schedule(stretches, program.code, registers, outputs, program.slots["t"])
+        self._marks = np.array([output.stretches for output in history.outputs])
+        self._settled = _settled_from(history)
+        self.step_work = _step_work(equations)
+
+    def stretches_for(self, outputs: Integers) -> int:
+        """How many stretches a batch goes through, to serve these outputs."""
+        return int(np.count_nonzero(self._itinerary(outputs)[0] >= 0))
+
+    def active(self, seeds: list[int]) -> NDArray[np.bool_]:
+        """The variables that can differ from their values at z = 1, if these do."""
+        readers = self.equations.readers
+        reached, pending = set(seeds), list(seeds)
+        while pending:
+            new = set(readers[pending.pop()]) - reached
+            reached |= new
+            pending += new
+        is_active = np.zeros(len(readers), bool)
+        is_active[list(reached)] = True
+        first, end, log = self.equations.scaling
+        # The shift ties the core's states to each other and to the logarithm.
+        is_active[first:end], is_active[log] = is_active[first:end].any(), True
+        return is_active
+
+    def run(
+        self,
+        starts: Complexes,
+        outputs: Integers,
+        tol: float,
+        control: Control,
+        variables: Integers,
+        tape: Tape = NO_TAPE,
+    ) -> tuple[Ends, int]:
+        """From `starts`, by batch, variable and lane. Also gives the number of steps accepted."""
+        itinerary, trips = self._itinerary(outputs)
+        system, count = self.equations.system, len(starts)
+        rows = np.empty((count * outputs.size, variables.size, ROW))
+        results = Results(variables, rows, np.empty(len(rows)), np.zeros(2, np.int64))
+        batches = np.tile(trips, count)
+        batches["result"] += np.repeat(np.arange(count) * outputs.size, trips.size)
+        batches["start"], batches["tolerance"] = np.repeat(np.arange(count), trips.size), tol
+        space, states = new_workspace(system, self.schedule), lanes.as_rows(starts)
+        work = self.step_work * max(control.active.mean(), 0.1)
+        done, size = 0, 8
+        while done < batches.size:
+            results.counts[0], chunk = 0, batches[done : done + size]
+            most = int(min((self._limits.work - self._limits.spent) / work, 2.0**62))
+            given = system, self.schedule, control, itinerary, chunk, states
+            integrate(*given, space, results, tape, most)
+            spent = work * float(results.counts[0])
+            self._limits.spend(spent)
+            done, size = (
+                done + size,
+                int(np.clip(size * _WORK_PER_CALL / (spent + 1), 1, 16 * size)),
+            )
+        values = lanes.as_complex(rows).reshape(count, outputs.size, variables.size, lanes.LANES)
+        return Ends(values, results.errors.reshape(count, -1)), int(results.counts[1])
+
+    def _itinerary(self, outputs: Integers) -> tuple[Integers, Table]:
+        """For increasing outputs. Each trip is a range of it, and emits one or more of them."""
+        marks, base = self._marks[outputs].tolist(), self._settled
+        # The way back from any of the early outputs is the end of that from the latest.
+        early = [mark for mark in marks if mark < base]
+        latest = max(early, default=0)
+        steps = [*range(latest - 1, -1, -1), EMIT]
+        trips = [(latest - mark, latest + 1, 0, row, 0.0) for row, mark in enumerate(early)]
+        first, now = len(steps), base
+        for mark in marks[len(early) :]:
+            back = (SAVE, *range(base - 1, -1, -1), EMIT, RESTORE) if base else (EMIT,)
+            steps += (*range(now, mark), *back)
+            now = mark
+        trips += [(first, len(steps), 0, len(early), 0.0)] * (len(steps) > first)
+        return np.array(steps), np.array(trips, BATCH)
+
+
+def _settled_from(history: History) -> int:
+    """The first of the last stretches, which all have the same constant rates."""
+    stretches = history.stretches
+    if not stretches:
+        return 0
+    law = history.laws[stretches[-1].law]
+    if law.is_map or "t" in names_in(*inputs_of(law)):
+        return len(stretches)
+    first = len(stretches) - 1
+    while first and stretches[first - 1][:2] == stretches[-1][:2]:
+        first -= 1
+    return first
+
+
+def _step_work(equations: Equations) -> float:
+    """That of one step of a batch under the costliest rule, in updates of a state."""
+    system = equations.system
+    blocks = system.blocks
+    width = np.maximum(blocks["width"] * STAGES, STAGES - 1)
+    solving = blocks["size"] * STAGES * (width * width / 2 + 4 * width)
+    each = STAGES * (blocks["end_row"] - blocks["first_row"] + 4 * blocks["size"])
+    totals = np.append(0, np.cumsum(each + solving * (blocks["kind"] != QUADRATURE)))
+    rules = totals[system.rules["end_block"]] - totals[system.rules["first_block"]]
+    return _ROW_OPERATION * _WITH_CHECK * (float(rules.max()) + 100)
+
+
+@lru_cache(maxsize=32)
+def _program(
+    inputs: tuple[Expr, ...], coefficients: tuple[tuple[int, ...], ...]
+) -> tuple[Program, list[Block], Integers]:
+    assembler = Assembler([sorted(names_in(*inputs) | {"t"})])
+    outputs = np.zeros(len(inputs), np.int64)
+    blocks = [assembler.block(inputs[place] for place in places) for places in coefficients]
+    for places, block in zip(coefficients, blocks, strict=True):
+        outputs[list(places)] = block.outputs
+    return assembler.finish(), blocks, outputs

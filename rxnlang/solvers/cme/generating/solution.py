@@ -1,0 +1,149 @@
+"""What is known of a history: moments at once, and tables when they are first asked for."""
+
+from functools import cached_property
+
+import numpy as np
+
+from rxnlang.numerics.collocation.problem import Integers
+from rxnlang.results.axes import FROM_ZERO
+from rxnlang.solvers.cme.generating.history import History
+from rxnlang.solvers.cme.generating.inversion import (
+    TAIL_SHARE,
+    Block,
+    invert,
+    periods_for,
+    without_noise,
+)
+from rxnlang.solvers.cme.generating.moments import MomentSolver
+from rxnlang.solvers.cme.generating.tails import with_tails
+from rxnlang.solvers.cme.generating.transform import Circle, GeneratingFunction
+from rxnlang.solvers.cme.generating.windows import extremes, windows
+from rxnlang.solvers.cme.limits import Limits
+from rxnlang.support.arrays import Floats
+
+Direction = tuple[int, ...]
+
+# The share of `tol` that a table may miss by. The rest is for rounding.
+ALLOWED_SHARE = 0.5
+# At steady state a table goes on until the probability beyond it is this share of `tol`.
+_FAR_TAIL = 1e-6
+# A variance under this share of the mean is rounding: the count is certain.
+_CERTAIN = 1e-25
+# The spectrum, the transform and its copies, for each cell of the largest grid.
+_WORKING_BYTES = 48
+
+
+class Solution:
+    """`means` and `variances` are by output and species."""
+
+    def __init__(self, history: History, tol: float, limits: Limits, is_steady: bool) -> None:
+        self.history, self.tol, self.limits, self.is_steady = history, tol, limits, is_steady
+        self.moment_solver = MomentSolver(history, limits)
+        self.means, self.variances = self.moment_solver.solve(np.eye(len(history.columns)))
+        self._variances: dict[tuple[float, ...], Floats] = {}
+        self._ranges: dict[tuple[Direction, int], tuple[float, float]] = {}
+        self._blocks: dict[tuple[tuple[Direction, ...], int], Block] = {}
+        self.valleys: set[Direction] = set()
+
+    @cached_property
+    def function(self) -> GeneratingFunction:
+        return GeneratingFunction(self.history, self.limits)
+
+    def variance(self, weights: Floats | Integers) -> Floats:
+        """Of the weighted sum, at every output."""
+        used = np.flatnonzero(weights)
+        if used.size < 2:
+            return self.variances[:, used] @ weights[used] ** 2.0
+        scale = float(weights[used[0]])
+        key = tuple((weights / scale).tolist())
+        if key not in self._variances:
+            self._variances[key] = self.moment_solver.solve(np.array([key]))[1][:, 0]
+        return self._variances[key] * scale**2
+
+    def covariance(self, first: Floats, second: Floats, outputs: Integers) -> Floats:
+        """From the variances of the sum and the difference, once the two are of like spread."""
+        if (first == second).all():
+            return self.variance(first)[outputs]
+        spreads = np.sqrt([self.variance(first)[outputs], self.variance(second)[outputs]])
+        varies, found = spreads.all(axis=0), np.zeros(outputs.size)
+        ratios = 16 ** np.rint(np.log2(spreads[0, varies] / spreads[1, varies]) / 4)
+        for ratio in np.unique(ratios).tolist():
+            apart = self.variance(first + ratio * second) - self.variance(first - ratio * second)
+            rows = np.flatnonzero(varies)[ratios == ratio]
+            found[rows] = apart[outputs[rows]] / (4 * ratio)
+        return found
+
+    def ranges(self, directions: tuple[Direction, ...], outputs: Integers) -> Floats:
+        """The least and the greatest value of each sum: by side, output and sum."""
+        mass = TAIL_SHARE * ALLOWED_SHARE * self.tol
+        for direction in directions:
+            new = np.array([x for x in outputs.tolist() if (direction, x) not in self._ranges], int)
+            if new.size:
+                found = np.transpose(self._windows(np.array(direction), new, mass)).tolist()
+                self._ranges |= {
+                    (direction, x): y for x, y in zip(new.tolist(), found, strict=True)
+                }
+        table = [[self._ranges[direction, x] for direction in directions] for x in outputs.tolist()]
+        return np.array(table).transpose(2, 0, 1)
+
+    def blocks(self, directions: tuple[Direction, ...], outputs: Integers) -> list[Block]:
+        """The joint probabilities of these weighted sums, at each of these outputs."""
+        new = np.array([x for x in outputs.tolist() if (directions, x) not in self._blocks], int)
+        if new.size:
+            found = self._inverted(directions, new)
+            self.limits.held += sum(block.probabilities.nbytes for block in found)
+            self._blocks |= {(directions, x): y for x, y in zip(new.tolist(), found, strict=True)}
+        return [self._blocks[directions, x] for x in outputs.tolist()]
+
+    def _windows(self, weights: Integers, outputs: Integers, mass: float) -> Floats:
+        variances, means = self.variance(weights)[outputs], self.means[outputs]
+        sizes, found = means @ np.abs(weights), np.tile(np.rint(means @ weights), (2, 1))
+        varies = variances > _CERTAIN * np.maximum(sizes, 1)
+        if varies.any():
+            given = outputs[varies], sizes[varies], np.sqrt(variances[varies])
+            found[:, varies] = windows(self.function, weights, *given, mass)
+        return found
+
+    def _inverted(self, directions: tuple[Direction, ...], outputs: Integers) -> list[Block]:
+        lows, highs = self.ranges(directions, outputs)
+        self.require_room(highs - lows + 1)
+        lows, highs = lows.astype(np.int64), highs.astype(np.int64)
+        certain = np.ones((1,) * len(directions))
+        blocks = [Block(tuple(row), certain) for row in lows.tolist()]
+        rows = np.flatnonzero((highs > lows).any(axis=1))
+        if not rows.size:
+            return blocks
+        order = np.argsort((highs - lows).max(axis=0), kind="stable")
+        weights, back = np.array(directions)[order], np.argsort(order)
+        moving = weights.any(axis=0)
+        circle = Circle(np.zeros(moving.size), moving, (self.means[outputs] @ moving).max())
+        ranges = lows[rows][:, order], highs[rows][:, order]
+        allowed = ALLOWED_SHARE * self.tol
+        found = invert(self.function, weights, outputs[rows], ranges, circle, allowed)
+        for row in rows[::-1].tolist():
+            # Each table is let go as soon as it has been trimmed.
+            block = found.pop()
+            if self.is_steady and len(directions) == 1:
+                block = self._with_tails(directions[0], outputs, block)
+            starts, table, noise = without_noise(block)
+            blocks[row] = Block(tuple(starts[axis] for axis in back), table.transpose(back), noise)
+        return blocks
+
+    def _with_tails(self, direction: Direction, outputs: Integers, block: Block) -> Block:
+        weights = np.array(direction)
+        low, high = self._windows(weights, outputs, _FAR_TAIL * self.tol)[:, 0].tolist()
+        if 0 <= low <= FROM_ZERO:
+            low = max(extremes(self.function, weights)[0], 0)
+        self.require_room(np.array([[high - low + 1]]))
+        deviation = float(np.sqrt(self.variance(weights)[outputs[0]]))
+        reach = int(low), int(high)
+        block, has_valley = with_tails(self.function, weights, outputs[0], block, reach, deviation)
+        self.valleys |= {direction} if has_valley else set()
+        return block
+
+    def require_room(self, widths: Floats) -> None:
+        """Refuse unless tables of these widths, by output and sum, fit in the memory."""
+        cells = widths.prod(axis=1)
+        grid = periods_for(np.minimum(widths.max(axis=0), 2.0**60)).prod(dtype=float)
+        what = f"{cells.max():,.0f} counts at each of {len(widths):,} times"
+        self.limits.need(8 * cells.sum() + _WORKING_BYTES * grid, what.split(" at each of 1 ")[0])

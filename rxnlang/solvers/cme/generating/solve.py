@@ -1,0 +1,96 @@
+"""Solves by generating functions, where they serve and cost less than states."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from rxnlang.equations.first_order import first_order_part
+from rxnlang.network.network import Network
+from rxnlang.results.distribution import Distribution
+from rxnlang.results.provenance import provenance
+from rxnlang.solvers.cme.generating.choice import costs_of, widths_of
+from rxnlang.solvers.cme.generating.distribution import Alternatives, GeneratingDistribution
+from rxnlang.solvers.cme.generating.history import History, Origin, Table, history_of
+from rxnlang.solvers.cme.generating.moves import UnsuitedError
+from rxnlang.solvers.cme.generating.solution import Solution
+from rxnlang.solvers.cme.generating.steady import SETTLED_SHARE
+from rxnlang.solvers.cme.limits import Limits
+from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
+from rxnlang.support.arrays import Floats, States
+
+# Each state of a start that is given as a table costs an exponential at each frequency.
+_MOST_START_STATES = 50_000
+
+
+class Sampler(Protocol):
+    """Simulates the counts of `n` cells at one time."""
+
+    def __call__(
+        self, network: Network, start: Start, time: float, n: int, seed: int
+    ) -> States: ...
+
+
+def by_generating_function(
+    network: Network,
+    times: Floats | None,
+    tol: float,
+    start: Start,
+    limits: Limits,
+    on_states: Callable[[Floats | None], Distribution],
+    sampler: Sampler | None = None,
+    *,
+    always: bool = False,
+) -> GeneratingDistribution | None:
+    """None where states must be used; and unless `always`, where they are cheaper."""
+    history = _history(network, times, start) if first_order_part(network).species else None
+    if history is None:
+        return None
+    solution = Solution(history, tol, limits, times is None)
+    if not np.isfinite([solution.means, solution.variances]).all():
+        return None
+    costs = costs_of(solution)
+    if not always and costs.favour_states(tol):
+        return None
+    widths = widths_of(solution)
+    solution.require_room(widths[:, [widths.sum(axis=0).argmax()]])
+    limits.spend(costs.transform_work)
+    cells = partial(sampler, network, start) if sampler else None
+    if cells and times is None:
+        cells = partial(_after, SETTLED_SHARE * history.stretches[-1].end, cells)
+    attrs = provenance(
+        network,
+        "cme",
+        tol=tol,
+        start=start_label(start),
+        representation="generating function",
+        structure=history.part.describe(),
+    )
+    observables = {key: network.inline(x, derived=True) for key, x in network.observables.items()}
+    alternatives = Alternatives(on_states, cells)
+    return GeneratingDistribution(solution, costs, alternatives, times, attrs, observables)
+
+
+def _after(
+    wait: float, cells: Callable[[float, int, int], States], time: float, n: int, seed: int
+) -> States:
+    return cells(time + wait, n, seed)
+
+
+def _history(network: Network, times: Floats | None, start: Start) -> History | None:
+    if isinstance(start, GeneratingDistribution) and (
+        history := _if_suited(network, times, start.history)
+    ):
+        return history
+    if start is None or is_stationary(start):
+        return _if_suited(network, times, "stationary" if start else None)
+    table = Table(*start_distribution(network, start))
+    return _if_suited(network, times, table) if len(table.states) <= _MOST_START_STATES else None
+
+
+def _if_suited(network: Network, times: Floats | None, origin: Origin) -> History | None:
+    try:
+        return history_of(network, times, origin)
+    except UnsuitedError:
+        return None

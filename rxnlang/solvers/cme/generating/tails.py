@@ -1,0 +1,128 @@
+"""Small probabilities with all their digits, from circles of other radii.
+
+On the circle of radius exp(s), the transform gives P(x)*exp(s*x)/E[exp(s*x)]. That distribution
+has its peak out in the tail, where rounding would otherwise hide everything.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnlang.numerics.collocation.lanes import LANES
+from rxnlang.numerics.collocation.problem import COMPLEX_STEP, Integers
+from rxnlang.solvers.cme.generating.inversion import TAIL_SHARE, Block, invert
+from rxnlang.solvers.cme.generating.transform import GeneratingFunction
+from rxnlang.solvers.cme.generating.windows import windows
+from rxnlang.support.arrays import Floats
+
+# The L1 error on each circle. An entry this many times the noise is resolved: the noise is a
+# bound, and the true error is a hundred times less.
+_ALLOWED, RESOLVED = 1e-9, 1e5
+# The next tilt is sought among these multiples of one over the standard deviation. It may leave
+# the first unresolved count below the new peak by this many powers of e.
+_LADDER = 0.125 * 2 ** (0.45 * np.arange(LANES))
+_MOST_DROP = 6.0
+_LEAST_LOG = math.log(1e-300)
+_MOST_CIRCLES = 60
+# A tilt that spreads the counts over this many times their whole range is not worth its points.
+_MOST_WIDENING = 64
+
+
+class _Tilt(NamedTuple):
+    exponent: float
+    deviation: float
+
+
+def with_tails(
+    function: GeneratingFunction,
+    weights: Integers,
+    output: int,
+    block: Block,
+    reach: tuple[int, int],
+    deviation: float,
+) -> tuple[Block, bool]:
+    """The block of one sum, carried out to the counts in `reach` or to underflow; and whether it
+    has a valley, which no circle can bring up."""
+    low, high = reach
+    counts, outputs = np.arange(low, high + 1), np.array([output])
+    probabilities, quality = np.zeros((2, counts.size))
+
+    def take(part: Block, exponent: float, log_scale: float) -> None:
+        first = max(part.lows[0], low)
+        end = max(min(part.lows[0] + part.probabilities.size, high + 1), first)
+        values = part.probabilities[first - part.lows[0] : end - part.lows[0]]
+        places = np.flatnonzero(
+            values > part.noise * np.maximum(quality[first - low : end - low], 1)
+        )
+        into = places + first - low
+        quality[into] = values[places] / part.noise
+        probabilities[into] = values[places] * np.exp(log_scale - exponent * counts[into])
+
+    take(block, 0.0, 0.0)
+    for sign, limit in ((1, high), (-1, low)):
+        tilt, reached = _Tilt(0.0, deviation), None
+        for _ in range(_MOST_CIRCLES):
+            resolved = np.flatnonzero(quality >= min(RESOLVED, quality.max()))
+            edge = int(resolved[-1 if sign > 0 else 0])
+            if (
+                edge == reached
+                or counts[edge] == limit
+                or probabilities[edge] < math.exp(_LEAST_LOG)
+            ):
+                break
+            found = _next_tilt(
+                function, weights, outputs, tilt, int(counts[edge]) + sign, limit, sign
+            )
+            if found is None or found.deviation > _MOST_WIDENING * counts.size:
+                break
+            tilt, reached = found, edge
+            take(*_tilted(function, weights, outputs, tilt))
+    resolved = np.flatnonzero(quality >= min(RESOLVED, quality.max()))
+    has_valley = bool((quality[resolved[0] : resolved[-1]] < math.sqrt(RESOLVED)).any())
+    return Block((low,), probabilities), has_valley
+
+
+def _next_tilt(
+    function: GeneratingFunction,
+    weights: Integers,
+    outputs: Integers,
+    last: _Tilt,
+    count: int,
+    limit: int,
+    sign: int,
+) -> _Tilt | None:
+    """The furthest tilt that still resolves `count`, and goes no further than `limit` needs."""
+    steps = sign * _LADDER / max(last.deviation, 1.0)
+    for _ in range(4):
+        exponents = last.exponent + steps
+        points = np.expm1((exponents + 1j * COMPLEX_STEP)[:, None] * weights)
+        logs = function.real_logs(points, outputs, 1e-3 / (abs(count) + 1e3))[0]
+        finite = int(np.append(np.isnan(logs), True).argmax())
+        if finite > 2:
+            break
+        steps /= _LADDER[-1] / _LADDER[2]
+    else:
+        return None
+    exponents, logs = exponents[:finite], logs[:finite]
+    means, bounds = logs.imag / COMPLEX_STEP, logs.real - exponents * count
+    near = int(np.flatnonzero(bounds <= bounds.min() + _MOST_DROP)[-1])
+    enough = int(np.append(sign * (means - limit) > -0.5, True).argmax())
+    # The last one may be next to a pole, where the tilted tail has no end.
+    chosen = min(near, enough, finite - 2)
+    variance = (means[chosen + 1] - means[chosen]) / (exponents[chosen + 1] - exponents[chosen])
+    return _Tilt(float(exponents[chosen]), math.sqrt(max(variance, 0.0)))
+
+
+def _tilted(
+    function: GeneratingFunction, weights: Integers, outputs: Integers, tilt: _Tilt
+) -> tuple[Block, float, float]:
+    """The tilted probabilities, the tilt, and the logarithm of the generating function there."""
+    circle = function.circle(np.expm1(tilt.exponent * weights), weights != 0, outputs)
+    size: Floats = np.array([circle.mean * np.abs(weights).max()])
+    deviations, mass = np.array([tilt.deviation]), TAIL_SHARE * _ALLOWED
+    lows, highs = windows(function, weights, outputs, size, deviations, mass, tilt.exponent)
+    ranges = lows[:, None].astype(np.int64), highs[:, None].astype(np.int64)
+    (block,) = invert(function, weights[None], outputs, ranges, circle, _ALLOWED)
+    log_scale = function.logs(circle.w[None] + 0j, circle, outputs, _ALLOWED).log_bound[0]
+    return block, tilt.exponent, float(log_scale)
