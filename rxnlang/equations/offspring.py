@@ -115,8 +115,8 @@ def _if_present(condition: Expr, form: LinearForm) -> LinearForm | None:
     if len(form.coefficients) != 1 or form.rest is not ZERO:
         return None
     count = name(*form.coefficients)
-    tests = [("gt", count, 0), ("ge", count, 1), ("ne", count, 0), ("lt", 0, count)]
-    return form if any(condition is apply(*test) for test in tests) else None
+    tests = [apply(op, count, bound) for op, bound in (("gt", 0), ("ge", 1), ("ne", 0))]
+    return form if condition in (*tests, apply("lt", 0, count)) else None
 
 
 def terms_of(amount: Expr, forms: LinearForms) -> list[Term] | None:

@@ -78,7 +78,7 @@ def measure(work: Floats, layout: Layout, control: Control, tol: float, notes: F
                 scale = size + _NEGLIGIBLE
             allowed = tol * notes[LOOSENING, lane] * scale + control.relative * size
             error = _size(work, rough, lane) / allowed
-            if size > control.ceiling and variable != log:
+            if work[new, lane] > control.log_ceiling if variable == log else size > control.ceiling:
                 error = math.nan
             if error > notes[ERROR, lane] or error != error:
                 notes[ERROR, lane] = error

@@ -63,15 +63,16 @@ class Control(NamedTuple):
     With `has_reference`, lane 0 bounds the size of the scaled variables in all lanes, and errors
     in those are relative to it. A lane that has fallen far below it may then be less exact. Its
     imaginary parts are added to the floors. Otherwise each lane stands alone, and one that meets a
-    pole or passes `ceiling` ends as NaN.
+    pole or passes a ceiling, of its variables' size or of its logarithm, ends as NaN.
     """
 
     active: NDArray[np.bool_]
     floor: Floats
     relative: float
     has_reference: bool
-    ceiling: float
     scaling: Scaling
+    ceiling: float = np.inf
+    log_ceiling: float = np.inf
 
 
 class Tape(NamedTuple):

@@ -122,9 +122,10 @@ class _Assembly:
             self._fixed[self._graph.one] * STAGES,
             *np.cumsum([*sizes, self._band + 1]).tolist(),
         )
-        rule, block, member, entry, inputs, code = (np.array(x, k) for k, x in self._rows.items())
+        tables = [np.array(rows, kind) for kind, rows in self._rows.items()]
+        ranges, blocks, members, entries, inputs, code = tables
         numbers = np.array([node.key for node in self._numbers], float)
-        return System(rule, block, member, entry, inputs, code, numbers, layout)
+        return System(ranges, blocks, members, entries, inputs, code, numbers, layout)
 
     def _add_rule(self, rule: Rule) -> None:
         blocks, inputs = self._rows[_BLOCK], self._rows[_INPUT]

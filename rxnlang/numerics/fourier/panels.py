@@ -30,7 +30,7 @@ _TO_SERIES = np.linalg.inv(chebyshev.chebvander(_PLACES, _NODES - 1)).T
 # The last terms of a series, whose size is taken for its error.
 _TAIL = 4
 # The values must be better than the fit, or their noise would look like detail.
-_OF_VALUES = 0.1
+_OF_VALUES = 0.25
 # A damping that falls to this share of its height may mark a peak too narrow for the nodes to see.
 # An overshoot, as of 1 - sin(x)/x, falls to 0.7. One under the least height can hide nothing.
 _DIP, _LEAST_HEIGHT = 0.6, 0.02

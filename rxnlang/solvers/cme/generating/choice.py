@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rxnlang.expr.nodes import Expr
 from rxnlang.expr.operations import evaluate
 from rxnlang.numerics.collocation.problem import Integers
 from rxnlang.solvers.cme.generating.history import History
@@ -110,7 +111,7 @@ def _firings(history: History, highest: dict[str, float]) -> tuple[float, bool]:
     total = 0.0
     for (law, epoch), each in spans.items():
         times, weights = np.array(each).T
-        given, done = {**history.epochs[epoch].values, "t": times}, {}
+        given, done = {**history.epochs[epoch].values, "t": times}, dict[Expr, Floats]()
         of_core: dict[object, float] = {None: 0.0}
         for move in history.laws[law].moves:
             firings = float((evaluate(move.rate, given, done) * weights).sum())

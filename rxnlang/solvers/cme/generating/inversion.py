@@ -72,8 +72,8 @@ def invert(
 
     # Correlation moves the peak along the last axis, by no more frequencies than the others have.
     first = int(last.max() if _may_hide_peaks(function.history) else 2 * sum(shape))
-    ends = (np.repeat(column, count) for column in (last, lows[:, -1], highs[:, -1]))
-    cases = Cases(*ends, first=int(periods_for(np.array(first, float))))
+    grids, least, most = np.repeat([last, lows[:, -1], highs[:, -1]], count, axis=1)
+    cases = Cases(grids, least, most, int(periods_for(np.array(first, float))))
     found = spectra(evaluate, cases, _TRANSFORM_SHARE * allowed / math.sqrt(count))
     blocks = []
     for row, period in enumerate(last.tolist()):
@@ -93,7 +93,7 @@ def invert(
 def without_noise(block: Block) -> Block:
     """With 0 for what is under the noise, and no rows of zeros at the edges."""
     is_kept, axes = block.probabilities > block.noise, range(block.probabilities.ndim)
-    used = [is_kept.any(axis=tuple(x for x in axes if x != axis)) for axis in axes]
+    used = [np.ravel(is_kept.any(axis=tuple(x for x in axes if x != axis))) for axis in axes]
     kept = tuple(slice(int(row.argmax()), row.size - int(row[::-1].argmax())) for row in used)
     lows = tuple(low + part.start for low, part in zip(block.lows, kept, strict=True))
     return Block(lows, np.where(is_kept[kept], block.probabilities[kept], 0.0), block.noise)

@@ -42,7 +42,7 @@ class MomentSolver:
         active = self.passes.active(np.flatnonzero(starts[0].any(axis=1)).tolist())
         active[offset:] = active[:offset]
         floor = np.full(2 * offset, _NEGLIGIBLE)
-        control = Control(active, floor, _RELATIVE, False, np.inf, scaling)
+        control = Control(active, floor, _RELATIVE, False, scaling)
         wanted = np.concatenate((places.read, places.read + offset))
         outputs = np.arange(len(self._history.outputs))
         ends, _ = self.passes.run(starts, outputs, _RELATIVE, control, wanted)

@@ -56,7 +56,8 @@ class Law(NamedTuple):
 @per_structure
 def reactions_of(network: Network, core: frozenset[str]) -> Law:
     part = first_order_part(network, core)
-    moves, channels = [], []
+    moves: list[Move] = []
+    channels: list[CoreChannel] = []
 
     def inlined(expr: Expr) -> Expr:
         return network.inline(expr, derived=True)

@@ -115,7 +115,7 @@ class Solution:
             return blocks
         order = np.argsort((highs - lows).max(axis=0), kind="stable")
         weights, back = np.array(directions)[order], np.argsort(order)
-        moving = weights.any(axis=0)
+        moving = np.abs(weights).sum(axis=0) > 0
         circle = Circle(np.zeros(moving.size), moving, (self.means[outputs] @ moving).max())
         ranges = lows[rows][:, order], highs[rows][:, order]
         allowed = ALLOWED_SHARE * self.tol

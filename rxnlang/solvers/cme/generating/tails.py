@@ -13,7 +13,7 @@ from rxnlang.numerics.collocation.lanes import LANES
 from rxnlang.numerics.collocation.problem import COMPLEX_STEP, Integers
 from rxnlang.solvers.cme.generating.inversion import TAIL_SHARE, Block, invert
 from rxnlang.solvers.cme.generating.transform import GeneratingFunction
-from rxnlang.solvers.cme.generating.windows import windows
+from rxnlang.solvers.cme.generating.windows import highest_log, windows
 from rxnlang.support.arrays import Floats
 
 # The L1 error on each circle. An entry this many times the noise is resolved: the noise is a
@@ -97,7 +97,8 @@ def _next_tilt(
     for _ in range(4):
         exponents = last.exponent + steps
         points = np.expm1((exponents + 1j * COMPLEX_STEP)[:, None] * weights)
-        logs = function.real_logs(points, outputs, 1e-3 / (abs(count) + 1e3))[0]
+        most = highest_log(np.abs(exponents).max(), max(abs(count), abs(limit)))
+        logs = function.real_logs(points, outputs, 1e-3 / (abs(count) + 1e3), most)[0]
         finite = int(np.append(np.isnan(logs), True).argmax())
         if finite > 2:
             break
@@ -124,5 +125,7 @@ def _tilted(
     lows, highs = windows(function, weights, outputs, size, deviations, mass, tilt.exponent)
     ranges = lows[:, None].astype(np.int64), highs[:, None].astype(np.int64)
     (block,) = invert(function, weights[None], outputs, ranges, circle, _ALLOWED)
-    log_scale = function.logs(circle.w[None] + 0j, circle, outputs, _ALLOWED).log_bound[0]
+    log_scale = function.logs(circle.w[None].astype(complex), circle, outputs, _ALLOWED).log_bound[
+        0
+    ]
     return block, tilt.exponent, float(log_scale)

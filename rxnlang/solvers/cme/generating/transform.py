@@ -4,7 +4,6 @@ A point is given as w = z - 1, with an entry for each species. That keeps its di
 and to count each molecule only with probability c is to multiply w by c.
 """
 
-from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -32,7 +31,7 @@ POINTS_PER_BATCH = LANES - 1
 _ROUNDING = 2e-15
 # The steps are checked against a lower order than they have, so the error of a whole pass is
 # within its tolerance until their estimates add up to this many times that.
-_SAFE_SUM = 60.0
+_SAFE_SUM = 200.0
 _CEILING = 1e30
 # The most complex numbers that one call holds at a time.
 _CHUNK = 2_000_000
@@ -75,17 +74,21 @@ class GeneratingFunction:
         self._floor = np.full(equations.system.layout.variables, np.inf)
         self._floor[: self._scaling.log], self._floor[self._scaling.log] = 1 / largest, 1.0
 
-    def real_logs(self, w: Floats | Complexes, outputs: Integers, relative: float) -> Complexes:
+    def real_logs(
+        self, w: Floats | Complexes, outputs: Integers, relative: float, most: float = np.inf
+    ) -> Complexes:
         """log G by output and point, on or very near the real axis. It is NaN where G diverges.
 
-        `relative` is the relative error of each, or the absolute one if it is small.
+        `relative` is the relative error of each, or the absolute one if it is small. A point is
+        given up, as NaN, once its logarithm passes `most`.
         """
         padded = np.pad(w, ((0, -len(w) % LANES), (0, 0))).reshape(-1, LANES, w.shape[1])
-        control = self._control(w.any(axis=0), False)
-        control = control._replace(relative=relative, has_reference=False, ceiling=_CEILING)
+        control = self._control(np.abs(w).sum(axis=0) > 0, False)._replace(
+            relative=relative, has_reference=False, ceiling=_CEILING, log_ceiling=most
+        )
         starts = self._starts(padded.astype(complex))
         ends, _ = self.passes.run(starts, outputs, relative, control, self.places.read)
-        return np.hstack(self._read(ends.values)[0])[:, : len(w)]
+        return np.hstack(list(self._read(ends.values)[0]))[:, : len(w)]
 
     def circle(self, w: Floats, moving: NDArray[np.bool_], outputs: Integers) -> Circle:
         """Its mean is NaN if G diverges at `w`."""
@@ -154,7 +157,7 @@ class GeneratingFunction:
         starts, outputs = self._starts(points), np.array([output])
         space, count = new_workspace(system, schedule, True), system.layout.variables
         tape, by_start = _new_tape(256, count), np.zeros_like(starts)
-        found = defaultdict(list)
+        found = []
         for batch in np.flatnonzero(seeds.any(axis=1)).tolist():
             while True:
                 ends, steps = passes.run(starts[[batch]], outputs, tol, control, read, tape)
@@ -167,13 +170,12 @@ class GeneratingFunction:
             used = Tape(tape.steps[:steps], tape.states[:steps])
             pull_back(system, schedule, control, used, tol, space, rows, times, by_input)
             by_start[batch] = lanes.as_complex(rows)
-            stretches = used.steps[:, 0].astype(int)
-            for key, part in zip("sti", (stretches, times, by_input), strict=True):
-                found[key].append(part)
+            found.append((used.steps[:, 0].astype(int), times, by_input))
         gradient = dict.fromkeys(names, 0.0)
         if found:
-            parts = (np.concatenate(found[key]) for key in "sti")
-            gradient = by_parameters(self.history, passes.equations.inputs, *parts, names)
+            stretches, times, by_input = map(np.concatenate, zip(*found, strict=True))
+            inputs = passes.equations.inputs
+            gradient = by_parameters(self.history, inputs, stretches, times, by_input, names)
         by_point = self._start_derivatives(points, starts, by_start)
         return gradient, by_point[:, 1:].reshape(-1, w.shape[1])[: len(w)]
 
@@ -182,7 +184,7 @@ class GeneratingFunction:
         seeds = np.flatnonzero(is_used[places.species]).tolist()
         active = self.passes.active(seeds + [places.first] * bool(is_used[places.core].any()))
         active[self._scaling.log + 1 :] &= damp
-        return Control(active, self._floor, _ROUNDING, True, np.inf, self._scaling)
+        return Control(active, self._floor, _ROUNDING, True, self._scaling)
 
     def _with_reference(self, w: Complexes, circle: Circle) -> Complexes:
         """The points by batch and lane.

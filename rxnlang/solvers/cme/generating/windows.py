@@ -45,7 +45,8 @@ def windows(
             steps = np.concatenate((top * _LADDER, -top * _LADDER, [0.0] * (tilt != 0)))
             with np.errstate(over="ignore"):
                 points = np.expm1((tilt + steps)[:, None] * weights)
-            logs = function.real_logs(points, outputs[rows], relative).real
+            most = highest_log(top + abs(tilt), sizes[rows].max())
+            logs = function.real_logs(points, outputs[rows], relative, most).real
             logs = logs + _MARGIN * relative * np.abs(logs) - (logs[:, -1:] if tilt else 0)
             reach = np.nan_to_num(
                 (logs[:, :LANES] - math.log(mass)) / np.abs(steps[:LANES]), nan=np.inf
@@ -58,6 +59,14 @@ def windows(
                 bounds[rows] = sign * best
             rows, top = rows[is_open], top * _LADDER[-1] / 2
     return np.ceil(lows), np.floor(highs)
+
+
+def highest_log(exponent: float, count: float) -> float:
+    """A logarithm of G above which no exponent up to this one says anything of such a count.
+
+    Beyond it lie poles and towers of exponentials, which would take very many steps.
+    """
+    return 2 * exponent * count + 1000
 
 
 def extremes(function: GeneratingFunction, weights: Integers) -> tuple[float, float]:
