@@ -217,7 +217,7 @@ def _judge(
         error = notes[ERROR, lane]
         if failed >> lane & 1 or not error < math.inf:
             error = math.inf
-            notes[STRIKES, lane] += 1
+            notes[STRIKES, lane] += control.ceiling < math.inf
         if error > 1 and control.has_reference and share < _SHORTEST:
             return 0.0, _ALL_LANES
         is_struck = error == math.inf and notes[STRIKES, lane] > _MOST_STRIKES

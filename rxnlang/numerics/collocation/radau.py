@@ -69,7 +69,8 @@ def collocate(
 ) -> int:
     """Fill the active variables' slots with their stages, from the state.
 
-    The result has a bit for each lane in which Newton's method did not converge.
+    The result has a bit for each lane in which the step failed: Newton's method did not converge,
+    or something grows too fast for it.
     """
     layout, members, failed = system.layout, system.members, 0
     set_step(work, layout, stages, step)
@@ -92,7 +93,7 @@ def collocate(
         for iteration in range(_MOST_ITERATIONS):
             run(work, system.code, block["first_row"], block["end_row"], stages)
             if iteration == 0 or block["kind"] != LINEAR:
-                factor(work, layout, block, system.entries, stages, False)
+                failed |= factor(work, layout, block, system.entries, stages, False)
             _newton_step(work, layout, block, members, stages, iteration == 0)
             if block["kind"] == LINEAR and (
                 block["size"] == 1
@@ -165,10 +166,11 @@ def _half_width(block: np.void, stages: int) -> int:
 @helper
 def factor(
     work: Floats, layout: Layout, block: np.void, entries: Table, stages: int, transposed: bool
-) -> None:
+) -> int:
     """The LU factors of D/step - Jacobian, in a band, with the pivots inverted.
 
-    No pivoting is needed where the solution decays, and elsewhere the step is short.
+    The pivots have positive real parts unless something grows many times over in the step. The
+    result has a bit for each lane where that is so: both orders would damp such growth, and agree.
     """
     size, width, zero = block["size"] * stages, _half_width(block, stages), layout.zero
     # The entry (i, j) is at origin + i*stride + j.
@@ -186,14 +188,18 @@ def factor(
         for stage in range(stages):
             into = corner + stage * (stride + 1)
             lanes.subtract(work, into, into, entries[index]["slot"] * STAGES + stage)
+    growing = 0
     for k in range(size):
         top, end = origin + k * stride, min(size, k + width + 1)
+        for lane in range(LANES):
+            growing |= (work[top + k, lane] < 0) << lane
         lanes.divide(work, top + k, layout.one, top + k)
         for i in range(k + 1, end):
             row = origin + i * stride
             lanes.multiply(work, row + k, row + k, top + k)
             for j in range(k + 1, end):
                 lanes.subtract_product(work, row + j, row + k, top + j)
+    return growing
 
 
 @helper

@@ -20,7 +20,8 @@ from rxnlang.numerics.collocation.formulas import (
     in_order,
 )
 
-STAGES = 6
+# On models of genes, 8 stages took a fifth less time than 6.
+STAGES = 8
 QUADRATURE, LINEAR, NONLINEAR, ASSIGNMENT = range(4)
 Table = NDArray[np.void]
 
