@@ -1,0 +1,146 @@
+"""What `cme` chooses, and the calls of a Distribution that holds a generating function."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import rxnlang
+from tests.support.distributions import assert_counts_follow
+from tests.support.generating import assert_agree, on_states, transformed
+from tests.support.master import distance
+
+GENE = "param k = 2; m -> m+1 @ k; m -> m-1 @ 0.2*m; p -> p+1 @ 10*m; p -> p-1 @ 0.05*p"
+WIDE = "param k = 400; x -> x+1 @ k; x -> y @ x; y -> z @ y; z -> 0 @ z"
+SMALL = "param V = 2; x -> x+1 @ 6; x -> y @ x; y -> 0 @ y/2; at 1.5: V = 3"
+
+
+@pytest.mark.parametrize(
+    ("text", "times", "options", "representation"),
+    [
+        (GENE, 200, {}, "generating function"),
+        (WIDE, None, {}, "generating function"),
+        ("m -> m+1 @ 2; m -> m-1 @ m", 10, {}, "states"),
+        (GENE, 1, {"bounds": {"p": (0, 90)}}, "states"),
+        ("x -> x+1 @ 3e3; x -> x-1 @ x^2", 1, {}, "states"),
+    ],
+)
+def test_the_choice(text, times, options, representation):
+    assert rxnlang.parse(text).cme(times, **options).attrs["representation"] == representation
+
+
+@pytest.mark.parametrize(
+    ("extra", "times", "message"),
+    [
+        ("z -> z+1 @ cos(3*t)", 2, "propensity of reaction 5 is -"),
+        ("z -> z+1 @ (1 - k)*x", 2, "propensity of reaction 5 is -"),
+        ("z -> z + geometric(1 - k) @ 1", 2, "geometric"),
+        ("at 0.01: x = binomial(x, k)", 2, "binomial"),
+        ("at 0.01: x = x/k", 2, "not a count"),
+        ("z -> z-1 @ 1", 2, "make 'z' negative"),
+    ],
+)
+def test_mistakes_are_still_reported(extra, times, message):
+    model = rxnlang.parse(f"{WIDE}; {extra}").set(k=1.5)
+    with pytest.raises(rxnlang.RxnError, match=message):
+        model.cme(times)
+
+
+@pytest.mark.parametrize(
+    "text", ["x -> x+1 @ 5", "x -> x+1 @ 1 + 2*x; x -> x-1 @ x", "species g = 1, x; g -> g + x @ g"]
+)
+def test_no_steady_state_is_made_up(text):
+    with pytest.raises(rxnlang.RxnError, match="no steady state"):
+        rxnlang.parse(text).cme()
+
+
+def test_what_does_not_fit_is_refused_at_once():
+    with pytest.raises(rxnlang.RxnError, match="counts at each of 101 times.*max_memory"):
+        rxnlang.example("growth").cme(30)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["x/10", "y/V", "(x + y)/V", "x + V*y", "0.5*x - 0.25*y + 3", "x + y > 12", "x*y", "V*t", "x + pi*y"],
+)
+def test_any_observable(formula):
+    model = rxnlang.parse(f"{SMALL}; observe q = {formula}")
+    result, exact = transformed(model, [1, 2], 1e-9), on_states(model, [1, 2], tol=1e-10)
+    assert_agree(result, exact, "q")
+    assert_agree(result, exact, "x", "q")
+
+
+def test_a_function_of_a_sum_needs_no_joint_table():
+    result = rxnlang.parse(WIDE + "; observe high = x + y + z > 1250").cme()
+    assert result.mean("high") == pytest.approx(stats.poisson.sf(1250, 1200), rel=1e-6)
+
+
+def test_the_support_and_a_joint_table():
+    model = rxnlang.parse(GENE)
+    result, exact = model.cme([5, 30]), on_states(model, [5, 30], tol=1e-8)
+    assert_agree(result, exact, "p", "m")
+    species, states, probabilities = result.support()
+    table = exact.at(30).marginal(*species)
+    is_listed = (states < table.shape).all(axis=1)
+    assert np.abs(table.values[*states[is_listed].T] - probabilities[is_listed]).sum() < 1e-6
+    assert probabilities[is_listed].sum() == pytest.approx(1, abs=1e-6)
+
+
+@pytest.mark.parametrize("times", [None, [1, 2]])
+def test_cells_of_many_species_are_simulated(times):
+    model = rxnlang.parse("""species x[1..9]; observe total = sum(x); 0 -> x[1] @ 30
+        x[i] -> x[i+1] @ 9*x[i] for i in 1..8; x[9] -> 0 @ x[9]""")
+    result = model.cme(times)
+    cells = result.sample(2000, seed=3)
+    assert cells.equals(result.sample(2000, seed=3))
+    first = cells.isel(time=0) if times else cells
+    assert_counts_follow(first["total"], stats.poisson(result.mean("total").values.flat[0]))
+
+
+def test_cells_of_one_abundant_species_come_from_its_table():
+    cells = rxnlang.parse("x -> x+1 @ 1e8; x -> x-1 @ x").cme([40]).sample(5000, seed=1)
+    assert stats.kstest(cells["x"].values.ravel(), stats.norm(1e8, 1e4).cdf).pvalue > 1e-3
+
+
+def test_it_is_saved_shown_and_swept():
+    model = rxnlang.parse(WIDE)
+    result = pickle.loads(pickle.dumps(model.cme([1, 40])))
+    assert "generating function, L1 error about 5e-07" in repr(result)
+    data = result.to_xarray()
+    assert data["mean"].sel(time=40).values == pytest.approx(400)
+    assert distance(data["P_z"].sel(time=40), stats.poisson(400)) < 1e-6
+    assert len(result.plot().axes) >= 3
+    swept = model.sweep(k=[0.1, 900]).cme()
+    assert swept.marginal("y").sel(k=900, y=880) == pytest.approx(stats.poisson.pmf(880, 900))
+    assert swept.marginal("y").sel(k=0.1, y=1) == pytest.approx(stats.poisson.pmf(1, 0.1))
+
+
+def test_runs_are_compared_with_it():
+    comparison = rxnlang.parse(WIDE).compare([1, 3], runs=500, seed=1)
+    assert comparison.cme.attrs["representation"] == "generating function"
+    assert comparison.p_value > 1e-3
+
+
+@pytest.mark.parametrize("start", ["stationary", "steady", "earlier"])
+def test_a_start_is_carried_on_without_its_states(start):
+    model = rxnlang.parse(WIDE)
+    given = {"steady": model.cme(), "earlier": model.cme([50, 60]).at(50)}.get(start, start)
+    later = rxnlang.parse(WIDE + "; at 0: k = 0").cme([1], start=given).at(1)
+    assert distance(later.marginal("y"), stats.poisson(800 / np.e)) <= later.error
+
+
+def test_a_start_from_states():
+    start = rxnlang.parse("species x = 40, y; 2 x -> y @ mass_action(0.02)").cme([1])
+    model = rxnlang.parse("species y, x; x -> y @ x; y -> y + geometric(2) @ x")
+    result = transformed(model, [0, 0.2], start=start)
+    assert_agree(result, on_states(model, [0, 0.2], tol=1e-9, start=start), "x", "y")
+
+
+def test_a_deep_valley_keeps_its_digits():
+    model = rxnlang.parse("""species off = 1, on, m, p; off <-> on @ 1e-13*off, 1e-13*on
+        m -> m+1 @ 20 + 300*on; m -> 0 @ m; p -> p+1 @ 60; p -> 0 @ p""")
+    result = model.cme()
+    assert result.marginal("m").sel(m=130) == pytest.approx(
+        on_states(model).marginal("m").sel(m=130), rel=1e-4, abs=0
+    )
