@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from rxnlang.analysis.cells import simulated_cells
 from rxnlang.analysis.consistency import p_value
 from rxnlang.network.network import Network
 from rxnlang.results.comparison import Comparison
+from rxnlang.results.distribution import Distribution
 from rxnlang.results.moments import Moments
 from rxnlang.solvers.cme import cme
 from rxnlang.solvers.lna import lna
@@ -55,8 +57,12 @@ def compare(
             raise UnsupportedError(f"it is slow for over {_MOST_SPECIES_FOR_NOISE} species")
         return lna(network, grid, start=start)
 
+    def tested_cme() -> tuple[Distribution, float | None]:
+        # A marginal may be worked out, and so refused, only when the test asks for it.
+        exact = cme(network, grid, start=start, max_work=max_work, sampler=simulated_cells)
+        return exact, p_value(sampled, exact)
+
     curve = attempt("ode", lambda: ode(network, grid, start=start))
     noise = attempt("lna", quick_lna)
-    exact = attempt("cme", lambda: cme(network, grid, start=start, max_work=max_work))
-    verdict = None if exact is None else p_value(sampled, exact)
+    exact, verdict = attempt("cme", tested_cme) or (None, None)
     return Comparison(sampled, curve, noise, exact, omitted, verdict)

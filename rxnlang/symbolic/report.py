@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import sympy
 
+from rxnlang.equations.first_order import first_order_part
 from rxnlang.expr.nodes import Expr, name
 from rxnlang.language import reaction_to_text, to_text
 from rxnlang.network.kinetics import propensity
@@ -36,6 +37,7 @@ SECTIONS = {
     "jacobian": "Jacobian",
     "diffusion": "Diffusion matrix",
     "conservation_laws": "Conservation laws",
+    "first_order": "First-order structure",
     "master_equation": "Master equation",
     "lna": "Linear-noise equations",
     "moments": "Moment equations",
@@ -139,6 +141,7 @@ class _Writer:
             "stoichiometry": lambda: self._matrix("S", view._stoichiometry, species, self._labels),
             "jacobian": lambda: self._matrix("J", view._jacobian, [*view.odes], [*view.odes]),
             "diffusion": lambda: self._matrix("D", view._diffusion, species, species),
+            "first_order": self._first_order,
             "master_equation": lambda: Formulas([view.master_equation]),
             "moments": view.moments,
             "steady_states": self._steady_states,
@@ -146,6 +149,11 @@ class _Writer:
             "potential": lambda: Equations({"phi": view.potential(timeout=self._timeout)}),
         }
         return makers[section]() if section in makers else getattr(view, section)
+
+    def _first_order(self) -> str:
+        sentence = first_order_part(self._network).describe()
+        sentence = f"{sentence[0].upper()}{sentence[1:]}."
+        return "\\text{{{}}}".format(sentence.replace("_", r"\_")) if self._latex else sentence
 
     def _reactions(self) -> str:
         if self._latex:

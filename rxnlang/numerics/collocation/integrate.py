@@ -37,6 +37,9 @@ _MOST_GROWTH, _MOST_SHRINKING, _SAFETY = 8.0, 0.1, 0.85
 # the time gone by. Both are signs of a pole.
 _MOST_STRIKES, _SHORTEST_ALONE = 4, 1e-9
 _SHORTEST = 1e-15
+# Both orders would pass over a fast transient and agree, though it may leave a lasting mark. So
+# after any change, the first step is at most this over the sum of the coefficients.
+_FIRST_STEP = 4.0
 _ALL_LANES = 2**LANES - 1
 
 
@@ -76,7 +79,8 @@ def set_coefficients(
     step: float,
 ) -> float:
     """Put those of a stretch in their slots, for a step's stages. Gives the sum of their sizes."""
-    stretch, registers, total = schedule.stretches[index], space.registers, 0.0
+    # A coefficient of 1 has no slot.
+    stretch, registers, total = schedule.stretches[index], space.registers, 1.0
     rule = system.rules[stretch["rule"]]
     for register in range(registers.size):
         registers[register] = schedule.registers[stretch["registers"], register]
@@ -129,7 +133,6 @@ def integrate(
 ) -> None:
     """Fill the results, and as much of the tape as fits. It stops once past `most_steps`."""
     layout, work, notes = system.layout, space.work, space.notes
-    shift = layout.variables * STAGES
     for number in range(batches.size):
         batch = batches[number]
         place, tol = batch["result"], batch["tolerance"]
@@ -138,9 +141,10 @@ def integrate(
                 work[layout.state + variable, part] = starts[batch["start"], variable, part]
         for lane in range(LANES):
             notes[STRIKES, lane] = 0.0
-        step = errors = saved_step = saved_errors = 0.0
+        errors = saved_errors = 0.0
+        step = saved_step = math.inf
         lost = saved_lost = 0
-        is_continued = False
+        last = saved_last = (-1, -1, 0.0)
         for position in range(batch["first"], batch["end"]):
             index = itinerary[position]
             if index == EMIT:
@@ -155,9 +159,10 @@ def integrate(
             if index in (SAVE, RESTORE):
                 into, source = layout.saved, layout.state
                 if index == RESTORE:
-                    into, source, is_continued = source, into, False
-                    step, errors, lost = saved_step, saved_errors, saved_lost
-                saved_step, saved_errors, saved_lost = step, errors, lost
+                    into, source = source, into
+                    _clear_shift(work, system)
+                    step, errors, lost, last = saved_step, saved_errors, saved_lost, saved_last
+                saved_step, saved_errors, saved_lost, saved_last = step, errors, lost, last
                 for variable in range(layout.variables):
                     lanes.copy(work, into + variable, source + variable, layout.zero)
                 continue
@@ -165,15 +170,14 @@ def integrate(
             stretch = schedule.stretches[index]
             rule, length = stretch["rule"], stretch["end"] - stretch["start"]
             pace = set_coefficients(space, system, schedule, index, STAGES, 0.0, 0.0)
-            for stage in range(0 if is_continued else STAGES):
-                lanes.copy(work, shift + stage, layout.zero, layout.zero)
-            is_continued = not is_map(system, rule)
-            if not is_continued:
+            if last != (rule, stretch["registers"], pace):
+                step, last = min(step, _FIRST_STEP / pace), (rule, stretch["registers"], pace)
+                _clear_shift(work, system)
+            if is_map(system, rule):
                 rescale(work, layout, control, tol, notes)
                 _record(space, system, tape, results, index, 0.0, 0.0)
                 _apply_map(work, system, control, rule)
                 continue
-            step = step or 1 / (pace + 1 / length)
             elapsed, is_new = 0.0, True
             while elapsed < length and lost != _ALL_LANES:
                 results.counts[0] += 1
@@ -189,8 +193,8 @@ def integrate(
                         set_coefficients(space, system, schedule, index, stages, elapsed, tried)
                     failed |= collocate(work, system, rule, control.active, stages, tried, tol)
                     for variable in range(layout.variables if stages < STAGES else 0):
-                        last = variable * STAGES + stages - 1
-                        lanes.copy(work, layout.rough + variable, last, layout.zero)
+                        end = variable * STAGES + stages - 1
+                        lanes.copy(work, layout.rough + variable, end, layout.zero)
                 measure(work, layout, control, tol, notes)
                 error, lost = _judge(notes, control, failed, lost, tried / (elapsed + 1e-280))
                 change = _SAFETY * (error + 1e-30) ** (-0.5 / (STAGES - 1))
@@ -203,6 +207,12 @@ def integrate(
                     accept(work, layout, control)
                     errors += error
                     elapsed = length if tried == left else elapsed + tried
+
+
+@helper
+def _clear_shift(work: Floats, system: System) -> None:
+    for stage in range(STAGES):
+        lanes.fill(work, system.layout.variables * STAGES + stage, 0.0)
 
 
 @inlined

@@ -70,9 +70,14 @@ class Spread:
         return np.ascontiguousarray(np.vstack([counts, defined]).T)
 
 
+def greatest_error(tol: float) -> float:
+    """Of a moment that is given."""
+    return max(_UNRESOLVED, _UNRESOLVED_TOLS * tol)
+
+
 def unresolved(network: Network, errors: Floats, tol: float) -> dict[str, int]:
     """For each quantity that lacks one, the lowest order of a moment that cannot be given."""
-    fails = errors > max(_UNRESOLVED, _UNRESOLVED_TOLS * tol)
+    fails = errors > greatest_error(tol)
     if not fails.any():
         return {}
     keys = [*network.species_index, *measured(network)]

@@ -11,7 +11,7 @@ from rxnlang.results.departure import MISS
 from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
-from rxnlang.solvers.cme import cme
+from rxnlang.solvers.cme import cme_on_states
 from rxnlang.solvers.cme.api import solve as solve_chain
 from rxnlang.solvers.cme.initial import LEAST_TOL
 from rxnlang.solvers.cme.limits import DEFAULT_MEMORY, Limits, TooLong
@@ -66,7 +66,7 @@ def fokker_planck(
     stationary = is_stationary(start)
     domain = Domain(network, None if stationary else start)
     # Even unchecked, the counts must show a negative count or propensity that the diffusion hides.
-    exact, solve_exactly = None, partial(cme, network, grid, start=start)
+    exact, solve_exactly = None, partial(cme_on_states, network, grid, start=start)
     with suppress(UnsupportedError):
         exact = solve_exactly(max_work=_CHECKING_WORK)
     dimensions = len(domain.free)

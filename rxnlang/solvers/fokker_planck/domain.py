@@ -15,7 +15,7 @@ from rxnlang.network.features import Feature, features_of
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.network import Network
 from rxnlang.results.distribution import Distribution, Snapshot
-from rxnlang.solvers.cme import cme
+from rxnlang.solvers.cme import cme_on_states
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.lookup import distinct
 from rxnlang.solvers.cme.stationary.modes import Modes, Points, leads_away
@@ -45,7 +45,7 @@ class Domain:
                 "Use cme, lna, or simulate(method='langevin').",
             )
         if start is None and Feature.RANDOM_STARTS in features_of(network):
-            start = cme(network, [0.0], tol=_NEGLIGIBLE)
+            start = cme_on_states(network, [0.0], tol=_NEGLIGIBLE)
         if start is None:
             states, self._probabilities = (
                 np.rint([[network.values()[key] for key in keys]]),

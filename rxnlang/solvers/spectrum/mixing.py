@@ -11,7 +11,7 @@ from scipy.fft import irfft, rfft
 from scipy.special import fdtri
 
 from rxnlang.network.network import Network
-from rxnlang.solvers.cme import cme
+from rxnlang.solvers.cme import cme_on_states
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import RxnError
 
@@ -56,7 +56,7 @@ def likely_states(network: Network, states: Floats) -> Floats:
     """These stable states (rows), less those that the master equation shows to be negligible."""
     with suppress(RxnError):
         if len(states) > 1:
-            _, counts, probabilities = cme(network, max_work=_WEIGHING_WORK).support()
+            _, counts, probabilities = cme_on_states(network, max_work=_WEIGHING_WORK).support()
             nearest = _distances(counts.astype(np.float64), states).argmin(0)
             return states[np.bincount(nearest, probabilities, len(states)) > _NEGLIGIBLE]
     return states

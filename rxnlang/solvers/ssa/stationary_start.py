@@ -10,7 +10,7 @@ from rxnlang.network.kinetics import propensity
 from rxnlang.network.network import Network
 from rxnlang.network.statements import Assignment, Event, Quantity
 from rxnlang.results.distribution import Distribution
-from rxnlang.solvers.cme import cme
+from rxnlang.solvers.cme import cme_on_states
 from rxnlang.solvers.ode import ode, settle
 from rxnlang.solvers.start import finding_stationary_start
 from rxnlang.support.errors import UnsupportedError
@@ -29,15 +29,15 @@ def stationary_start(network: Network) -> tuple[Network, Distribution]:
         _require_one_rest(network)
         held = network.frozen()
         if not network.variables:
-            return network, cme(held)
+            return network, cme_on_states(held)
         alone = _variables_alone(network)
         state = settle(alone)
         rest = {item.name: state[item.name] for item in network.variables}
         settled = held.with_values(rest)
-        steady = cme(settled, start=cme(held, [0.0]))
+        steady = cme_on_states(settled, start=cme_on_states(held, [0.0]))
         if _read_by_reactions(held) & rest.keys():
             passed = _on_the_way(held, alone, rest)
-            if _distance(steady, cme(settled, start=passed)) > _SAME_DISTRIBUTION:
+            if _distance(steady, cme_on_states(settled, start=passed)) > _SAME_DISTRIBUTION:
                 raise UnsupportedError(
                     "where the counts end depends on the course that each var takes to its rest",
                     span=network.variables[0].span,
@@ -90,7 +90,7 @@ def _on_the_way(held: Network, alone: Network, rest: dict[str, float]) -> Distri
         Event("at", number(time), tuple(Assignment(key, number(row[key])) for key in rest))
         for time, row in course.to_dataframe().iterrows()
     )
-    return cme(replace(held, events=events), times[-1:])
+    return cme_on_states(replace(held, events=events), times[-1:])
 
 
 def _distance(first: Distribution, second: Distribution) -> float:

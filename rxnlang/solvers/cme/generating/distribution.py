@@ -15,6 +15,7 @@ from rxnlang.solvers.cme.generating.choice import Costs, table_work
 from rxnlang.solvers.cme.generating.coordinates import Coordinates, Observation
 from rxnlang.solvers.cme.generating.history import History
 from rxnlang.solvers.cme.generating.inversion import Block
+from rxnlang.solvers.cme.generating.listing import as_snapshot, for_moments
 from rxnlang.solvers.cme.generating.solution import ALLOWED_SHARE, Solution
 from rxnlang.support.arguments import as_count
 from rxnlang.support.arrays import Floats, States
@@ -73,14 +74,14 @@ class GeneratingDistribution(Distribution):
     def mean(self, name: str) -> xr.DataArray:
         linear = self._observation().linear(*self._expressions([name]))
         if linear is None:
-            return self._view([name]).mean(name)
+            return self._view([name], 1).mean(name)
         means = (linear[0] * self._solution.means[self._outputs]).sum(axis=1)
         return self._over_time(means + linear[1], name)
 
     def cov(self, first: str, second: str) -> xr.DataArray:
         one, other = map(self._observation().linear, self._expressions([first, second]))
         if one is None or other is None:
-            return self._view([first, second]).cov(first, second)
+            return self._view([first, second], 2).cov(first, second)
         pairs, kinds = np.unique(np.hstack((one[0], other[0])), axis=0, return_inverse=True)
         found = np.zeros(self._outputs.size)
         for kind, pair in enumerate(pairs):
@@ -159,24 +160,27 @@ class GeneratingDistribution(Distribution):
         is_valley = len(directions) == 1 and directions[0] in solution.valleys
         return None if is_valley and costs.states_fit else blocks
 
-    def _view(self, names: Sequence[str]) -> Distribution:
-        """A distribution on listed states, in which these names mean what they do here."""
+    def _view(self, names: Sequence[str], order: int = 0) -> Distribution:
+        """A distribution on listed states, in which these names mean what they do here.
+
+        It reaches far enough for their moments of this `order`.
+        """
+        solution, outputs = self._solution, self._outputs.tolist()
         coordinates = self._observation().coordinates(self._expressions(names))
-        blocks, errors = self._blocks(coordinates), self._errors().tolist()
-        if blocks is None:
-            snapshots = self._listed()
-            return Distribution(
-                self.species, self.times, snapshots, self.attrs, observables=self._exprs
-            )
-        snapshots = []
-        for block, values, error in zip(blocks, self._values(), errors, strict=True):
-            is_possible = block.probabilities > 0
-            size = 8 * int(is_possible.sum()) * (2 * len(block.lows) + 1) * len(blocks)
-            self._solution.limits.need(size, f"{is_possible.sum():,} states")
-            states = np.argwhere(is_possible) + np.array(block.lows, np.int64)
-            snapshots.append(Snapshot(states, block.probabilities[is_possible], values, error))
-        exprs = dict(zip(names, coordinates.exprs, strict=True))
-        return Distribution(coordinates.names, self.times, snapshots, self.attrs, observables=exprs)
+        blocks, snapshots = self._blocks(coordinates), None
+        if blocks is not None:
+            snapshots = [
+                for_moments(solution, coordinates, tuple(names), block, output, order)
+                if order
+                else as_snapshot(solution, block, output)
+                for block, output in zip(blocks, outputs, strict=True)
+            ]
+        is_joint = len(coordinates.directions) > 1 and self._costs.states_fit
+        if snapshots is None or (is_joint and any(item.unresolved for item in snapshots)):
+            columns, snapshots, exprs = self.species, self._listed(), self._exprs
+        else:
+            columns, exprs = coordinates.names, dict(zip(names, coordinates.exprs, strict=True))
+        return Distribution(columns, self.times, snapshots, self.attrs, observables=exprs)
 
     def _listed(self) -> list[Snapshot]:
         outputs, history = self._outputs.tolist(), self._solution.history

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rxnlang.equations.first_order import Offspring
 from rxnlang.expr.distributions import distribution_of
-from rxnlang.expr.nodes import Expr
+from rxnlang.expr.nodes import ONE, ZERO, Expr
 from rxnlang.numerics.collocation.formulas import COEFFICIENT, Formula, Graph, in_order
 from rxnlang.numerics.collocation.problem import Scaling
 from rxnlang.numerics.collocation.system import Rule, System, assemble, needed
@@ -95,9 +95,9 @@ class _Writer:
         raise NotImplementedError
 
     def real(self, expr: Expr) -> Formula:
-        return (
-            self.graph.number(expr.value) if expr.op == "number" else self.graph.coefficient(expr)
-        )
+        if expr in (ZERO, ONE):
+            return self.graph.number(expr.value)
+        return self.graph.coefficient(expr)
 
     def of(self, actor: Actor, offset: int = 0) -> Formula:
         if actor not in self.place:

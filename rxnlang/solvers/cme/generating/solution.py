@@ -38,6 +38,7 @@ class Solution:
 
     def __init__(self, history: History, tol: float, limits: Limits, is_steady: bool) -> None:
         self.history, self.tol, self.limits, self.is_steady = history, tol, limits, is_steady
+        self.far_tail = _FAR_TAIL * tol
         self.moment_solver = MomentSolver(history, limits)
         self.means, self.variances = self.moment_solver.solve(np.eye(len(history.columns)))
         self._variances: dict[tuple[float, ...], Floats] = {}
@@ -90,10 +91,15 @@ class Solution:
         """The joint probabilities of these weighted sums, at each of these outputs."""
         new = np.array([x for x in outputs.tolist() if (directions, x) not in self._blocks], int)
         if new.size:
-            found = self._inverted(directions, new)
+            is_far = self.is_steady and len(directions) == 1
+            found = self._inverted(directions, new, self.far_tail if is_far else None)
             self.limits.held += sum(block.probabilities.nbytes for block in found)
             self._blocks |= {(directions, x): y for x, y in zip(new.tolist(), found, strict=True)}
         return [self._blocks[directions, x] for x in outputs.tolist()]
+
+    def far_block(self, direction: Direction, output: int, mass: float) -> Block:
+        """The probabilities of one sum, each with its digits, but for `mass` at either end."""
+        return self._inverted((direction,), np.array([output]), mass)[0]
 
     def _windows(self, weights: Integers, outputs: Integers, mass: float) -> Floats:
         variances, means = self.variance(weights)[outputs], self.means[outputs]
@@ -104,7 +110,9 @@ class Solution:
             found[:, varies] = windows(self.function, weights, *given, mass)
         return found
 
-    def _inverted(self, directions: tuple[Direction, ...], outputs: Integers) -> list[Block]:
+    def _inverted(
+        self, directions: tuple[Direction, ...], outputs: Integers, far: float | None
+    ) -> list[Block]:
         lows, highs = self.ranges(directions, outputs)
         self.require_room(highs - lows + 1)
         lows, highs = lows.astype(np.int64), highs.astype(np.int64)
@@ -123,27 +131,31 @@ class Solution:
         for row in rows[::-1].tolist():
             # Each table is let go as soon as it has been trimmed.
             block = found.pop()
-            if self.is_steady and len(directions) == 1:
-                block = self._with_tails(directions[0], outputs, block)
+            if far is not None:
+                block = self._with_tails(directions[0], outputs[[row]], block, far)
             starts, table, noise = without_noise(block)
             blocks[row] = Block(tuple(starts[axis] for axis in back), table.transpose(back), noise)
         return blocks
 
-    def _with_tails(self, direction: Direction, outputs: Integers, block: Block) -> Block:
+    def _with_tails(
+        self, direction: Direction, outputs: Integers, block: Block, mass: float
+    ) -> Block:
         weights = np.array(direction)
-        low, high = self._windows(weights, outputs, _FAR_TAIL * self.tol)[:, 0].tolist()
+        low, high = self._windows(weights, outputs, mass)[:, 0].tolist()
         if 0 <= low <= FROM_ZERO:
             low = max(extremes(self.function, weights)[0], 0)
         self.require_room(np.array([[high - low + 1]]))
         deviation = float(np.sqrt(self.variance(weights)[outputs[0]]))
         reach = int(low), int(high)
         block, has_valley = with_tails(self.function, weights, outputs[0], block, reach, deviation)
-        self.valleys |= {direction} if has_valley else set()
+        if has_valley and self.is_steady:
+            self.valleys.add(direction)
         return block
 
     def require_room(self, widths: Floats) -> None:
         """Refuse unless tables of these widths, by output and sum, fit in the memory."""
         cells = widths.prod(axis=1)
         grid = periods_for(np.minimum(widths.max(axis=0), 2.0**60)).prod(dtype=float)
-        what = f"{cells.max():,.0f} counts at each of {len(widths):,} times"
-        self.limits.need(8 * cells.sum() + _WORKING_BYTES * grid, what.split(" at each of 1 ")[0])
+        when = f" at each of {len(widths):,} times" * (len(widths) > 1)
+        size = 8 * cells.sum() + _WORKING_BYTES * grid
+        self.limits.need(size, f"a table of up to {cells.max():,.0f} counts{when}")

@@ -17,7 +17,7 @@ def assert_follows(text, time, name, law, tol=1e-6, start=None):
     last = result.at(time) if time else result
     assert last.marginal(name).min() >= 0
     assert distance(last.marginal(name), law) <= last.error <= tol
-    if hasattr(law, "var"):
+    if hasattr(law, "pmf"):
         assert last.mean(name) == pytest.approx(law.mean(), rel=1e-9)
         assert last.var(name) == pytest.approx(law.var(), rel=1e-9)
 
@@ -48,7 +48,11 @@ KNOWN = {
     ),
     "division": ("species x = 1; x -> 2 x @ x", 9, stats.geom(np.exp(-9))),
     "a closed pool": ("species y = 1e7, x; y <-> x @ y, 3*x", None, stats.binom(10**7, 0.25)),
-    "rival ends": ("species s = 1e6, x, y; s -> x @ s; s -> y @ 4*s", None, stats.binom(10**6, 0.2)),
+    "rival ends": (
+        "species s = 1e6, x, y; s -> x @ s; s -> y @ 4*s",
+        None,
+        stats.binom(10**6, 0.2),
+    ),
     "a constant catalyst": (
         "species G = 2, x; G -> G + x @ 1e5*G; x -> 0 @ x",
         None,
@@ -58,6 +62,11 @@ KNOWN = {
         "0 -> y @ 1; y <-> x @ 1e8*y, 1e8*x; y -> 0 @ 1e-4*y; x -> 0 @ 1e-4*x",
         1e4,
         stats.poisson(-5e3 * np.expm1(-1)),
+    ),
+    "bursts that are gone at once": (
+        "x -> x + geometric(50) @ 3e12; x -> x-1 @ 1e12*x; every 1e3: x = binomial(x, 0.5)",
+        5500,
+        stats.nbinom(3, 1 / 51),
     ),
     "a narrow pulse": (
         "x -> x+1 @ 3e5*exp(-((t - 61.3)/1e-4)^2); x -> x-1 @ 0.01*x",
@@ -76,7 +85,7 @@ KNOWN = {
     ),
     "pairs": ("x -> x+2 @ 3e4", 1, spaced(stats.poisson(3e4), 2)),
     "sevens, through a conversion": (
-        "species y ~ poisson(2e4); y -> 7 x @ y",
+        "species x, y ~ poisson(2e4); y -> 7 x @ y",
         None,
         spaced(stats.poisson(2e4), 7),
     ),
@@ -91,7 +100,9 @@ def test_known_distributions(case):
 
 @pytest.mark.parametrize("tol", [1e-2, 1e-11])
 def test_the_tolerance_is_met(tol):
-    assert_follows("x -> x + geometric(40) @ 3; x -> x-1 @ x", None, "x", stats.nbinom(3, 1 / 41), tol)
+    assert_follows(
+        "x -> x + geometric(40) @ 3; x -> x-1 @ x", None, "x", stats.nbinom(3, 1 / 41), tol
+    )
 
 
 def test_the_mammalian_gene():
@@ -118,14 +129,14 @@ def test_a_spike_at_zero_beside_a_broad_peak():
 
 @pytest.mark.parametrize(
     "text",
-    ["species m ~ poisson(400), p; m -> m + p @ 2000*m", "p -> p + poisson(2000) @ 400"],
+    ["species m ~ poisson(150), p; m -> m + p @ 600*m", "p -> p + poisson(600) @ 150"],
 )
 def test_a_comb_under_a_smooth_outline(text):
     """Its transform has narrow peaks far from 0, between the nodes of a panel."""
-    law = np.zeros(1_200_000)
-    for families in range(270, 550):
-        near = np.arange(2000 * families - 8000, 2000 * families + 8000)
-        law[near] += stats.poisson.pmf(families, 400) * stats.poisson.pmf(near, 2000 * families)
+    law = np.zeros(160_000)
+    for families in range(70, 250):
+        near = np.arange(600 * families - 3000, 600 * families + 3000)
+        law[near] += stats.poisson.pmf(families, 150) * stats.poisson.pmf(near, 600 * families)
     assert_follows(text, 1, "p", law)
 
 

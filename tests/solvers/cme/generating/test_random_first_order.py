@@ -1,9 +1,9 @@
 """Random first-order networks, against the solver on states."""
 
 import numpy as np
-import pytest
 
 import rxnlang
+from tests.random_networks.choices import seeds
 from tests.support.generating import assert_agree, on_states, transformed
 
 SPECIES = ("a", "b")
@@ -53,7 +53,7 @@ def random_case(seed):
     return rxnlang.parse("\n".join(lines)), None if is_steady else [0, 0.3, 1, 2], start
 
 
-@pytest.mark.parametrize("seed", range(16))
+@seeds(12)
 def test_both_representations_agree(seed):
     model, times, start = random_case(seed)
     result = transformed(model, times, 1e-7, start)

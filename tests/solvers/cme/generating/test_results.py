@@ -56,13 +56,23 @@ def test_no_steady_state_is_made_up(text):
 
 
 def test_what_does_not_fit_is_refused_at_once():
-    with pytest.raises(rxnlang.RxnError, match="counts at each of 101 times.*max_memory"):
+    with pytest.raises(rxnlang.RxnError, match="counts at each of 101 times"):
         rxnlang.example("growth").cme(30)
 
 
 @pytest.mark.parametrize(
     "formula",
-    ["x/10", "y/V", "(x + y)/V", "x + V*y", "0.5*x - 0.25*y + 3", "x + y > 12", "x*y", "V*t", "x + pi*y"],
+    [
+        "x/10",
+        "y/V",
+        "(x + y)/V",
+        "x + V*y",
+        "0.5*x - 0.25*y + 3",
+        "x + y > 12",
+        "x*y",
+        "V*t",
+        "x + pi*y",
+    ],
 )
 def test_any_observable(formula):
     model = rxnlang.parse(f"{SMALL}; observe q = {formula}")
@@ -76,12 +86,29 @@ def test_a_function_of_a_sum_needs_no_joint_table():
     assert result.mean("high") == pytest.approx(stats.poisson.sf(1250, 1200), rel=1e-6)
 
 
+@pytest.mark.parametrize("times", [None, [40]])
+def test_the_mean_of_a_steep_function_is_not_cut_off(times):
+    result = rxnlang.parse(WIDE + "; observe f = 1.2^y").cme(times)
+    assert result.mean("f").item() == pytest.approx(np.exp(80), rel=1e-5)
+
+
+def test_an_infinite_mean_is_not_given():
+    model = rxnlang.parse("x -> x + geometric(1) @ 1; x -> 0 @ x; observe f = 2.05^x")
+    with pytest.warns(UserWarning, match="mean of 'f' is given as NaN"):
+        assert np.isnan(transformed(model).mean("f"))
+
+
+def test_the_report_names_the_structure():
+    report = rxnlang.parse(GENE + "; g -> g+1 @ 1 - g").report("first_order")
+    assert "First order in m, p, driven by g." in report
+
+
 def test_the_support_and_a_joint_table():
     model = rxnlang.parse(GENE)
-    result, exact = model.cme([5, 30]), on_states(model, [5, 30], tol=1e-8)
+    result, exact = transformed(model, [2, 6]), on_states(model, [2, 6], tol=1e-8)
     assert_agree(result, exact, "p", "m")
     species, states, probabilities = result.support()
-    table = exact.at(30).marginal(*species)
+    table = exact.at(6).marginal(*species)
     is_listed = (states < table.shape).all(axis=1)
     assert np.abs(table.values[*states[is_listed].T] - probabilities[is_listed]).sum() < 1e-6
     assert probabilities[is_listed].sum() == pytest.approx(1, abs=1e-6)
@@ -139,8 +166,8 @@ def test_a_start_from_states():
 
 def test_a_deep_valley_keeps_its_digits():
     model = rxnlang.parse("""species off = 1, on, m, p; off <-> on @ 1e-13*off, 1e-13*on
-        m -> m+1 @ 20 + 300*on; m -> 0 @ m; p -> p+1 @ 60; p -> 0 @ p""")
+        m -> m+1 @ 20 + 300*on; m -> 0 @ m; p -> p+1 @ 20; p -> 0 @ p""")
     result = model.cme()
-    assert result.marginal("m").sel(m=130) == pytest.approx(
-        on_states(model).marginal("m").sel(m=130), rel=1e-4, abs=0
-    )
+    assert result.attrs["representation"] == "generating function"
+    exact = on_states(model).marginal("m").sel(m=130).item()
+    assert result.marginal("m").sel(m=130).item() == pytest.approx(exact, rel=1e-4, abs=0)

@@ -46,6 +46,8 @@ def test_it_diverges_past_the_radius_of_a_burst():
 
 
 def test_growth_too_fast_for_a_step_is_not_damped():
-    history = history_of(rxnlang.parse("a -> a+1 @ 1; b -> b + poisson(1) @ a")._network, np.ones(1))
+    history = history_of(
+        rxnlang.parse("a -> a+1 @ 1; b -> b + poisson(1) @ a")._network, np.ones(1)
+    )
     logs = GeneratingFunction(history, Limits()).real_logs(np.array([[0, 40.0]]), OUTPUTS, 1e-4)
     assert np.isnan(logs).all()
