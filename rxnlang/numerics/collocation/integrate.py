@@ -38,8 +38,10 @@ _MOST_GROWTH, _MOST_SHRINKING, _SAFETY = 8.0, 0.1, 0.85
 _MOST_STRIKES, _SHORTEST_ALONE = 4, 1e-9
 _SHORTEST = 1e-15
 # Both orders would pass over a fast transient and agree, though it may leave a lasting mark. So
-# after any change, the first step is at most this over the sum of the coefficients.
+# after any change, the first step is at most this over the fastest rate.
 _FIRST_STEP = 4.0
+# No gap between the stages is over a fifth of the step, so it may be this many times the longest.
+_LOOKS = 4.0
 _ALL_LANES = 2**LANES - 1
 
 
@@ -78,7 +80,10 @@ def set_coefficients(
     elapsed: float,
     step: float,
 ) -> float:
-    """Put those of a stretch in their slots, for a step's stages. Gives the sum of their sizes."""
+    """Put those of a stretch in their slots, for a step's stages.
+
+    It gives the summed sizes of those in the Jacobian, as a measure of the fastest rate.
+    """
     # A coefficient of 1 has no slot.
     stretch, registers, total = schedule.stretches[index], space.registers, 1.0
     rule = system.rules[stretch["rule"]]
@@ -91,7 +96,7 @@ def set_coefficients(
         for row in range(rule["first_input"], rule["end_input"]):
             value = registers[schedule.outputs[system.inputs[row]["coefficient"]]]
             lanes.fill(space.work, system.inputs[row]["slot"] * STAGES + stage, value)
-            total += abs(value) / stages
+            total += system.inputs[row]["is_in_jacobian"] * abs(value) / stages
     return total
 
 
@@ -185,7 +190,7 @@ def integrate(
                     return
                 if is_new:
                     rescale(work, layout, control, tol, notes)
-                tried, left = min(step, stretch["longest_step"]), length - elapsed
+                tried, left = min(step, _LOOKS * stretch["longest_step"]), length - elapsed
                 tried = left if left <= tried else min(tried, left / 2)
                 failed = 0
                 for stages in range(STAGES - 1, STAGES + 1):

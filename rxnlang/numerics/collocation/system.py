@@ -37,7 +37,7 @@ _BLOCK = _record(
 )
 _MEMBER = _record("variable slot")
 _ENTRY = _record("row column slot")
-_INPUT = _record("slot coefficient")
+_INPUT = _record("slot coefficient is_in_jacobian")
 _INSTRUCTION = _record("op target a b")
 
 
@@ -131,20 +131,22 @@ class _Assembly:
     def _add_rule(self, rule: Rule) -> None:
         blocks, inputs = self._rows[_BLOCK], self._rows[_INPUT]
         first_block, first_input, slots = len(blocks), len(inputs), dict(self._fixed)
-        for node in in_order(rule.formulas.values()):
-            if node.op == COEFFICIENT:
-                slots[node] = len(slots)
-                inputs.append((slots[node], self._places[node.key]))
+        coefficients = [x for x in in_order(rule.formulas.values()) if x.op == COEFFICIENT]
+        slots.update((node, slot) for slot, node in enumerate(coefficients, len(self._fixed)))
+        entries: list[Formula] = []
         read = frozenset().union(*(formula.variables for formula in rule.formulas.values()))
         for members in [list(rule.formulas)] if rule.is_map else _blocks(rule.formulas):
             is_read = members[0] in read if members else False
             kind = ASSIGNMENT if rule.is_map else LINEAR if is_read else QUADRATURE
-            self._add_block(kind, members, [rule.formulas[x] for x in members], slots)
+            entries += self._add_block(kind, members, [rule.formulas[x] for x in members], slots)
+        stiff = set(in_order(entries))
+        inputs += [(slots[x], self._places[x.key], x in stiff) for x in coefficients]
         self._rows[_RULE].append((first_block, len(blocks), first_input, len(inputs)))
 
     def _add_block(
         self, kind: int, members: list[int], formulas: list[Formula], shared: dict[Formula, int]
-    ) -> None:
+    ) -> list[Formula]:
+        """Gives the entries of its Jacobian."""
         place = {variable: position for position, variable in enumerate(members)}
         jacobian = {
             (row, place[variable]): self._graph.derivative(formula, variable)
@@ -175,6 +177,7 @@ class _Assembly:
         self._largest = max(self._largest, len(members))
         if kind in (LINEAR, NONLINEAR):
             self._band = max(self._band, len(members) * STAGES * (2 * width + 1))
+        return list(jacobian.values())
 
 
 def _blocks(formulas: Mapping[int, Formula]) -> Iterator[list[int]]:

@@ -22,6 +22,7 @@ _LITTLE_WORK = 3e7
 _DEVIATIONS, _FRINGE = 12.0, 5.0
 # For each state: listing it, and holding it with its transitions; and the cost of moving rates.
 _LISTING, _STATE_BYTES, _TIMED = 300.0, 300.0, 8.0
+_SMALL_START = 10.0
 # Elimination does this many operations in the time of one update.
 _ELIMINATIONS_PER_UPDATE = 8.0
 # For one marginal: the batches, and the steps of each besides a few for every stretch.
@@ -30,6 +31,8 @@ _BATCHES, _STEPS, _STEPS_PER_STRETCH = 10.0, 40.0, 3.0
 _NODES, _EXPONENTIAL = 500, 40.0
 # The relative error in the phase of the transform, and the number of frequencies that have it.
 _PHASE_ROUNDING, _FREQUENCIES = 1e-15, 32.0
+# The error on states, for each firing of the busiest one.
+_FIRING_ROUNDING = 2e-16
 
 
 class Costs(NamedTuple):
@@ -37,11 +40,12 @@ class Costs(NamedTuple):
 
     states_work: float
     states_fit: bool
+    states_rounding: float
     transform_work: float
     rounding: Floats
 
     def favour_states(self, tol: float) -> bool:
-        is_too_fine = self.rounding.max() > (1 - ALLOWED_SHARE) * tol
+        is_too_fine = self.rounding.max() > max((1 - ALLOWED_SHARE) * tol, self.states_rounding)
         is_cheaper = self.states_work <= max(_LITTLE_WORK, self.transform_work)
         return self.states_fit and bool(is_too_fine or is_cheaper)
 
@@ -63,6 +67,10 @@ def costs_of(solution: Solution) -> Costs:
         zip(history.columns, (solution.means + widths_of(solution) / 2).max(0), strict=True)
     )
     firings, settles = _firings(history, highest)
+    if settles:
+        # The way from a large start to its ends may have to be listed too.
+        values = history.epochs[history.own_epoch].values
+        size *= 1 + max(values[key] for key in history.part.species) / _SMALL_START
     band = size / float(widths.max())
     work = size * (_LISTING + firings + settles * band**2 / _ELIMINATIONS_PER_UPDATE)
     fits = size * _STATE_BYTES + 8 * sizes.sum() <= limits.memory and work <= limits.work
@@ -72,8 +80,9 @@ def costs_of(solution: Solution) -> Costs:
     # The phase at the highest frequency that matters is about the mean over the deviation.
     deviations = np.sqrt(solution.variances)
     phases = (solution.means / np.maximum(deviations, 1)).max(1, initial=0, where=deviations > 0)
-    rounding = _PHASE_ROUNDING * math.sqrt(_FREQUENCIES) * (3 + phases)
-    return Costs(work, bool(fits), transform, rounding)
+    # An edge or a spike needs as many frequencies as there are counts, but turns no phase.
+    rounding = _PHASE_ROUNDING * (math.sqrt(_FREQUENCIES) * (3 + phases) + np.sqrt(widths.max(1)))
+    return Costs(work, bool(fits), _FIRING_ROUNDING * firings, transform, rounding)
 
 
 def table_work(solution: Solution, directions: tuple[Direction, ...], outputs: Integers) -> float:

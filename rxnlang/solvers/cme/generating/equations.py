@@ -116,16 +116,24 @@ class _Generating(_Writer):
             terms[index].append(graph.zero - graph.shift * graph.variable(index))
         terms[self.log].append(graph.shift)
         for index, own in moves.items():
+            net = graph.zero
             for move in own:
                 rate, born = self.real(move.rate), self._offspring(move.offspring)
                 after = self.of(move.target)
                 whole = after if self.first <= index < self.log else graph.one + after
-                # The difference comes first, so that fast moves back and forth cancel exactly.
-                terms[index].append(rate * ((after - self.of(move.source)) + born * whole))
+                # Differences come first, so that fast moves that undo each other cancel exactly.
+                if index < self.first and move.target is None and not move.offspring:
+                    net -= rate
+                elif index < self.first and born is after:
+                    net += rate
+                    terms[index].append(rate * born * born)
+                else:
+                    terms[index].append(rate * ((after - self.of(move.source)) + born * whole))
                 is_conversion = index < self.first and move.target is None
                 if not (is_conversion and [x for _, x in move.offspring] == [()]):
                     for part in self._parts(born, move.offspring):
                         terms[self._damping(part, False)].append(rate * part)
+            terms[index].append(net * graph.variable(index))
         return {index: graph.total(each) for index, each in terms.items()}
 
     def map(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:

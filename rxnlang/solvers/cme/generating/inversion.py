@@ -19,8 +19,6 @@ from rxnlang.support.arrays import Floats
 TAIL_SHARE, _TRANSFORM_SHARE, _NOISE_SHARE = 0.002, 0.3, 0.2
 # Outputs with grids up to this size share one, since a call costs more than their points.
 _SMALL_PERIOD = 64
-# No value is asked to be better than this: rounding would keep the steps from ever meeting it.
-_FINEST = 2e-16
 
 
 class Block(NamedTuple):
@@ -65,7 +63,7 @@ def invert(
         angles = across[rows, None] + turns[:, None] * weights[-1]
         unit = np.expm1(2j * np.pi * (angles - np.rint(angles))).reshape(-1, weights.shape[1])
         points = circle.w + (1 + circle.w) * unit
-        found = function.logs(points, circle, outputs[times], max(tol, _FINEST), damp=damp)
+        found = function.logs(points, circle, outputs[times], tol, damp=damp)
         logs = (found.logs - found.log_bound[:, None]).reshape(times.size, rows.size, turns.size)
         dampings = found.dampings.reshape(*logs.shape, found.dampings.shape[-1])
         return np.exp(logs[of_time, of_row]), dampings[of_time, of_row]

@@ -35,8 +35,11 @@ def for_moments(
 ) -> Snapshot:
     """A list that goes far enough for the moments of this order, or else says that it does not."""
     snapshot = as_snapshot(solution, block, output)
-    missing = block.noise * block.probabilities.size or solution.far_tail
+    missing = max(1 - snapshot.probabilities.sum(), 0) + solution.far_tail
     error = _moment_error(snapshot, coordinates, order, missing)
+    if error == np.inf:
+        # The function is not finite at a likely count, and nor is its moment.
+        return snapshot
     for mass in _FAR_TAILS if len(coordinates.directions) == 1 else ():
         if error <= MOMENT_TOLERANCE * solution.tol:
             break
@@ -63,8 +66,7 @@ def _moment_error(
     def error(expr: Expr) -> float:
         values = np.broadcast_to(evaluate(expr, given), snapshot.probabilities.shape)
         if not np.isfinite(values).all():
-            # The moment is then not finite either, whatever the tail.
-            return 0.0
+            return np.inf
         mean = values @ snapshot.probabilities
         distances = np.abs(values - mean) ** order
         size = distances @ snapshot.probabilities + abs(mean) * (order == 1) + SMALL_MOMENT

@@ -10,6 +10,7 @@ from rxnlang.solvers.cme.generating.passes import Passes
 from rxnlang.solvers.cme.generating.places import Places
 from rxnlang.solvers.cme.limits import Limits
 from rxnlang.support.arrays import Floats
+from rxnlang.support.progress import progress
 
 # The relative error of a step, and the value under which it is an absolute one. The result of a
 # step is a hundred times better than this, since the estimate is of a lower order.
@@ -27,8 +28,12 @@ class MomentSolver:
 
         They are NaN where they overflow.
         """
-        batches = range(0, len(weights), LANES)
-        means, variances = zip(*(self._batch(weights[k : k + LANES]) for k in batches), strict=True)
+        batches = []
+        with progress("Master equation") as report:
+            for first in range(0, len(weights), LANES):
+                report(first / len(weights))
+                batches.append(self._batch(weights[first : first + LANES]))
+        means, variances = zip(*batches, strict=True)
         return np.hstack(means), np.hstack(variances)
 
     def _batch(self, weights: Floats) -> tuple[Floats, Floats]:

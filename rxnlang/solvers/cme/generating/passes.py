@@ -99,7 +99,7 @@ class Passes:
         batches["start"], batches["tolerance"] = np.repeat(np.arange(count), trips.size), tol
         space, states = new_workspace(system, self.schedule), lanes.as_rows(starts)
         work = self.step_work * max(control.active.mean(), 0.1)
-        done, size = 0, 8
+        done, size = 0, 4
         while done < batches.size:
             results.counts[0], chunk = 0, batches[done : done + size]
             most = int(min((self._limits.work - self._limits.spent) / work, 2.0**62))

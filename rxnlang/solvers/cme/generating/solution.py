@@ -121,6 +121,11 @@ class Solution:
         rows = np.flatnonzero((highs > lows).any(axis=1))
         if not rows.size:
             return blocks
+        least, most = extremes(self.function, np.array(directions[0]))
+        if len(directions) == 1 and most - least == 1 and far is None:
+            # The mean of a promoter's state is its whole distribution.
+            ons = np.clip(self.means[outputs] @ np.array(directions[0]) - least, 0, 1)
+            return [Block((int(least),), np.array([1 - on, on])) for on in ons.tolist()]
         order = np.argsort((highs - lows).max(axis=0), kind="stable")
         weights, back = np.array(directions)[order], np.argsort(order)
         moving = np.abs(weights).sum(axis=0) > 0

@@ -1,6 +1,7 @@
 """Solves by generating functions, where they serve and cost less than states."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
@@ -16,12 +17,15 @@ from rxnlang.solvers.cme.generating.history import History, Origin, Table, histo
 from rxnlang.solvers.cme.generating.moves import UnsuitedError
 from rxnlang.solvers.cme.generating.solution import Solution
 from rxnlang.solvers.cme.generating.steady import SETTLED_SHARE
-from rxnlang.solvers.cme.limits import Limits
+from rxnlang.solvers.cme.limits import Limits, TooLarge, TooLong
 from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
 from rxnlang.support.arrays import Floats, States
 
 # Each state of a start that is given as a table costs an exponential at each frequency.
 _MOST_START_STATES = 50_000
+# The transform's work grows as the square of the number of species, even if one molecule is all
+# that they share. So with many, states are first given a tenth of that, and some memory.
+_MANY_SPECIES, _TRIAL_WORK, _TRIAL_MEMORY = 40, 2e4, 2e8
 
 
 class Sampler(Protocol):
@@ -38,15 +42,25 @@ def by_generating_function(
     tol: float,
     start: Start,
     limits: Limits,
-    on_states: Callable[[Floats | None], Distribution],
+    on_states: Callable[..., Distribution],
     sampler: Sampler | None = None,
     *,
     always: bool = False,
-) -> GeneratingDistribution | None:
-    """None where states must be used; and unless `always`, where they are cheaper."""
+) -> Distribution | None:
+    """None where states must be used; and unless `always`, where they are cheaper.
+
+    `on_states` takes the times, and the limits of `cme_on_states`.
+    """
     history = _history(network, times, start) if first_order_part(network).species else None
     if history is None:
         return None
+    count = len(history.part.species)
+    if count > _MANY_SPECIES and not always:
+        work, memory = _TRIAL_WORK * count**2, _TRIAL_MEMORY
+        with suppress(TooLarge, TooLong):
+            return on_states(
+                times, max_work=min(work, limits.work), max_memory=min(memory, limits.memory)
+            )
     solution = Solution(history, tol, limits, times is None)
     if not np.isfinite([solution.means, solution.variances]).all():
         return None

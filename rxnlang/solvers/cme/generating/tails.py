@@ -16,9 +16,10 @@ from rxnlang.solvers.cme.generating.transform import GeneratingFunction
 from rxnlang.solvers.cme.generating.windows import highest_log, windows
 from rxnlang.support.arrays import Floats
 
-# The L1 error on each circle. An entry this many times the noise is resolved: the noise is a
-# bound, and the true error is a hundred times less.
-_ALLOWED, RESOLVED = 1e-9, 1e5
+# The L1 error on each circle; and the multiples of the noise at which a tilted entry is kept,
+# is no valley, and is resolved.
+_ALLOWED = 1e-9
+_KEPT, _SHALLOW, _RESOLVED = 10.0, 300.0, 1e5
 # The next tilt is sought among these multiples of one over the standard deviation. It may leave
 # the first unresolved count below the new peak by this many powers of e.
 _LADDER = 0.125 * 2 ** (0.45 * np.arange(LANES))
@@ -47,23 +48,27 @@ def with_tails(
     low, high = reach
     counts, outputs = np.arange(low, high + 1), np.array([output])
     probabilities, quality = np.zeros((2, counts.size))
+    log_noise = np.full(counts.size, np.inf)
 
     def take(part: Block, exponent: float, log_scale: float) -> None:
-        first = max(part.lows[0], low)
-        end = max(min(part.lows[0] + part.probabilities.size, high + 1), first)
-        values = part.probabilities[first - part.lows[0] : end - part.lows[0]]
-        places = np.flatnonzero(
-            values > part.noise * np.maximum(quality[first - low : end - low], 1)
+        """Each count goes by the circle that has the least noise there."""
+        own = counts[
+            max(part.lows[0] - low, 0) : max(part.lows[0] + part.probabilities.size - low, 0)
+        ]
+        own = own[math.log(part.noise) + log_scale - exponent * own < log_noise[own - low]]
+        values, log_factors = part.probabilities[own - part.lows[0]], log_scale - exponent * own
+        quality[own - low], log_noise[own - low] = (
+            values / part.noise,
+            math.log(part.noise) + log_factors,
         )
-        into = places + first - low
-        quality[into] = values[places] / part.noise
-        probabilities[into] = values[places] * np.exp(log_scale - exponent * counts[into])
+        least = part.noise * (_KEPT if exponent else 1)
+        probabilities[own - low] = values * (values > least) * np.exp(log_factors)
 
     take(block, 0.0, 0.0)
     for sign, limit in ((1, high), (-1, low)):
         tilt, reached = _Tilt(0.0, deviation), None
         for _ in range(_MOST_CIRCLES):
-            resolved = np.flatnonzero(quality >= min(RESOLVED, quality.max()))
+            resolved = np.flatnonzero(quality >= min(_RESOLVED, quality.max()))
             edge = int(resolved[-1 if sign > 0 else 0])
             if (
                 edge == reached
@@ -78,8 +83,8 @@ def with_tails(
                 break
             tilt, reached = found, edge
             take(*_tilted(function, weights, outputs, tilt))
-    resolved = np.flatnonzero(quality >= min(RESOLVED, quality.max()))
-    has_valley = bool((quality[resolved[0] : resolved[-1]] < math.sqrt(RESOLVED)).any())
+    resolved = np.flatnonzero(quality >= min(_RESOLVED, quality.max()))
+    has_valley = bool((quality[resolved[0] : resolved[-1]] < _SHALLOW).any())
     return Block((low,), probabilities), has_valley
 
 

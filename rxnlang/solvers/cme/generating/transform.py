@@ -28,7 +28,8 @@ from rxnlang.support.errors import SimulationError
 
 # One lane of each batch is the reference.
 POINTS_PER_BATCH = LANES - 1
-_ROUNDING = 2e-15
+# The two orders differ by rounding too, so no step is asked to do better than this.
+_ROUNDING = 3e-14
 # The steps are checked against a lower order than they have, so the error of a whole pass is
 # within its tolerance until their estimates add up to this many times that.
 _SAFE_SUM = 200.0
@@ -103,7 +104,7 @@ class GeneratingFunction:
 
         Neighbouring points share their steps, so give them in a smooth order.
         """
-        control = self._control(circle.moving | (circle.w != 0), damp)
+        control, tol = self._control(circle.moving | (circle.w != 0), damp), max(tol, _ROUNDING)
         watched = np.flatnonzero(control.active & (self._floor == np.inf))
         variables, read = np.concatenate((self.places.read, watched)), self.places.read.size
         points = self._with_reference(w, circle)
@@ -114,8 +115,9 @@ class GeneratingFunction:
         for first in range(0, len(points), size):
             starts = self._starts(points[first : first + size])
             ends, _ = self.passes.run(starts, outputs, tol, control, variables)
-            if (excess := ends.errors.max() / _SAFE_SUM) > 1:
-                ends, _ = self.passes.run(starts, outputs, tol / (2 * excess), control, variables)
+            if (excess := ends.errors.max() / _SAFE_SUM) > 1 and tol > 2 * _ROUNDING:
+                finer = max(tol / (2 * excess), _ROUNDING)
+                ends, _ = self.passes.run(starts, outputs, finer, control, variables)
             found, of_start = self._read(ends.values[:, :, :read])
             logs.append(found)
             if damp:

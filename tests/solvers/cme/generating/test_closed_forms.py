@@ -47,6 +47,11 @@ KNOWN = {
         stats.nbinom(2.5, 2.5 / (2.5 + 4e4 / np.e)),
     ),
     "division": ("species x = 1; x -> 2 x @ x", 9, stats.geom(np.exp(-9))),
+    "nearly critical": (
+        "x -> x+1 @ 5 + 0.999*x; x -> x-1 @ x",
+        None,
+        stats.nbinom(5 / 0.999, 0.001),
+    ),
     "a closed pool": ("species y = 1e7, x; y <-> x @ y, 3*x", None, stats.binom(10**7, 0.25)),
     "rival ends": (
         "species s = 1e6, x, y; s -> x @ s; s -> y @ 4*s",
@@ -98,7 +103,7 @@ def test_known_distributions(case):
     assert_follows(text, time, "x", law)
 
 
-@pytest.mark.parametrize("tol", [1e-2, 1e-11])
+@pytest.mark.parametrize("tol", [1e-2, 1e-12])
 def test_the_tolerance_is_met(tol):
     assert_follows(
         "x -> x + geometric(40) @ 3; x -> x-1 @ x", None, "x", stats.nbinom(3, 1 / 41), tol
