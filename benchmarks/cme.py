@@ -1,6 +1,7 @@
 """The master equation beside SciPy on a box chosen by hand. SciPy's side takes about five minutes.
 
-Our time includes choosing the states. SciPy is handed its matrix, on a box just wide enough.
+Every model has feedback, so it is solved on states. Our time includes choosing them. SciPy is handed
+its matrix, on a box just wide enough.
 """
 
 import time
@@ -19,7 +20,7 @@ OUTPUTS = 21
 PATIENCE = 90.0
 AGREEMENT = 2e-5
 
-GENE = "m -> m+1 @ 2; m -> m-1 @ 0.2*m; p -> p+1 @ 10*m; p -> p-1 @ 0.05*p"
+GENE = "m -> m+1 @ 2.2/(1 + p/2e4); m -> m-1 @ 0.2*m; p -> p+1 @ 10*m; p -> p-1 @ 0.05*p"
 TOGGLE = "u -> u+1 @ 50/(1 + v^2.5); u -> u-1 @ u; v -> v+1 @ 16/(1 + u); v -> v-1 @ v"
 REPRESSILATOR = "; ".join(
     f"{x} -> {x}+1 @ 50/(1 + ({y}/10)^3); {x} -> {x}-1 @ {x}" for x, y in ("xy", "yz", "zx")
@@ -78,10 +79,10 @@ class Problem(NamedTuple):
 
 GENE_BOX, CUBE = {"m": 35, "p": 4300}, dict.fromkeys("xyz", 89)
 PROBLEMS = [
-    Problem("gene", GENE, 200, GENE_BOX, (bdf,), "25×"),
+    Problem("repressed gene", GENE, 200, GENE_BOX, (bdf,), "25×"),
     Problem("toggle", TOGGLE, 100, {"u": 97, "v": 46}, (bdf, expm_multiply), "25×"),
     Problem("repressilator", REPRESSILATOR, 10, CUBE, (expm_multiply,), "40×"),
-    Problem("gene", GENE, None, GENE_BOX, (spsolve,), "1.5×"),
+    Problem("repressed gene", GENE, None, GENE_BOX, (spsolve,), "1.5×"),
     Problem("repressilator", REPRESSILATOR, None, CUBE, (eigs,), "40×"),
     Problem("gene with feedback", FEEDBACK, 60, {"m": 26, "p": 400}, (bdf, expm_multiply)),
     Problem("predator and prey", PREDATORS, 10, {"x": 270, "y": 210}, (expm_multiply,)),
@@ -99,7 +100,7 @@ def measure(problem: Problem) -> list[object]:
     matrix, states = model.generator(problem.box, max_memory=8e9)
     start = (states == list(model.species.values())).all(axis=1) * 1.0
     theirs, route, answer = min(
-        (_timed(route, matrix, start, times) for route in problem.routes), key=lambda row: row[0]
+        (timed(route, matrix, start, times) for route in problem.routes), key=lambda row: row[0]
     )
     over, distance = "over " * (answer is None), "no answer"
     if answer is not None:
@@ -120,7 +121,7 @@ def measure(problem: Problem) -> list[object]:
     ]
 
 
-def _timed(route: Callable[..., np.ndarray], *arguments: Any) -> tuple[float, str, Any]:
+def timed(route: Callable[..., np.ndarray], *arguments: Any) -> tuple[float, str, Any]:
     answers = []
     try:
         seconds = best_time(lambda: answers.append(route(*arguments)), patience=2.0)

@@ -49,6 +49,12 @@ def test_dusp1():
     assert course[1] > 2 * mean
 
 
+def test_mammalian_gene():
+    result = example("mammalian_gene").cme([200])
+    assert result.mean("p").item() == pytest.approx(151_824.9, abs=0.05)
+    assert result.var("p").item() == pytest.approx(6.7966e8, abs=5e3)
+
+
 def test_growth():
     assert_counts_follow(final("growth", 2)["N"], stats.geom(np.exp(-2)))
 

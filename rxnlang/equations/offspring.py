@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rxnlang.expr.distributions import DISCRETE, draw, draws_in
 from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, choose, fold, name, number, total, walk
 from rxnlang.expr.operations import Sign
-from rxnlang.expr.properties import depends_on, sign_of
+from rxnlang.expr.properties import depends_on, factors, sign_of
 
 # Each count is a whole number or a draw of one: so many, of which each is so many, and so on.
 Counts = tuple[Expr, ...]
@@ -40,11 +40,12 @@ class LinearForms:
 
     def __call__(self, expr: Expr) -> LinearForm:
         form = self.signed(expr)
-        falling = [key for key, value in form.coefficients.items() if self.is_negative(value)]
+        is_falling = self.is_negative if form.rest is ZERO else self._has_minus_sign
+        falling = {key for key, value in form.coefficients.items() if is_falling(value)}
         if not falling:
             return form
         rising = {key: value for key, value in form.coefficients.items() if key not in falling}
-        moved = (form.coefficients[key] * name(key) for key in falling)
+        moved = (value * name(key) for key, value in form.coefficients.items() if key in falling)
         return LinearForm(rising, total((form.rest, *moved)) if rising else expr)
 
     def signed(self, expr: Expr) -> LinearForm:
@@ -55,6 +56,11 @@ class LinearForms:
         """Whether it is below 0, or at most 0, whenever all its names are above 0."""
         signs = sign_of(expr, {}, Sign.POSITIVE, self._signs)
         return signs in (Sign.NEGATIVE, Sign.NOT_POSITIVE)
+
+    def _has_minus_sign(self, expr: Expr) -> bool:
+        """As that of g in `(1 - g)*(1 + cos(t))`, where the form shows nothing of the last factor."""
+        above, below = factors(expr)
+        return sum(part.op == "neg" or self.is_negative(part) for part in (*above, *below)) % 2 == 1
 
     def _visit(self, node: Expr, forms: list[LinearForm]) -> LinearForm:
         linear = self._linear(node, forms) if any(form.coefficients for form in forms) else None

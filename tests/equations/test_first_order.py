@@ -51,6 +51,7 @@ def test_a_decay_is_found_however_it_is_spelled(loss):
         ("species off = 1, on, m; off <-> on @ off, on; m -> m+1 @ 1 + 4*on" + DECAY, "off on m"),
         ("g -> g+1 @ 2*(1 - g); g -> g-1 @ g; m -> m+1 @ 9*g" + DECAY, "m"),
         ("x -> 2 x @ x; x -> 3 y @ x; y -> y + 1 + geometric(2) @ x + 2*y", "x y"),
+        ("g -> g+1 @ (1 - g)*(1 + cos(t)); g -> g-1 @ g; m -> m+1 @ g" + DECAY, "m"),
         ("x -> x - 1 + poisson(2) @ x", "x"),
         (REPRESSED, ""),
         (REPRESSED + "; q -> q+1 @ p; q -> q-1 @ q", "q"),

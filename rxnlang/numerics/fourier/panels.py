@@ -29,6 +29,8 @@ _PLACES = -np.cos(np.pi * np.arange(_NODES) / (_NODES - 1))
 _TO_SERIES = np.linalg.inv(chebyshev.chebvander(_PLACES, _NODES - 1)).T
 # The last terms of a series, whose size is taken for its error.
 _TAIL = 4
+# Rounding alone leaves terms of this size, relative to the values.
+_ROUNDING = 4e-15
 # The values must be better than the fit, or their noise would look like detail.
 _OF_VALUES = 0.25
 # A damping that falls to this share of its height may mark a peak too narrow for the nodes to see.
@@ -111,6 +113,7 @@ class _Panels:
         centres = np.array([0 * lows, lows, (lows + highs) // 2])
         series = (values * _turned(-centres[..., None] * _nodes(start, end))) @ _TO_SERIES
         tails = np.abs(series[..., -_TAIL:]).sum(axis=2)
+        tol = max(tol, _ROUNDING * np.abs(values).max(initial=0))
         fits = tails.min(axis=0, initial=math.inf) <= tol
         for row in np.flatnonzero(fits).tolist():
             best, period = int((tails[:, row] <= tol).argmax()), int(self._periods[cases[row]])

@@ -16,6 +16,7 @@ from rxnlang.network.network import Network, per_structure
 from rxnlang.solvers.cme.generating.moves import (
     MOST_CORE_STATES,
     CoreState,
+    FallingRateError,
     Law,
     Move,
     UnsuitedError,
@@ -96,11 +97,18 @@ def history_of(network: Network, times: Floats | None, origin: Origin = None) ->
     It raises UnsuitedError if the network is not first order with a small core, or if any rate or
     draw is out of range, or if a steady state is needed and is in doubt.
     """
-    return _Chronicle(network, origin).history(times)
+    core: frozenset[str] = frozenset()
+    while True:
+        try:
+            return _Chronicle(network, origin, core).history(times)
+        except FallingRateError as error:
+            if core.issuperset(error.args):
+                raise
+            core = core.union(error.args)
 
 
 class _Chronicle:
-    def __init__(self, network: Network, origin: Origin) -> None:
+    def __init__(self, network: Network, origin: Origin, kept: frozenset[str]) -> None:
         self._network, self._is_stationary = network, origin == "stationary"
         values, columns = network.values(), tuple(network.species_index)
         self._before = before = origin if isinstance(origin, History) else None
@@ -113,7 +121,7 @@ class _Chronicle:
             drawn = network.formulas if self._is_drawn else ()
             own = [[0 if key in drawn else round(values[key]) for key in columns]]
             self._start = origin if isinstance(origin, Table) else Table(np.array(own), np.ones(1))
-            self._kept = small_pools(network, self._start.states)
+            self._kept = kept | small_pools(network, self._start.states)
         self._part = part = first_order_part(network, self._kept)
         if not part.species or (
             before and (before.columns, before.part.core) != (columns, part.core)
@@ -265,7 +273,10 @@ def _check(law: Law, values: Mapping[str, float], times: Floats) -> None:
     given, done = {**values, "t": times}, dict[Expr, Floats]()
     for rate in dict.fromkeys(move.rate for move in law.moves):
         found = evaluate(rate, given, done)
-        if not np.all((found >= 0) & (found < math.inf)):
+        if np.any(found < 0):
+            parents = (move.source for move in law.moves if move.rate is rate)
+            raise FallingRateError(*(key for key in parents if isinstance(key, str)))
+        if not np.all(found < math.inf):
             raise UnsuitedError
     for count in dict.fromkeys(x for move in law.moves for x in formulas_of(move)[1:]):
         if count.op == "draw":

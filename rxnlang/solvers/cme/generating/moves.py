@@ -25,6 +25,10 @@ class UnsuitedError(Exception):
     """Generating functions do not serve here. States may, or will say what is wrong."""
 
 
+class FallingRateError(UnsuitedError):
+    """At these values a rate falls as the species in `args` grow, so they belong to the core."""
+
+
 class Move(NamedTuple):
     """At `rate`, `source` becomes `target` and has offspring. In a map, the rate is a probability.
 

@@ -100,6 +100,12 @@ def test_an_infinite_mean_is_not_given():
         assert np.isnan(transformed(model).mean("f"))
 
 
+def test_a_sign_that_only_the_values_show():
+    model = rxnlang.parse("""param a = 3, b = -1; g -> g+1 @ a + b*g; g -> g-1 @ g
+        x -> x+1 @ 9*g; x -> 0 @ x""")
+    assert_agree(transformed(model, [2]), on_states(model, [2], tol=1e-9), "g", "x")
+
+
 def test_the_report_names_the_structure():
     report = rxnlang.parse(GENE + "; g -> g+1 @ 1 - g").report("first_order")
     assert "First order in m, p, driven by g." in report
