@@ -1,7 +1,7 @@
 """The master equation beside SciPy on a box chosen by hand. SciPy's side takes about five minutes.
 
-Every model has feedback, so it is solved on states. Our time includes choosing them. SciPy is handed
-its matrix, on a box just wide enough.
+Every model has feedback, so it is solved on states. Our time includes choosing them. SciPy is
+handed its matrix, on a box just wide enough.
 """
 
 import time

@@ -58,7 +58,7 @@ class LinearForms:
         return signs in (Sign.NEGATIVE, Sign.NOT_POSITIVE)
 
     def _has_minus_sign(self, expr: Expr) -> bool:
-        """As that of g in `(1 - g)*(1 + cos(t))`, where the form shows nothing of the last factor."""
+        """As that of g in `(1 - g)*(1 + cos(t))`, whose last factor has no known sign."""
         above, below = factors(expr)
         return sum(part.op == "neg" or self.is_negative(part) for part in (*above, *below)) % 2 == 1
 

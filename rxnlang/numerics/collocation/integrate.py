@@ -41,7 +41,7 @@ _SHORTEST = 1e-15
 # after any change, the first step is at most this over the fastest rate.
 _FIRST_STEP = 4.0
 # No gap between the stages is over a fifth of the step, so it may be this many times the longest.
-_LOOKS = 4.0
+LOOKS = 4.0
 _ALL_LANES = 2**LANES - 1
 
 
@@ -190,7 +190,7 @@ def integrate(
                     return
                 if is_new:
                     rescale(work, layout, control, tol, notes)
-                tried, left = min(step, _LOOKS * stretch["longest_step"]), length - elapsed
+                tried, left = min(step, LOOKS * stretch["longest_step"]), length - elapsed
                 tried = left if left <= tried else min(tried, left / 2)
                 failed = 0
                 for stages in range(STAGES - 1, STAGES + 1):

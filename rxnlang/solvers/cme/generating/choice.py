@@ -1,4 +1,4 @@
-"""Whether states or generating functions cost less, judged from the moments."""
+"""Whether states or generating functions cost less. Work is in updates of a state."""
 
 import math
 from typing import NamedTuple
@@ -7,26 +7,32 @@ import numpy as np
 
 from rxnlang.expr.nodes import Expr
 from rxnlang.expr.operations import evaluate
+from rxnlang.numerics.collocation.integrate import LOOKS
+from rxnlang.numerics.collocation.lanes import LANES
 from rxnlang.numerics.collocation.problem import Integers
 from rxnlang.solvers.cme.generating.history import History
 from rxnlang.solvers.cme.generating.inversion import periods_for
+from rxnlang.solvers.cme.generating.passes import settled_from
 from rxnlang.solvers.cme.generating.solution import ALLOWED_SHARE, Direction, Solution
+from rxnlang.solvers.cme.generating.steady import SETTLED_SHARE, mean_equations
 from rxnlang.solvers.cme.generating.transform import POINTS_PER_BATCH
 from rxnlang.solvers.cme.limits import TooLarge
 from rxnlang.support.arrays import Floats
 
-# Work is in updates of a state. Under this, states are as quick as anything, and their error is a
-# bound and their joint distribution is at hand.
-_LITTLE_WORK = 3e7
+# Under this, states are as quick as anything, and their error is a bound and their joint
+# distribution is at hand. A trial of them may take a few times as much, for its fixed costs.
+_LITTLE_WORK, _TRIAL_ROOM = 3e7, 10.0
 # The width of a count, in standard deviations and beyond them.
 _DEVIATIONS, _FRINGE = 12.0, 5.0
 # For each state: listing it, and holding it with its transitions; and the cost of moving rates.
 _LISTING, _STATE_BYTES, _TIMED = 300.0, 300.0, 8.0
+# A start of this many molecules doubles the states that lead to a steady state.
 _SMALL_START = 10.0
 # Elimination does this many operations in the time of one update.
 _ELIMINATIONS_PER_UPDATE = 8.0
-# For one marginal: the batches, and the steps of each besides a few for every stretch.
-_BATCHES, _STEPS, _STEPS_PER_STRETCH = 10.0, 40.0, 3.0
+# The batches for one marginal; the steps of a pass, besides those that its stretches force; and
+# the work of a step of the moments, for each species.
+_BATCHES, _STEPS, _STEPS_PER_STRETCH, _MOMENT_STEP = 10.0, 40.0, 1.5, 4000.0
 # The frequencies that are evaluated along a wide axis, and the cost of an exponential or a cell.
 _NODES, _EXPONENTIAL = 500, 40.0
 # The relative error in the phase of the transform, and the number of frequencies that have it.
@@ -50,39 +56,46 @@ class Costs(NamedTuple):
         return self.states_fit and bool(is_too_fine or is_cheaper)
 
 
-def widths_of(solution: Solution) -> Floats:
-    """About how many values each species takes, by output and species."""
-    deviations = np.sqrt(solution.variances)
-    below = np.minimum(solution.means, _DEVIATIONS / 2 * deviations)
-    return 1 + below + _DEVIATIONS / 2 * deviations + _FRINGE * (deviations > 0)
+class _OnStates(NamedTuple):
+    work: float
+    memory: float
+    firings: float
+
+
+def trial_work(history: History) -> float:
+    """The work to give to states before the moments are known, which a real choice needs.
+
+    A small model so never waits for the moments' kernel to be compiled. And moments are costly
+    with many species or a long signal, however few the states.
+    """
+    count, outputs = len(history.part.species), np.arange(len(history.outputs))
+    moments = _steps(history, outputs) * _MOMENT_STEP * count * math.ceil(count / LANES)
+    if moments > _TRIAL_ROOM * _LITTLE_WORK:
+        return moments
+    means = _rough_means(history)[None]
+    is_small = np.isfinite(means).all() and _on_states(history, means, means).work <= _LITTLE_WORK
+    return _TRIAL_ROOM * _LITTLE_WORK * bool(is_small)
 
 
 def costs_of(solution: Solution) -> Costs:
     history, limits = solution.history, solution.limits
-    columns = [history.columns.index(key) for key in history.part.species]
-    widths = widths_of(solution)[:, columns]
-    sizes = len(history.core_states) * np.exp(np.minimum(np.log(widths).sum(axis=1), 200))
-    size = max(float(sizes.max()), len(history.start.states))
-    highest = dict(
-        zip(history.columns, (solution.means + widths_of(solution) / 2).max(0), strict=True)
-    )
-    firings, settles = _firings(history, highest)
-    if settles:
-        # The way from a large start to its ends may have to be listed too.
-        values = history.epochs[history.own_epoch].values
-        size *= 1 + max(values[key] for key in history.part.species) / _SMALL_START
-    band = size / float(widths.max())
-    work = size * (_LISTING + firings + settles * band**2 / _ELIMINATIONS_PER_UPDATE)
-    fits = size * _STATE_BYTES + 8 * sizes.sum() <= limits.memory and work <= limits.work
-
-    transform = len(columns) * _BATCHES * _batch_work(solution, np.arange(len(history.outputs)))
+    means, variances = solution.means, solution.variances
+    states = _on_states(history, means, variances)
+    fits = states.memory <= limits.memory and states.work <= limits.work
+    widths, outputs = widths_of(means, variances), np.arange(len(history.outputs))
+    transform = len(history.part.species) * _BATCHES * _batch_work(solution, outputs)
     transform += _EXPONENTIAL * (len(history.start.states) - 1) * widths.sum()
-    # The phase at the highest frequency that matters is about the mean over the deviation.
-    deviations = np.sqrt(solution.variances)
-    phases = (solution.means / np.maximum(deviations, 1)).max(1, initial=0, where=deviations > 0)
-    # An edge or a spike needs as many frequencies as there are counts, but turns no phase.
+    # The phase at the highest frequency that matters is about the mean over the deviation. An
+    # edge or a spike needs as many frequencies as there are counts, but turns no phase.
+    phases = (means / np.maximum(np.sqrt(variances), 1)).max(1, initial=0, where=variances > 0)
     rounding = _PHASE_ROUNDING * (math.sqrt(_FREQUENCIES) * (3 + phases) + np.sqrt(widths.max(1)))
-    return Costs(work, bool(fits), _FIRING_ROUNDING * firings, transform, rounding)
+    return Costs(states.work, fits, _FIRING_ROUNDING * states.firings, transform, rounding)
+
+
+def widths_of(means: Floats, variances: Floats) -> Floats:
+    """About how many values each count takes."""
+    reach = _DEVIATIONS / 2 * np.sqrt(variances)
+    return 1 + np.minimum(means, reach) + reach + _FRINGE * (reach > 0)
 
 
 def table_work(solution: Solution, directions: tuple[Direction, ...], outputs: Integers) -> float:
@@ -101,23 +114,74 @@ def table_work(solution: Solution, directions: tuple[Direction, ...], outputs: I
 
 def _batch_work(solution: Solution, outputs: Integers) -> float:
     """The moments have twice the equations of the generating function, and are at hand."""
-    passes = solution.moment_solver.passes
-    return (_STEPS + _STEPS_PER_STRETCH * passes.stretches_for(outputs)) * passes.step_work / 2
+    return _steps(solution.history, outputs) * solution.moment_solver.passes.step_work / 2
 
 
-def _firings(history: History, highest: dict[str, float]) -> tuple[float, bool]:
+def _steps(history: History, outputs: Integers) -> float:
+    """About how many one batch takes, for these outputs."""
+    forced = [(x.end - x.start) / (LOOKS * x.longest_step) for x in history.stretches]
+    before = np.append(0, np.cumsum(np.add(forced, _STEPS_PER_STRETCH)))
+    marks, settled = (
+        np.array([history.outputs[x].stretches for x in outputs]),
+        settled_from(history),
+    )
+    separate = np.minimum(marks, settled)
+    passes = 1 + np.count_nonzero(separate)
+    return float(
+        _STEPS * passes + before[separate].sum() + before[marks[-1]] - before[separate[-1]]
+    )
+
+
+def _rough_means(history: History) -> Floats:
+    """Of each species at the end, if the last rates had held from the start and no events."""
+    from scipy.linalg import expm
+
+    values = history.epochs[history.own_epoch].values
+    start = np.maximum([values[key] for key in history.columns], history.start.states.max(axis=0))
+    flows = [item for item in history.stretches if item.start < item.end]
+    if not flows:
+        return start
+    last = flows[-1]
+    given = {**history.epochs[last.epoch].values, "t": min(last.start, last.latest)}
+    index, growth = mean_equations(history.laws[last.law].moves, given)
+    # Every state of the core counts as taken, so that one which is seldom so is not missed.
+    counts = dict(zip(history.columns, start.tolist(), strict=True))
+    first = [counts[actor] if isinstance(actor, str) else 1.0 for actor in index]
+    time = sum((x.end - x.start) * (SETTLED_SHARE if x.settles else 1) for x in flows)
+    with np.errstate(all="ignore"):
+        ends = dict(zip(index, first @ expm(growth.toarray() * time), strict=True))
+    return np.maximum(start, [ends.get(key, 0.0) for key in history.columns])
+
+
+def _on_states(history: History, means: Floats, variances: Floats) -> _OnStates:
+    """From the moments by output and species."""
+    columns = [history.columns.index(key) for key in history.part.species]
+    widths = widths_of(means, variances)
+    firings, settles = _firings(history, (means + widths / 2).max(axis=0))
+    widths = widths[:, columns]
+    sizes = len(history.core_states) * np.exp(np.minimum(np.log(widths).sum(axis=1), 200))
+    size = max(float(sizes.max()), len(history.start.states))
+    if settles:
+        # The way from a large start to its ends may have to be listed too.
+        values = history.epochs[history.own_epoch].values
+        size *= 1 + max(values[key] for key in history.part.species) / _SMALL_START
+    band = size / float(widths.max())
+    work = size * (_LISTING + firings + settles * band**2 / _ELIMINATIONS_PER_UPDATE)
+    return _OnStates(work, size * _STATE_BYTES + 8 * float(sizes.sum()), firings)
+
+
+def _firings(history: History, highest: Floats) -> tuple[float, bool]:
     """About how often the busiest state fires in all, and whether a steady state is sought."""
     spans: dict[tuple[int, int], list[tuple[float, float]]] = {}
     settles = False
     for item in history.stretches:
-        if item.latest <= item.start < item.end:
+        if item.settles:
             settles = True
         elif item.start < item.end:
+            middle = (item.start + item.end) / 2
             weight = (item.end - item.start) * (_TIMED if item.is_timed else 1)
-            spans.setdefault((item.law, item.epoch), []).append(
-                ((item.start + item.end) / 2, weight)
-            )
-    total = 0.0
+            spans.setdefault((item.law, item.epoch), []).append((middle, weight))
+    total, counts = 0.0, dict(zip(history.columns, highest.tolist(), strict=True))
     for (law, epoch), each in spans.items():
         times, weights = np.array(each).T
         given, done = {**history.epochs[epoch].values, "t": times}, dict[Expr, Floats]()
@@ -127,6 +191,6 @@ def _firings(history: History, highest: dict[str, float]) -> tuple[float, bool]:
             if isinstance(move.source, tuple):
                 of_core[move.source] = of_core.get(move.source, 0.0) + firings
             else:
-                total += firings * (highest[move.source] if move.source else 1)
+                total += firings * (counts[move.source] if move.source else 1)
         total += max(of_core.values())
     return total, settles

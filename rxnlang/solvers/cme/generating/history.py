@@ -53,6 +53,8 @@ class Stretch(NamedTuple):
     latest: float
     longest_step: float = math.inf
     is_timed: bool = False
+    # Whether it only waits, with the rates of t = 0, for the steady state.
+    settles: bool = False
 
 
 class Output(NamedTuple):
@@ -155,7 +157,7 @@ class _Chronicle:
         if settles:
             _check(laws[flow], self._epochs[first_epoch].values, np.zeros(1))
             wait = settling_time(laws[flow].moves, self._epochs[first_epoch].values)
-            self._stretches.append(Stretch(flow, first_epoch, 0.0, wait, 0.0))
+            self._stretches.append(Stretch(flow, first_epoch, 0.0, wait, 0.0, settles=True))
         outputs = [Output(len(self._stretches), self._epochs[-1].values)]
         if times is not None:
             outputs = list(self._walk(laws, flow, first_epoch, times, iter(fired)))

@@ -58,12 +58,8 @@ class Passes:
         stretches = np.array(rows, STRETCH)
         self.schedule = Schedule(stretches, program.code, registers, outputs, program.slots["t"])
         self._marks = np.array([output.stretches for output in history.outputs])
-        self._settled = _settled_from(history)
+        self._settled = settled_from(history)
         self.step_work = _step_work(equations)
-
-    def stretches_for(self, outputs: Integers) -> int:
-        """How many stretches a batch goes through, to serve these outputs."""
-        return int(np.count_nonzero(self._itinerary(outputs)[0] >= 0))
 
     def active(self, seeds: list[int]) -> NDArray[np.bool_]:
         """The variables that can differ from their values at z = 1, if these do."""
@@ -131,7 +127,7 @@ class Passes:
         return np.array(steps), np.array(trips, BATCH)
 
 
-def _settled_from(history: History) -> int:
+def settled_from(history: History) -> int:
     """The first of the last stretches, which all have the same constant rates."""
     stretches = history.stretches
     if not stretches:

@@ -11,7 +11,7 @@ from rxnlang.equations.first_order import first_order_part
 from rxnlang.network.network import Network
 from rxnlang.results.distribution import Distribution
 from rxnlang.results.provenance import provenance
-from rxnlang.solvers.cme.generating.choice import costs_of, widths_of
+from rxnlang.solvers.cme.generating.choice import costs_of, trial_work, widths_of
 from rxnlang.solvers.cme.generating.distribution import Alternatives, GeneratingDistribution
 from rxnlang.solvers.cme.generating.history import History, Origin, Table, history_of
 from rxnlang.solvers.cme.generating.moves import UnsuitedError
@@ -23,9 +23,7 @@ from rxnlang.support.arrays import Floats, States
 
 # Each state of a start that is given as a table costs an exponential at each frequency.
 _MOST_START_STATES = 50_000
-# The transform's work grows as the square of the number of species, even if one molecule is all
-# that they share. So with many, states are first given a tenth of that, and some memory.
-_MANY_SPECIES, _TRIAL_WORK, _TRIAL_MEMORY = 40, 2e4, 2e8
+_TRIAL_MEMORY = 2e8
 
 
 class Sampler(Protocol):
@@ -49,25 +47,22 @@ def by_generating_function(
 ) -> Distribution | None:
     """None where states must be used; and unless `always`, where they are cheaper.
 
-    `on_states` takes the times, and the limits of `cme_on_states`.
+    `on_states` takes the times, and the options of `cme_on_states`.
     """
     history = _history(network, times, start) if first_order_part(network).species else None
     if history is None:
         return None
-    count = len(history.part.species)
-    if count > _MANY_SPECIES and not always:
-        work, memory = _TRIAL_WORK * count**2, _TRIAL_MEMORY
+    if not always and (work := min(trial_work(history), limits.work)):
         with suppress(TooLarge, TooLong):
-            return on_states(
-                times, max_work=min(work, limits.work), max_memory=min(memory, limits.memory)
-            )
+            memory = min(_TRIAL_MEMORY, limits.memory)
+            return on_states(times, tol=tol, max_work=work, max_memory=memory)
     solution = Solution(history, tol, limits, times is None)
     if not np.isfinite([solution.means, solution.variances]).all():
         return None
     costs = costs_of(solution)
     if not always and costs.favour_states(tol):
         return None
-    widths = widths_of(solution)
+    widths = widths_of(solution.means, solution.variances)
     solution.require_room(widths[:, [widths.sum(axis=0).argmax()]])
     limits.spend(costs.transform_work)
     cells = partial(sampler, network, start) if sampler else None

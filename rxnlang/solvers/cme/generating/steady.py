@@ -1,6 +1,7 @@
 """Whether a first-order network settles, and how long it may take."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from rxnlang.equations.first_order import Offspring
 from rxnlang.expr.distributions import with_mean_draws
 from rxnlang.expr.operations import evaluate
 from rxnlang.solvers.cme.generating.moves import Actor, Move, UnsuitedError
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # Relaxation times to wait. Steps grow eightfold once all is at rest, so many cost little.
 _WAIT = 1e3
@@ -23,24 +27,13 @@ def settling_time(moves: Sequence[Move], values: Mapping[str, float]) -> float:
     Each class of actors that lead to each other must die out, or else keep its number of members
     and be fed for a limited time only. For any other the states have the last word.
     """
-    from scipy.sparse import csr_array
     from scipy.sparse.csgraph import breadth_first_order, connected_components
 
-    rated = [(move, rate) for move in moves if (rate := float(evaluate(move.rate, values))) > 0]
-    index: dict[Actor, int] = {None: 0}
-    edges = []
-    for move, rate in rated:
-        source = index.setdefault(move.source, len(index))
-        for child, mean in _children(move, values):
-            edges.append((source, index.setdefault(child, len(index)), rate * mean))
-        if move.target != move.source:
-            edges.append((source, source, -rate))
-    rows, columns, flows = np.array(edges).reshape(-1, 3).T
-    rows, columns, size = rows.astype(np.int32), columns.astype(np.int32), len(index)
-    growth = csr_array((flows, (rows, columns)), (size, size))
+    rated = [move for move in moves if evaluate(move.rate, values) > 0]
+    index, growth = mean_equations(rated, values)
     count, labels = connected_components(growth, connection="strong")
     keeps = np.ones(count, bool)
-    for move, _ in rated:
+    for move in rated:
         own = labels[index[move.source]]
         inside = [mean for child, mean in _children(move, values) if labels[index[child]] == own]
         is_drawn = any(x and labels[index.get(key, 0)] == own for key, x in move.offspring)
@@ -59,6 +52,25 @@ def settling_time(moves: Sequence[Move], values: Mapping[str, float]) -> float:
             raise UnsuitedError
         time += (members.size / decays[:1]).sum()
     return _WAIT * time
+
+
+def mean_equations(
+    moves: Sequence[Move], values: Mapping[str, float]
+) -> tuple[dict[Actor, int], "csr_array"]:
+    """A place for each actor, and the matrix A in d(means)/dt = means A. The outside counts as 1."""
+    from scipy.sparse import csr_array
+
+    index: dict[Actor, int] = {None: 0}
+    edges = []
+    for move in moves:
+        source, rate = index.setdefault(move.source, len(index)), float(evaluate(move.rate, values))
+        for child, mean in _children(move, values):
+            edges.append((source, index.setdefault(child, len(index)), rate * mean))
+        if move.target != move.source:
+            edges.append((source, source, -rate))
+    rows, columns, flows = np.array(edges).reshape(-1, 3).T
+    places = rows.astype(np.int32), columns.astype(np.int32)
+    return index, csr_array((flows, places), (len(index), len(index)))
 
 
 def _children(move: Move, values: Mapping[str, float]) -> list[tuple[Actor, float]]:
