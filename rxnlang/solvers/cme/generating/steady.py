@@ -57,7 +57,7 @@ def settling_time(moves: Sequence[Move], values: Mapping[str, float]) -> float:
 def mean_equations(
     moves: Sequence[Move], values: Mapping[str, float]
 ) -> tuple[dict[Actor, int], "csr_array"]:
-    """A place for each actor, and the matrix A in d(means)/dt = means A. The outside counts as 1."""
+    """A place for each actor, and A in d(means)/dt = means A. The outside has a mean of 1."""
     from scipy.sparse import csr_array
 
     index: dict[Actor, int] = {None: 0}
