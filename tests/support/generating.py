@@ -1,7 +1,5 @@
 """The master equation by each of its two representations, whichever `cme` would choose."""
 
-from functools import partial
-
 import numpy as np
 import xarray as xr
 
@@ -17,8 +15,7 @@ def on_states(model, times=None, **options):
 def transformed(model, times=None, tol=1e-6, start=None):
     """It may not fall back to states, so that no test compares those with themselves."""
     grid = None if times is None else np.array(times, float)
-    states = partial(on_states, model, tol=tol, start=start)
-    result = by_generating_function(model._network, grid, tol, start, Limits(), states, always=True)
+    result = by_generating_function(model._network, grid, tol, start, Limits(), None, always=True)
     result._costs = result._costs._replace(states_fit=False)
     return result
 

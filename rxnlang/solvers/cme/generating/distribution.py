@@ -147,9 +147,11 @@ class GeneratingDistribution(Distribution):
         solution.limits.spent = 0.0
         if not directions:
             return [Block((), np.ones(()))] * self._outputs.size
-        if len(directions) > 1 and costs.states_fit:
+        if len(directions) > 1:
+            # If neither seems to fit, states are tried: conservation can make them far fewer.
+            work = costs.states_work if costs.states_fit else math.inf
             is_listed = self._on_states.keys() >= set(self._outputs.tolist())
-            if is_listed or costs.states_work < table_work(solution, directions, self._outputs):
+            if is_listed or work <= table_work(solution, directions, self._outputs):
                 return None
         try:
             blocks = solution.blocks(directions, self._outputs)

@@ -99,11 +99,12 @@ def without_noise(block: Block) -> Block:
 
 def _may_hide_peaks(history: History) -> bool:
     """Whether the counts may keep to a lattice that no one kind of offspring shows: through the
-    start, or through a round of the core's moves that have offspring."""
-    changes = (
-        move
+    start, through doses that depend on the core, or through a round of the core's moves."""
+    of_core = [
+        (law.is_map, move.source != move.target)
         for law in history.laws
         for move in law.moves
-        if move.offspring and isinstance(move.source, tuple) and move.source != move.target
-    )
-    return len(history.start.states) > 1 or len(list(changes)) > 1
+        if move.offspring and isinstance(move.source, tuple) and len(history.core_states) > 1
+    ]
+    has_doses, changes = any(x for x, _ in of_core), sum(x for _, x in of_core)
+    return len(history.start.states) > 1 or has_doses or changes > 1

@@ -89,6 +89,11 @@ KNOWN = {
         stats.binom(10**5, np.exp(-2)),
     ),
     "pairs": ("x -> x+2 @ 3e4", 1, spaced(stats.poisson(3e4), 2)),
+    "doses by the toss of a coin": (
+        "species g, x; every 1: g = binomial(1, 0.5), x = x + 37*g",
+        300,
+        spaced(stats.binom(300, 0.5), 37),
+    ),
     "sevens, through a conversion": (
         "species x, y ~ poisson(2e4); y -> 7 x @ y",
         None,
@@ -147,7 +152,7 @@ def test_a_comb_under_a_smooth_outline(text):
 
 def test_parity_from_a_round_of_the_promoter():
     model = rxnlang.parse("g, x -> g+1, x+1 @ 3000*(1 - g); g, x -> g-1, x+1 @ 6e4*g")
-    assert_agree(transformed(model, [1]), on_states(model, [1], tol=1e-8), "x")
+    assert_agree(transformed(model, [0.3]), on_states(model, [0.3], tol=1e-8), "x")
 
 
 @pytest.mark.parametrize(("on", "off"), [(0.3, 0.7), (2e7, 6e7), (1e-3, 3e-3)])

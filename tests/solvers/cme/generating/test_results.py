@@ -123,6 +123,16 @@ def test_the_support_and_a_joint_table():
     assert probabilities[is_listed].sum() == pytest.approx(1, abs=1e-6)
 
 
+def test_a_support_that_conservation_keeps_small():
+    result = rxnlang.parse("species x[1] = 2, x[2..12]; x[i] -> x[i+1] @ x[i] for i in 1..11").cme(
+        [4]
+    )
+    assert result.attrs["representation"] == "generating function"
+    _, states, probabilities = result.support()
+    assert (states.sum(axis=1) == 2).all()
+    assert probabilities[states[:, 0] == 2] == pytest.approx(np.exp(-8), abs=1e-7)
+
+
 @pytest.mark.parametrize("times", [None, [1, 2]])
 def test_cells_of_many_species_are_simulated(times):
     model = rxnlang.parse("""species x[1..9]; observe total = sum(x); 0 -> x[1] @ 30
