@@ -50,10 +50,12 @@ class Costs(NamedTuple):
     transform_work: float
     rounding: Floats
 
-    def favour_states(self, tol: float) -> bool:
+    def work_for_states(self, tol: float) -> float:
+        """What to give to states, or 0 if the transform is the better way."""
         is_too_fine = self.rounding.max() > max((1 - ALLOWED_SHARE) * tol, self.states_rounding)
         is_cheaper = self.states_work <= max(_LITTLE_WORK, self.transform_work)
-        return self.states_fit and bool(is_too_fine or is_cheaper)
+        work = _TRIAL_ROOM * max(_LITTLE_WORK, self.states_work)
+        return work if self.states_fit and (is_too_fine or is_cheaper) else 0.0
 
 
 class _OnStates(NamedTuple):

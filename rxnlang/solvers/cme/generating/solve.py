@@ -17,9 +17,10 @@ from rxnlang.solvers.cme.generating.history import History, Origin, Table, histo
 from rxnlang.solvers.cme.generating.moves import UnsuitedError
 from rxnlang.solvers.cme.generating.solution import Solution
 from rxnlang.solvers.cme.generating.steady import SETTLED_SHARE
-from rxnlang.solvers.cme.limits import Limits, TooLarge, TooLong
+from rxnlang.solvers.cme.limits import Limits
 from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
 from rxnlang.support.arrays import Floats, States
+from rxnlang.support.errors import SimulationError, UnsupportedError
 
 # Each state of a start that is given as a table costs an exponential at each frequency.
 _MOST_START_STATES = 50_000
@@ -45,23 +46,33 @@ def by_generating_function(
     *,
     always: bool = False,
 ) -> Distribution | None:
-    """None where states must be used; and unless `always`, where they are cheaper.
+    """None where states must be used. Unless `always`, they also serve where they are cheaper.
 
     `on_states` takes the times, and the options of `cme_on_states`.
     """
     history = _history(network, times, start) if first_order_part(network).species else None
     if history is None:
         return None
-    if not always and (work := min(trial_work(history), limits.work)):
-        with suppress(TooLarge, TooLong):
-            memory = min(_TRIAL_MEMORY, limits.memory)
+    # A start that is itself a generating function has too many states to list.
+    may_list = not always and not history.own_epoch
+
+    def tried_on_states(work: float, memory: float) -> Distribution | None:
+        """The estimates see only the outputs, and the way to them may be much wider."""
+        work, memory = min(work, limits.work), min(memory, limits.memory)
+        with suppress(SimulationError, UnsupportedError):
             return on_states(times, tol=tol, max_work=work, max_memory=memory)
+        return None
+
+    tried = trial_work(history) if may_list else 0.0
+    if tried and (found := tried_on_states(tried, _TRIAL_MEMORY)):
+        return found
     solution = Solution(history, tol, limits, times is None)
     if not np.isfinite([solution.means, solution.variances]).all():
         return None
     costs = costs_of(solution)
-    if not always and costs.favour_states(tol):
-        return None
+    work = costs.work_for_states(tol) if may_list else 0.0
+    if work > tried and (found := tried_on_states(work, limits.memory)):
+        return found
     widths = widths_of(solution.means, solution.variances)
     solution.require_room(widths[:, [widths.sum(axis=0).argmax()]])
     limits.spend(costs.transform_work)

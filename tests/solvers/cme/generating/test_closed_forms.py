@@ -142,7 +142,7 @@ def test_a_spike_at_zero_beside_a_broad_peak():
     ["species m ~ poisson(150), p; m -> m + p @ 600*m", "p -> p + poisson(600) @ 150"],
 )
 def test_a_comb_under_a_smooth_outline(text):
-    """Its transform has narrow peaks far from 0, between the nodes of a panel."""
+    """Its transform has narrow peaks far from 0, with nothing between them."""
     law = np.zeros(160_000)
     for families in range(70, 250):
         near = np.arange(600 * families - 3000, 600 * families + 3000)

@@ -25,6 +25,7 @@ SMALL = "param V = 2; x -> x+1 @ 6; x -> y @ x; y -> 0 @ y/2; at 1.5: V = 3"
         ("species x[1] = 1, x[2..99]; x[i] -> x[i+1] @ x[i] for i in 1..98", 50, {}, "states"),
         ("species x, y ~ poisson(2e4); y -> x @ y", None, {}, "generating function"),
         ("species x ~ poisson(1e6), y ~ poisson(1e6); x -> y @ x", [0], {}, "generating function"),
+        ("x -> x+1 @ 1e7*(t < 1); x -> x-1 @ x", [30], {}, "generating function"),
         (GENE, 1, {"bounds": {"p": (0, 90)}}, "states"),
         ("x -> x+1 @ 3e3; x -> x-1 @ x^2", 1, {}, "states"),
     ],
