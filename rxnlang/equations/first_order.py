@@ -26,7 +26,7 @@ _SHOWN_NAMES = 12
 Offspring = tuple[tuple[str, Counts], ...]
 
 
-class Channel(NamedTuple):
+class FirstOrderChannel(NamedTuple):
     """A reaction, or the share of it that comes from one term of its rate.
 
     Each molecule of `parent` fires at `rate`, and is gone if it is `consumed`. Without a parent
@@ -52,7 +52,7 @@ class FirstOrderPart(NamedTuple):
 
     species: tuple[str, ...]
     core: tuple[str, ...]
-    channels: tuple[Channel, ...]
+    channels: tuple[FirstOrderChannel, ...]
     core_reactions: NDArray[np.intp]
 
     def describe(self) -> str:
@@ -200,7 +200,7 @@ class _Analysis:
             self._exclude(*(count for term in terms for count in term.counts))
             self._dependents[target] += [term.source for term in terms if term.source]
 
-    def _channels(self, position: int, reading: _Reading) -> Iterator[Channel]:
+    def _channels(self, position: int, reading: _Reading) -> Iterator[FirstOrderChannel]:
         core = self._core
         read = (names_in(reading.rate) & self._species) - core
         if not read and reading.steps.keys() <= core:
@@ -213,14 +213,16 @@ class _Analysis:
             if key not in core and (key in reading.taken or not self._is_passive)
         ]
         for key in parents:
-            yield Channel(position, key, reading.coefficients[key], key in reading.taken, offspring)
+            yield FirstOrderChannel(
+                position, key, reading.coefficients[key], key in reading.taken, offspring
+            )
         rate = reading.rate
         if parents:
             others = (x * name(key) for key, x in reading.coefficients.items() if key in core)
             rate, read = total((reading.rest, *others)), set()
         if rate is not ZERO:
             steps = tuple((key, step) for key, step in reading.steps.items() if key in core)
-            yield Channel(position, None, rate, False, offspring, steps, frozenset(read))
+            yield FirstOrderChannel(position, None, rate, False, offspring, steps, frozenset(read))
 
 
 def _taken_in_pairs(network: Network) -> set[str]:

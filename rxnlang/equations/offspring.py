@@ -20,7 +20,7 @@ class LinearForm(NamedTuple):
     rest: Expr
 
 
-class Term(NamedTuple):
+class Summand(NamedTuple):
     """An independent part of an amount: `counts` for each molecule of `source`, or else once."""
 
     source: str | None
@@ -125,7 +125,7 @@ def _if_present(condition: Expr, form: LinearForm) -> LinearForm | None:
     return form if condition in (*tests, apply("lt", 0, count)) else None
 
 
-def terms_of(amount: Expr, forms: LinearForms) -> list[Term] | None:
+def terms_of(amount: Expr, forms: LinearForms) -> list[Summand] | None:
     """An inlined amount as a sum of independent terms that are never negative, if it is one.
 
     The sources are among the species of `forms`. Any other use of a species is left in the counts.
@@ -135,7 +135,7 @@ def terms_of(amount: Expr, forms: LinearForms) -> list[Term] | None:
     return None if any(count > 1 for count in uses.values()) else _terms(amount, forms)
 
 
-def _terms(amount: Expr, forms: LinearForms) -> list[Term] | None:
+def _terms(amount: Expr, forms: LinearForms) -> list[Summand] | None:
     if not draws_in(amount):
         return _fixed_terms(amount, forms)
     args = amount.args
@@ -157,7 +157,7 @@ def _terms(amount: Expr, forms: LinearForms) -> list[Term] | None:
         means: dict[str | None, Expr] = {None: form.rest}
         means.update(form.coefficients)
         return [
-            Term(source, (draw(family, (mean, *args[1:])),))
+            Summand(source, (draw(family, (mean, *args[1:])),))
             for source, mean in means.items()
             if mean is not ZERO
         ]
@@ -166,7 +166,7 @@ def _terms(amount: Expr, forms: LinearForms) -> list[Term] | None:
     return None
 
 
-def _fixed_terms(amount: Expr, forms: LinearForms) -> list[Term] | None:
+def _fixed_terms(amount: Expr, forms: LinearForms) -> list[Summand] | None:
     form = forms(amount)
     if not all(_may_be_count(part, forms) for part in (form.rest, *form.coefficients.values())):
         form = LinearForm({}, amount)
@@ -175,7 +175,7 @@ def _fixed_terms(amount: Expr, forms: LinearForms) -> list[Term] | None:
     sizes: dict[str | None, Expr] = {None: form.rest}
     sizes.update(form.coefficients)
     return [
-        Term(source, () if size is ONE else (size,))
+        Summand(source, () if size is ONE else (size,))
         for source, size in sizes.items()
         if size is not ZERO
     ]
@@ -187,8 +187,8 @@ def _may_be_count(size: Expr, forms: LinearForms) -> bool:
     return not forms.is_negative(size)
 
 
-def _each_becomes(terms: list[Term] | None, count: Expr) -> list[Term] | None:
-    return None if terms is None else [Term(x.source, (*x.counts, count)) for x in terms]
+def _each_becomes(terms: list[Summand] | None, count: Expr) -> list[Summand] | None:
+    return None if terms is None else [Summand(x.source, (*x.counts, count)) for x in terms]
 
 
 def without_one(step: Expr) -> Expr | None:

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Complexes = NDArray[np.complex128]
+Integers = NDArray[np.int64]
 Indices = NDArray[np.int32]
 # A row for each state, and a column for each count.
 States = NDArray[np.int64]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rxnlang.numerics.fourier.panels import Cases, spectra
+from rxnlang.numerics.fourier.panels import Grids, spectra
 from rxnlang.numerics.fourier.synthesis import synthesize
 
 
@@ -16,7 +16,7 @@ def test_a_function_that_needs_every_frequency_is_evaluated_at_few():
         asked.append(turns.size)
         return geometric(turns)[None], np.empty((1, turns.size, 0))
 
-    cases = Cases(np.array([period]), np.array([0]), np.array([period - 1]))
+    cases = Grids(np.array([period]), np.array([0]), np.array([period - 1]))
     (spectrum,) = spectra(evaluate, cases, 1e-8)
     assert np.linalg.norm(spectrum - geometric(np.arange(period // 2 + 1) / period)) < 1e-8
     assert sum(asked) < 600

@@ -13,18 +13,18 @@ from rxnlang.numerics.collocation.integrate import (
     stage_time,
 )
 from rxnlang.numerics.collocation.lanes import LANES, ROW
-from rxnlang.numerics.collocation.problem import Control, Schedule, Tape
+from rxnlang.numerics.collocation.problem import ErrorControl, Schedule, Tape
 from rxnlang.numerics.collocation.program import run, run_back
 from rxnlang.numerics.collocation.radau import WEIGHTS, collocate, factor, solve
-from rxnlang.numerics.collocation.system import QUADRATURE, STAGES, System
+from rxnlang.numerics.collocation.system import QUADRATURE, STAGES, BlockSystem
 from rxnlang.support.arrays import Floats
 
 
 @kernel
 def pull_back(
-    system: System,
+    system: BlockSystem,
     schedule: Schedule,
-    control: Control,
+    control: ErrorControl,
     tape: Tape,
     tol: float,
     space: Workspace,
@@ -76,7 +76,7 @@ def pull_back(
 
 
 @helper
-def _through_map(work: Floats, system: System, control: Control, rule: int) -> None:
+def _through_map(work: Floats, system: BlockSystem, control: ErrorControl, rule: int) -> None:
     layout, block = system.layout, system.blocks[system.rules[rule]["first_block"]]
     mirror, first = layout.cotangents, block["first_member"]
     run_map(work, system, rule)
@@ -93,7 +93,7 @@ def _through_map(work: Floats, system: System, control: Control, rule: int) -> N
 
 
 @helper
-def _through_step(work: Floats, system: System, control: Control, rule: int) -> None:
+def _through_step(work: Floats, system: BlockSystem, control: ErrorControl, rule: int) -> None:
     layout, blocks = system.layout, system.rules[rule]
     mirror = layout.cotangents
     for index in range(blocks["end_block"] - 1, blocks["first_block"] - 1, -1):

@@ -7,8 +7,8 @@ import numpy as np
 from rxnlang.kernels.compiling import helper, inlined
 from rxnlang.numerics.collocation import lanes
 from rxnlang.numerics.collocation.lanes import LANES, ROW
-from rxnlang.numerics.collocation.problem import COMPLEX_STEP, Control
-from rxnlang.numerics.collocation.system import STAGES, Layout
+from rxnlang.numerics.collocation.problem import COMPLEX_STEP, ErrorControl
+from rxnlang.numerics.collocation.system import STAGES, WorkRows
 from rxnlang.support.arrays import Floats
 
 # However little a lane matters, it keeps this relative accuracy, so that its steps stay sound.
@@ -30,7 +30,9 @@ def _size(work: Floats, row: int, lane: int) -> float:
 
 
 @helper
-def rescale(work: Floats, layout: Layout, control: Control, tol: float, notes: Floats) -> None:
+def rescale(
+    work: Floats, layout: WorkRows, control: ErrorControl, tol: float, notes: Floats
+) -> None:
     """Bring the scaled variables near 1, and note how much each lane still matters."""
     first, end, log = control.scaling
     end = end if end > first and control.active[first] else first
@@ -53,7 +55,9 @@ def rescale(work: Floats, layout: Layout, control: Control, tol: float, notes: F
 
 
 @helper
-def measure(work: Floats, layout: Layout, control: Control, tol: float, notes: Floats) -> None:
+def measure(
+    work: Floats, layout: WorkRows, control: ErrorControl, tol: float, notes: Floats
+) -> None:
     """Note each lane's error, as a multiple of what is allowed. It is NaN if a value is."""
     first, end, log = control.scaling
     for lane in range(LANES):
@@ -85,7 +89,7 @@ def measure(work: Floats, layout: Layout, control: Control, tol: float, notes: F
 
 
 @helper
-def accept(work: Floats, layout: Layout, control: Control) -> None:
+def accept(work: Floats, layout: WorkRows, control: ErrorControl) -> None:
     """Move the state to the end of the step, and the shift to the rate of growth there."""
     first, end, _ = control.scaling
     growth = layout.residuals

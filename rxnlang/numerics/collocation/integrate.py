@@ -18,19 +18,11 @@ from rxnlang.numerics.collocation.control import (
     rescale,
 )
 from rxnlang.numerics.collocation.lanes import LANES, ROW
-from rxnlang.numerics.collocation.problem import (
-    EMIT,
-    RESTORE,
-    SAVE,
-    Control,
-    Integers,
-    Schedule,
-    Tape,
-)
+from rxnlang.numerics.collocation.problem import EMIT, RESTORE, SAVE, ErrorControl, Schedule, Tape
 from rxnlang.numerics.collocation.program import run
 from rxnlang.numerics.collocation.radau import NODES, TABLEAUS, collocate
-from rxnlang.numerics.collocation.system import ASSIGNMENT, STAGES, System, Table
-from rxnlang.support.arrays import Floats
+from rxnlang.numerics.collocation.system import ASSIGNMENT, STAGES, BlockSystem, Table
+from rxnlang.support.arrays import Floats, Integers
 
 _MOST_GROWTH, _MOST_SHRINKING, _SAFETY = 8.0, 0.1, 0.85
 # A lane that stands alone is given up after so many failed steps, or at a step of this share of
@@ -61,7 +53,9 @@ class Results(NamedTuple):
     counts: Integers
 
 
-def new_workspace(system: System, schedule: Schedule, with_cotangents: bool = False) -> Workspace:
+def new_workspace(
+    system: BlockSystem, schedule: Schedule, with_cotangents: bool = False
+) -> Workspace:
     layout = system.layout
     work = lanes.zero_rows(layout.cotangents + with_cotangents * layout.slots * STAGES)
     first = (layout.variables + 1) * STAGES
@@ -73,7 +67,7 @@ def new_workspace(system: System, schedule: Schedule, with_cotangents: bool = Fa
 @helper
 def set_coefficients(
     space: Workspace,
-    system: System,
+    system: BlockSystem,
     schedule: Schedule,
     index: int,
     stages: int,
@@ -109,13 +103,13 @@ def stage_time(stretch: np.void, stages: int, stage: int, elapsed: float, step: 
 
 
 @helper
-def is_map(system: System, rule: int) -> bool:
+def is_map(system: BlockSystem, rule: int) -> bool:
     first = system.rules[rule]["first_block"]
     return first < system.rules[rule]["end_block"] and system.blocks[first]["kind"] == ASSIGNMENT
 
 
 @helper
-def run_map(work: Floats, system: System, rule: int) -> None:
+def run_map(work: Floats, system: BlockSystem, rule: int) -> None:
     """Work out a map's new values, in the first stage of their slots."""
     layout, block = system.layout, system.blocks[system.rules[rule]["first_block"]]
     for variable in range(layout.variables):
@@ -125,9 +119,9 @@ def run_map(work: Floats, system: System, rule: int) -> None:
 
 @kernel
 def integrate(
-    system: System,
+    system: BlockSystem,
     schedule: Schedule,
-    control: Control,
+    control: ErrorControl,
     itinerary: Integers,
     batches: Table,
     starts: Floats,
@@ -215,14 +209,14 @@ def integrate(
 
 
 @helper
-def _clear_shift(work: Floats, system: System) -> None:
+def _clear_shift(work: Floats, system: BlockSystem) -> None:
     for stage in range(STAGES):
         lanes.fill(work, system.layout.variables * STAGES + stage, 0.0)
 
 
 @inlined
 def _judge(
-    notes: Floats, control: Control, failed: int, lost: int, share: float
+    notes: Floats, control: ErrorControl, failed: int, lost: int, share: float
 ) -> tuple[float, int]:
     """The worst error among the lanes that are still followed, and the bits of the others."""
     worst = 0.0
@@ -244,7 +238,7 @@ def _judge(
 
 
 @inlined
-def _apply_map(work: Floats, system: System, control: Control, rule: int) -> None:
+def _apply_map(work: Floats, system: BlockSystem, control: ErrorControl, rule: int) -> None:
     run_map(work, system, rule)
     block, layout = system.blocks[system.rules[rule]["first_block"]], system.layout
     for position in range(block["first_member"], block["first_member"] + block["size"]):
@@ -258,7 +252,7 @@ def _apply_map(work: Floats, system: System, control: Control, rule: int) -> Non
 @helper
 def _record(
     space: Workspace,
-    system: System,
+    system: BlockSystem,
     tape: Tape,
     results: Results,
     index: int,

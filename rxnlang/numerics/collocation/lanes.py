@@ -11,15 +11,13 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numpy.typing import NDArray
 
 from rxnlang.kernels.compiling import helper, intrinsic
 from rxnlang.numerics.ctmc.blocks import CallTypes, Context, Definition, Type, aligned_zeros
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Complexes, Floats
 
 LANES = 16
 ROW = 2 * LANES
-Complexes = NDArray[np.complex128]
 
 # The logarithm of 0 is taken as that of this, so that a multiple of it is not NaN.
 _LEAST_MODULUS = 1e-300
@@ -33,8 +31,10 @@ class _Arithmetic(Protocol):
 
 
 T = TypeVar("T", bound=_Arithmetic)
-Parts = tuple[T, T]
-Formula = Callable[[Parts[T], Parts[T], Parts[T]], Parts[T]]
+RealAndImaginary = tuple[T, T]
+RowFormula = Callable[
+    [RealAndImaginary[T], RealAndImaginary[T], RealAndImaginary[T]], RealAndImaginary[T]
+]
 
 
 class _Vector:
@@ -60,7 +60,7 @@ class _Vector:
         return self._combined("fdiv", other)
 
 
-def _on_rows(formula: Formula) -> Callable[[Floats, int, int, int], None]:
+def _on_rows(formula: RowFormula) -> Callable[[Floats, int, int, int], None]:
     """The operation that sets the target to `formula` of itself and the two operands."""
 
     def generate(
@@ -90,7 +90,9 @@ def _on_rows(formula: Formula) -> Callable[[Floats, int, int, int], None]:
     return intrinsic(define)(plain)
 
 
-def _quotient(_: Parts[T], a: Parts[T], b: Parts[T]) -> Parts[T]:
+def _quotient(
+    _: RealAndImaginary[T], a: RealAndImaginary[T], b: RealAndImaginary[T]
+) -> RealAndImaginary[T]:
     size = b[0] * b[0] + b[1] * b[1]
     return (a[0] * b[0] + a[1] * b[1]) / size, (a[1] * b[0] - a[0] * b[1]) / size
 

@@ -7,9 +7,7 @@ from numpy.typing import NDArray
 
 from rxnlang.kernels.interpreter import Code
 from rxnlang.numerics.collocation.system import Table
-from rxnlang.support.arrays import Floats
-
-Integers = NDArray[np.int64]
+from rxnlang.support.arrays import Floats, Integers
 
 # A rule applied from the time `end` back to `start`; for a map they are equal. Its coefficients
 # come from a range of rows of the code, run on one row of the registers, at times up to `latest`.
@@ -54,7 +52,7 @@ class Scaling(NamedTuple):
     log: int
 
 
-class Control(NamedTuple):
+class ErrorControl(NamedTuple):
     """The error that a step may make in each `active` variable.
 
     It is `relative` times the value, and the batch's tolerance times the variable's `floor`; an

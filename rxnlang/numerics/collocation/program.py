@@ -5,7 +5,7 @@ import math
 from rxnlang.kernels.compiling import helper
 from rxnlang.numerics.collocation import lanes
 from rxnlang.numerics.collocation.formulas import ADD, DIVIDE, EXPM1, LOG1P, MULTIPLY, SUBTRACT
-from rxnlang.numerics.collocation.system import STAGES, Layout, Table
+from rxnlang.numerics.collocation.system import STAGES, Table, WorkRows
 from rxnlang.support.arrays import Floats
 
 
@@ -33,7 +33,9 @@ def run(work: Floats, code: Table, first: int, end: int, stages: int) -> None:
 
 
 @helper
-def run_back(work: Floats, layout: Layout, code: Table, first: int, end: int, stages: int) -> None:
+def run_back(
+    work: Floats, layout: WorkRows, code: Table, first: int, end: int, stages: int
+) -> None:
     """Pass the cotangent of each result on to its operands, and leave its own at 0."""
     mirror, spare = layout.cotangents, layout.cotangents - 1
     for row in range(end - 1, first - 1, -1):

@@ -16,9 +16,9 @@ from rxnlang.numerics.collocation.system import (
     LINEAR,
     QUADRATURE,
     STAGES,
-    Layout,
-    System,
+    BlockSystem,
     Table,
+    WorkRows,
 )
 from rxnlang.support.arrays import Floats
 
@@ -48,7 +48,7 @@ WEIGHTS, NODES = STAGES, STAGES + 1
 
 
 @helper
-def set_step(work: Floats, layout: Layout, stages: int, step: float) -> None:
+def set_step(work: Floats, layout: WorkRows, stages: int, step: float) -> None:
     """Put D/step and the weights times the step in the work array."""
     table = TABLEAUS[stages - STAGES + 1]
     for column in range(stages):
@@ -60,7 +60,7 @@ def set_step(work: Floats, layout: Layout, stages: int, step: float) -> None:
 @helper
 def collocate(
     work: Floats,
-    system: System,
+    system: BlockSystem,
     rule: int,
     active: NDArray[np.bool_],
     stages: int,
@@ -109,7 +109,7 @@ def collocate(
 
 @inlined
 def _newton_step(
-    work: Floats, layout: Layout, block: np.void, members: Table, stages: int, is_first: bool
+    work: Floats, layout: WorkRows, block: np.void, members: Table, stages: int, is_first: bool
 ) -> None:
     for position in range(block["size"]):
         slot, rows = members[block["first_member"] + position]["slot"], position * stages
@@ -141,7 +141,7 @@ def _fastest(work: Floats, block: np.void, entries: Table) -> float:
 
 @inlined
 def _moving(
-    work: Floats, layout: Layout, block: np.void, members: Table, stages: int, accuracy: float
+    work: Floats, layout: WorkRows, block: np.void, members: Table, stages: int, accuracy: float
 ) -> int:
     """A bit for each lane in which Newton's last step still mattered."""
     moving, share = 0, _CONVERGED * accuracy + 8 * _ROUNDING
@@ -165,7 +165,7 @@ def _half_width(block: np.void, stages: int) -> int:
 
 @helper
 def factor(
-    work: Floats, layout: Layout, block: np.void, entries: Table, stages: int, transposed: bool
+    work: Floats, layout: WorkRows, block: np.void, entries: Table, stages: int, transposed: bool
 ) -> int:
     """The LU factors of D/step - Jacobian, in a band, with the pivots inverted.
 
@@ -203,7 +203,7 @@ def factor(
 
 
 @helper
-def solve(work: Floats, layout: Layout, block: np.void, stages: int) -> None:
+def solve(work: Floats, layout: WorkRows, block: np.void, stages: int) -> None:
     """Replace the residuals by the solution of the system that was last factored."""
     size, width, x = block["size"] * stages, _half_width(block, stages), layout.residuals
     origin, stride = layout.matrix + width, 2 * width

@@ -15,8 +15,8 @@ from rxnlang.numerics.collocation.formulas import (
     NUMBER,
     SHIFT,
     VARIABLE,
-    Formula,
-    Graph,
+    FormulaGraph,
+    LaneFormula,
     in_order,
 )
 
@@ -44,11 +44,11 @@ _INSTRUCTION = _record("op target a b")
 class Rule(NamedTuple):
     """Each variable's derivative, or for a map its new value. The others stay as they are."""
 
-    formulas: Mapping[int, Formula]
+    formulas: Mapping[int, LaneFormula]
     is_map: bool
 
 
-class Layout(NamedTuple):
+class WorkRows(NamedTuple):
     """Where each part of the work array starts, in rows. The slots come first.
 
     The variables have the first slots, and the shift has the next. `cotangents` mirrors the slots.
@@ -68,7 +68,7 @@ class Layout(NamedTuple):
     cotangents: int
 
 
-class System(NamedTuple):
+class BlockSystem(NamedTuple):
     """`inputs` says which coefficient goes in a slot, and `numbers` what the fixed slots hold."""
 
     rules: Table
@@ -78,13 +78,15 @@ class System(NamedTuple):
     inputs: Table
     code: Table
     numbers: NDArray[np.float64]
-    layout: Layout
+    layout: WorkRows
 
 
-Key = TypeVar("Key", bound=Hashable)
+CoefficientKey = TypeVar("Key", bound=Hashable)
 
 
-def assemble(graph: Graph, variables: int, rules: Sequence[Rule], keys: Sequence[Key]) -> System:
+def assemble(
+    graph: FormulaGraph, variables: int, rules: Sequence[Rule], keys: Sequence[CoefficientKey]
+) -> BlockSystem:
     """The rules as tables. The coefficients are numbered by the place of their key in `keys`."""
     return _Assembly(graph, variables, keys).finish(rules)
 
@@ -100,7 +102,7 @@ def needed(rules: Sequence[Rule], variables: int) -> list[list[int]]:
 
 
 class _Assembly:
-    def __init__(self, graph: Graph, variables: int, keys: Sequence[Hashable]) -> None:
+    def __init__(self, graph: FormulaGraph, variables: int, keys: Sequence[Hashable]) -> None:
         self._graph, self._variables = graph, variables
         self._places = {key: place for place, key in enumerate(keys)}
         self._numbers = [x for x in graph.nodes.values() if x.op == NUMBER]
@@ -111,12 +113,12 @@ class _Assembly:
         }
         self._slots, self._largest, self._band = len(fixed), 1, 0
 
-    def finish(self, rules: Sequence[Rule]) -> System:
+    def finish(self, rules: Sequence[Rule]) -> BlockSystem:
         for rule in rules:
             self._add_rule(rule)
         count, longest = self._variables, self._largest * STAGES
         sizes = [self._slots * STAGES, count, count, count, STAGES * (STAGES + 1), longest, longest]
-        layout = Layout(
+        layout = WorkRows(
             count,
             self._slots,
             self._fixed[self._graph.zero] * STAGES,
@@ -126,14 +128,14 @@ class _Assembly:
         tables = [np.array(rows, kind) for kind, rows in self._rows.items()]
         ranges, blocks, members, entries, inputs, code = tables
         numbers = np.array([node.key for node in self._numbers], float)
-        return System(ranges, blocks, members, entries, inputs, code, numbers, layout)
+        return BlockSystem(ranges, blocks, members, entries, inputs, code, numbers, layout)
 
     def _add_rule(self, rule: Rule) -> None:
         blocks, inputs = self._rows[_BLOCK], self._rows[_INPUT]
         first_block, first_input, slots = len(blocks), len(inputs), dict(self._fixed)
         coefficients = [x for x in in_order(rule.formulas.values()) if x.op == COEFFICIENT]
         slots.update((node, slot) for slot, node in enumerate(coefficients, len(self._fixed)))
-        entries: list[Formula] = []
+        entries: list[LaneFormula] = []
         read = frozenset().union(*(formula.variables for formula in rule.formulas.values()))
         for members in [list(rule.formulas)] if rule.is_map else _blocks(rule.formulas):
             is_read = members[0] in read if members else False
@@ -144,8 +146,12 @@ class _Assembly:
         self._rows[_RULE].append((first_block, len(blocks), first_input, len(inputs)))
 
     def _add_block(
-        self, kind: int, members: list[int], formulas: list[Formula], shared: dict[Formula, int]
-    ) -> list[Formula]:
+        self,
+        kind: int,
+        members: list[int],
+        formulas: list[LaneFormula],
+        shared: dict[LaneFormula, int],
+    ) -> list[LaneFormula]:
         """Gives the entries of its Jacobian."""
         place = {variable: position for position, variable in enumerate(members)}
         jacobian = {
@@ -155,9 +161,9 @@ class _Assembly:
         }
         if any(not entry.variables.isdisjoint(place) for entry in jacobian.values()):
             kind = NONLINEAR
-        code, own = self._rows[_INSTRUCTION], dict[Formula, int]()
+        code, own = self._rows[_INSTRUCTION], dict[LaneFormula, int]()
 
-        def slot(node: Formula) -> int:
+        def slot(node: LaneFormula) -> int:
             return own[node] if node.args else shared[node]
 
         bounds = [len(code)]
@@ -180,7 +186,7 @@ class _Assembly:
         return list(jacobian.values())
 
 
-def _blocks(formulas: Mapping[int, Formula]) -> Iterator[list[int]]:
+def _blocks(formulas: Mapping[int, LaneFormula]) -> Iterator[list[int]]:
     """The variables that need each other, in an order that keeps the band narrow."""
     from graphlib import TopologicalSorter
 

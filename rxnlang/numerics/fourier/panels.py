@@ -12,12 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from numpy.typing import NDArray
 
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Complexes, Floats, Integers
 
-Complexes = NDArray[np.complex128]
-Integers = NDArray[np.int64]
 # From turns, cases, an absolute tolerance, and whether dampings are wanted: the values by case and
 # turn, and the dampings by case, turn and kind.
 Evaluate = Callable[[Floats, Integers, float, bool], tuple[Complexes, Floats]]
@@ -39,7 +36,7 @@ _DIP, _LEAST_HEIGHT = 0.6, 0.02
 _BLOCK = 256
 
 
-class Cases(NamedTuple):
+class Grids(NamedTuple):
     """Each has a grid of `periods[i]` frequencies, a power of 2, and counts from `lows[i]` to
     `highs[i]`. The `first` frequencies of a grid, if more than a few, are all evaluated."""
 
@@ -49,7 +46,7 @@ class Cases(NamedTuple):
     first: int = _FEW
 
 
-def spectra(evaluate: Evaluate, cases: Cases, allowed: float) -> list[Complexes]:
+def spectra(evaluate: Evaluate, cases: Grids, allowed: float) -> list[Complexes]:
     """Each case's values, up to the last frequency that matters.
 
     The root of the summed squares of their errors, over the whole circle, is within `allowed`. By
@@ -59,7 +56,7 @@ def spectra(evaluate: Evaluate, cases: Cases, allowed: float) -> list[Complexes]
 
 
 class _Panels:
-    def __init__(self, evaluate: Evaluate, cases: Cases, allowed: float) -> None:
+    def __init__(self, evaluate: Evaluate, cases: Grids, allowed: float) -> None:
         self._evaluate, self._cases, self._periods = evaluate, cases, cases.periods
         self._first = max(cases.first, _FEW)
         octaves = max(math.log2(self._periods.max() / self._first), 1)

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from rxnlang.numerics.fourier.panels import Complexes
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Complexes, Floats
 
 # A sequence with only low frequencies is made on a coarse grid, with this many points to its
 # shortest wave, and then filled in by polynomials through so many. Their error is under 1e-15.

@@ -9,15 +9,14 @@ from rxnlang.expr.nodes import Expr
 from rxnlang.expr.operations import evaluate
 from rxnlang.numerics.collocation.integrate import LOOKS
 from rxnlang.numerics.collocation.lanes import LANES
-from rxnlang.numerics.collocation.problem import Integers
 from rxnlang.solvers.cme.generating.history import History
 from rxnlang.solvers.cme.generating.inversion import periods_for
 from rxnlang.solvers.cme.generating.passes import settled_from
-from rxnlang.solvers.cme.generating.solution import ALLOWED_SHARE, Direction, Solution
+from rxnlang.solvers.cme.generating.solution import ALLOWED_SHARE, TransformSolution, WholeWeights
 from rxnlang.solvers.cme.generating.steady import SETTLED_SHARE, mean_equations
 from rxnlang.solvers.cme.generating.transform import POINTS_PER_BATCH
 from rxnlang.solvers.cme.limits import TooLarge
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Integers
 
 # Under this, states are as quick as anything, and their error is a bound and their joint
 # distribution is at hand. A trial of them may take a few times as much, for its fixed costs.
@@ -79,7 +78,7 @@ def trial_work(history: History) -> float:
     return _TRIAL_ROOM * _LITTLE_WORK * bool(is_small)
 
 
-def costs_of(solution: Solution) -> Costs:
+def costs_of(solution: TransformSolution) -> Costs:
     history, limits = solution.history, solution.limits
     means, variances = solution.means, solution.variances
     states = _on_states(history, means, variances)
@@ -100,7 +99,9 @@ def widths_of(means: Floats, variances: Floats) -> Floats:
     return 1 + np.minimum(means, reach) + reach + _FRINGE * (reach > 0)
 
 
-def table_work(solution: Solution, directions: tuple[Direction, ...], outputs: Integers) -> float:
+def table_work(
+    solution: TransformSolution, directions: tuple[WholeWeights, ...], outputs: Integers
+) -> float:
     """For the joint table of these sums. It is infinite if that does not fit."""
     lows, highs = solution.ranges(directions, outputs)
     try:
@@ -114,7 +115,7 @@ def table_work(solution: Solution, directions: tuple[Direction, ...], outputs: I
     return solving + _EXPONENTIAL * cells * outputs.size
 
 
-def _batch_work(solution: Solution, outputs: Integers) -> float:
+def _batch_work(solution: TransformSolution, outputs: Integers) -> float:
     """The moments have twice the equations of the generating function, and are at hand."""
     return _steps(solution.history, outputs) * solution.moment_solver.passes.step_work / 2
 
@@ -145,7 +146,7 @@ def _rough_means(history: History) -> Floats:
         return start
     last = flows[-1]
     given = {**history.epochs[last.epoch].values, "t": min(last.start, last.latest)}
-    index, growth = mean_equations(history.laws[last.law].moves, given)
+    index, growth = mean_equations(history.processes[last.process].moves, given)
     # Every state of the core counts as taken, so that one which is seldom so is not missed.
     counts = dict(zip(history.columns, start.tolist(), strict=True))
     first = [counts[actor] if isinstance(actor, str) else 1.0 for actor in index]
@@ -182,13 +183,13 @@ def _firings(history: History, highest: Floats) -> tuple[float, bool]:
         elif item.start < item.end:
             middle = (item.start + item.end) / 2
             weight = (item.end - item.start) * (_TIMED if item.is_timed else 1)
-            spans.setdefault((item.law, item.epoch), []).append((middle, weight))
+            spans.setdefault((item.process, item.epoch), []).append((middle, weight))
     total, counts = 0.0, dict(zip(history.columns, highest.tolist(), strict=True))
-    for (law, epoch), each in spans.items():
+    for (process, epoch), each in spans.items():
         times, weights = np.array(each).T
         given, done = {**history.epochs[epoch].values, "t": times}, dict[Expr, Floats]()
         of_core: dict[object, float] = {None: 0.0}
-        for move in history.laws[law].moves:
+        for move in history.processes[process].moves:
             firings = float((evaluate(move.rate, given, done) * weights).sum())
             if isinstance(move.source, tuple):
                 of_core[move.source] = of_core.get(move.source, 0.0) + firings

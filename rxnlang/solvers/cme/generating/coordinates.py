@@ -11,7 +11,7 @@ from rxnlang.equations.offspring import LinearForms
 from rxnlang.expr.nodes import Expr, name, names_in, number
 from rxnlang.expr.operations import evaluate
 from rxnlang.expr.properties import depends_on
-from rxnlang.solvers.cme.generating.solution import Direction
+from rxnlang.solvers.cme.generating.solution import WholeWeights
 from rxnlang.support.arrays import Floats
 
 # Weights that need larger whole numbers than this would leave their table mostly empty.
@@ -21,7 +21,7 @@ _LARGEST_WEIGHT = 1000
 class Coordinates(NamedTuple):
     """`exprs` are the observables, written in the `names` of the sums."""
 
-    directions: tuple[Direction, ...]
+    directions: tuple[WholeWeights, ...]
     names: tuple[str, ...]
     exprs: tuple[Expr, ...]
 
@@ -47,7 +47,7 @@ class Observation:
         return (weights, constants) if np.isfinite(weights).all() else None
 
     def coordinates(self, exprs: Sequence[Expr]) -> Coordinates:
-        found: dict[Direction, str] = {}
+        found: dict[WholeWeights, str] = {}
         done: dict[Expr, Expr] = {}
 
         def rewritten(node: Expr) -> Expr:
@@ -63,10 +63,10 @@ class Observation:
             return Coordinates(tuple(found), tuple(found.values()), written)
         return Coordinates(tuple(map(self._unit, used)), tuple(used), tuple(exprs))
 
-    def _unit(self, key: str) -> Direction:
+    def _unit(self, key: str) -> WholeWeights:
         return tuple(int(key == other) for other in self._column)
 
-    def _as_sum(self, node: Expr, found: dict[Direction, str]) -> Expr | None:
+    def _as_sum(self, node: Expr, found: dict[WholeWeights, str]) -> Expr | None:
         if not self._varies(node):
             return node
         if node.op == "name":

@@ -14,9 +14,9 @@ from rxnlang.results.distribution import Distribution, Snapshot
 from rxnlang.solvers.cme.generating.choice import Costs, table_work
 from rxnlang.solvers.cme.generating.coordinates import Coordinates, Observation
 from rxnlang.solvers.cme.generating.history import History
-from rxnlang.solvers.cme.generating.inversion import Block
+from rxnlang.solvers.cme.generating.inversion import CountTable
 from rxnlang.solvers.cme.generating.listing import as_snapshot, for_moments
-from rxnlang.solvers.cme.generating.solution import ALLOWED_SHARE, Solution
+from rxnlang.solvers.cme.generating.solution import ALLOWED_SHARE, TransformSolution
 from rxnlang.support.arguments import as_count
 from rxnlang.support.arrays import Floats, States
 from rxnlang.support.errors import SimulationError
@@ -40,7 +40,7 @@ class GeneratingDistribution(Distribution):
 
     def __init__(
         self,
-        solution: Solution,
+        solution: TransformSolution,
         costs: Costs,
         alternatives: Alternatives,
         times: Floats | None,
@@ -141,12 +141,12 @@ class GeneratingDistribution(Distribution):
     def _errors(self) -> Floats:
         return ALLOWED_SHARE * self._solution.tol + self._costs.rounding[self._outputs]
 
-    def _blocks(self, coordinates: Coordinates) -> list[Block] | None:
+    def _blocks(self, coordinates: Coordinates) -> list[CountTable] | None:
         """The tables of the coordinates, or None if states are the better way to them."""
         solution, costs, directions = self._solution, self._costs, coordinates.directions
         solution.limits.spent = 0.0
         if not directions:
-            return [Block((), np.ones(()))] * self._outputs.size
+            return [CountTable((), np.ones(()))] * self._outputs.size
         if len(directions) > 1:
             # If neither seems to fit, states are tried: conservation can make them far fewer.
             work = costs.states_work if costs.states_fit else math.inf

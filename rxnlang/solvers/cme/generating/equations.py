@@ -11,23 +11,23 @@ from typing import NamedTuple
 from rxnlang.equations.first_order import Offspring
 from rxnlang.expr.distributions import distribution_of
 from rxnlang.expr.nodes import ONE, ZERO, Expr
-from rxnlang.numerics.collocation.formulas import COEFFICIENT, Formula, Graph, in_order
+from rxnlang.numerics.collocation.formulas import COEFFICIENT, FormulaGraph, LaneFormula, in_order
 from rxnlang.numerics.collocation.problem import Scaling
-from rxnlang.numerics.collocation.system import Rule, System, assemble, needed
-from rxnlang.solvers.cme.generating.moves import Actor, CoreState, Law, Move
+from rxnlang.numerics.collocation.system import BlockSystem, Rule, assemble, needed
+from rxnlang.solvers.cme.generating.moves import Actor, CoreState, MarkovProcess, Move
 
 # A fixed count up to this is multiplied out, which is quicker than a logarithm.
 _MOST_FACTORS = 16
 
 
-class Equations(NamedTuple):
-    """Rule k is for law k. `coefficients[k]` lists the places of its expressions in `inputs`.
+class BackwardEquations(NamedTuple):
+    """Rule k is for process k. `coefficients[k]` lists the places of its expressions in `inputs`.
 
     The variables are those of the species, then those of the core if it has several states, and
     then `scaling.log`. `readers[i]` lists the variables that change if variable i does.
     """
 
-    system: System
+    system: BlockSystem
     inputs: tuple[Expr, ...]
     coefficients: tuple[tuple[int, ...], ...]
     scaling: Scaling
@@ -36,45 +36,45 @@ class Equations(NamedTuple):
 
 @lru_cache(maxsize=32)
 def generating_equations(
-    species: tuple[str, ...], states: tuple[CoreState, ...], laws: tuple[Law, ...]
-) -> Equations:
+    species: tuple[str, ...], states: tuple[CoreState, ...], processes: tuple[MarkovProcess, ...]
+) -> BackwardEquations:
     """For a molecule, the variable is its descendants' generating function less 1, which keeps
     its digits near z = 1. For the core it is the generating function of all that is yet to come.
     `log` is the logarithm of that of the arrivals.
 
     The rest are dampings: the exponents that each kind of offspring would give if it were alone.
     """
-    return _Generating(species, states).equations(laws)
+    return _Generating(species, states).equations(processes)
 
 
 @lru_cache(maxsize=32)
 def moment_equations(
-    species: tuple[str, ...], states: tuple[CoreState, ...], laws: tuple[Law, ...]
-) -> Equations:
+    species: tuple[str, ...], states: tuple[CoreState, ...], processes: tuple[MarkovProcess, ...]
+) -> BackwardEquations:
     """The variables up to `log`, which is for the arrivals, are means. Then come the variances.
 
     These grow by the squares of jumps, so no large numbers are subtracted.
     """
-    return _Moments(species, states).equations(laws)
+    return _Moments(species, states).equations(processes)
 
 
 class _Writer:
     def __init__(self, species: tuple[str, ...], states: tuple[CoreState, ...]) -> None:
-        self.graph = Graph()
+        self.graph = FormulaGraph()
         actors: list[Actor] = [*species, *(states if len(states) > 1 else ())]
         self.place = {actor: index for index, actor in enumerate(actors)}
         self.first, self.log = len(species), len(actors)
         self.count, self.scaling = self.log + 1, Scaling(self.first, self.log, self.log)
 
-    def equations(self, laws: tuple[Law, ...]) -> Equations:
+    def equations(self, processes: tuple[MarkovProcess, ...]) -> BackwardEquations:
         rules = []
-        for law in laws:
+        for process in processes:
             moves = defaultdict(list)
-            for move in law.moves:
+            for move in process.moves:
                 # A core with one state is as good as the outside world.
                 moves[self.place.get(move.source, self.log)].append(move)
-            formulas = self.map(moves) if law.is_map else self.flow(moves)
-            rules.append(Rule(formulas, law.is_map))
+            formulas = self.map(moves) if process.is_map else self.flow(moves)
+            rules.append(Rule(formulas, process.is_map))
         places: dict[Expr, int] = {}
         coefficients = tuple(
             tuple(
@@ -86,20 +86,20 @@ class _Writer:
         )
         system = assemble(self.graph, self.count, rules, list(places))
         readers = needed(rules, self.count)
-        return Equations(system, tuple(places), coefficients, self.scaling, readers)
+        return BackwardEquations(system, tuple(places), coefficients, self.scaling, readers)
 
-    def flow(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+    def flow(self, moves: dict[int, list[Move]]) -> dict[int, LaneFormula]:
         raise NotImplementedError
 
-    def map(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+    def map(self, moves: dict[int, list[Move]]) -> dict[int, LaneFormula]:
         raise NotImplementedError
 
-    def real(self, expr: Expr) -> Formula:
+    def real(self, expr: Expr) -> LaneFormula:
         if expr in (ZERO, ONE):
             return self.graph.number(expr.value)
         return self.graph.coefficient(expr)
 
-    def of(self, actor: Actor, offset: int = 0) -> Formula:
+    def of(self, actor: Actor, offset: int = 0) -> LaneFormula:
         if actor not in self.place:
             return self.graph.zero
         return self.graph.variable(self.place[actor] + offset)
@@ -108,9 +108,9 @@ class _Writer:
 class _Generating(_Writer):
     def __init__(self, species: tuple[str, ...], states: tuple[CoreState, ...]) -> None:
         super().__init__(species, states)
-        self._dampings: dict[tuple[Formula, bool], int] = {}
+        self._dampings: dict[tuple[LaneFormula, bool], int] = {}
 
-    def flow(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+    def flow(self, moves: dict[int, list[Move]]) -> dict[int, LaneFormula]:
         graph, terms = self.graph, defaultdict(list)
         for index in range(self.first, self.log):
             terms[index].append(graph.zero - graph.shift * graph.variable(index))
@@ -136,7 +136,7 @@ class _Generating(_Writer):
             terms[index].append(net * graph.variable(index))
         return {index: graph.total(each) for index, each in terms.items()}
 
-    def map(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+    def map(self, moves: dict[int, list[Move]]) -> dict[int, LaneFormula]:
         graph, new = self.graph, {}
         for index, own in moves.items():
             if index < self.first:
@@ -156,29 +156,29 @@ class _Generating(_Writer):
                     new[place] = graph.variable(place) + part
         return new
 
-    def _parts(self, whole: Formula, offspring: Offspring) -> list[Formula]:
+    def _parts(self, whole: LaneFormula, offspring: Offspring) -> list[LaneFormula]:
         """A large burst hides what its members do, so they are watched as well."""
         members = [self.of(key) for key, counts in offspring if counts]
         return [whole, *members] if offspring else []
 
-    def _damping(self, part: Formula, is_map: bool) -> int:
+    def _damping(self, part: LaneFormula, is_map: bool) -> int:
         if (part, is_map) not in self._dampings:
             self._dampings[part, is_map] = self.count
             self.count += 1
         return self._dampings[part, is_map]
 
-    def _offspring(self, offspring: Offspring) -> Formula:
+    def _offspring(self, offspring: Offspring) -> LaneFormula:
         each = (reduce(self._compound, counts[::-1], self.of(key)) for key, counts in offspring)
         return reduce(_joined, each, self.graph.zero)
 
-    def _log_offspring(self, offspring: Offspring) -> Formula:
+    def _log_offspring(self, offspring: Offspring) -> LaneFormula:
         logs = []
         for key, counts in offspring:
             one = reduce(self._compound, counts[:0:-1], self.of(key))
             logs.append(self._log_compound(one, counts[0]) if counts else one.log1p())
         return self.graph.total(logs)
 
-    def _compound(self, one: Formula, count: Expr) -> Formula:
+    def _compound(self, one: LaneFormula, count: Expr) -> LaneFormula:
         """The generating function of so many independent copies, less 1, from that of one."""
         graph = self.graph
         if count.op == "number" and count.value <= _MOST_FACTORS:
@@ -189,7 +189,7 @@ class _Generating(_Writer):
             return self._geometric(one, count.args[0])
         return self._log_compound(one, count).expm1()
 
-    def _log_compound(self, one: Formula, count: Expr) -> Formula:
+    def _log_compound(self, one: LaneFormula, count: Expr) -> LaneFormula:
         if count.op != "draw":
             return self.real(count) * one.log1p()
         match count.value[0], count.args:
@@ -199,12 +199,12 @@ class _Generating(_Writer):
                 return self.real(size) * self._geometric(one, mean / size).log1p()
         return self._compound(one, count).log1p()
 
-    def _geometric(self, one: Formula, mean: Expr) -> Formula:
+    def _geometric(self, one: LaneFormula, mean: Expr) -> LaneFormula:
         scaled = self.real(mean) * one
         return scaled / (self.graph.one - scaled)
 
 
-def _joined(first: Formula, second: Formula) -> Formula:
+def _joined(first: LaneFormula, second: LaneFormula) -> LaneFormula:
     """The product of two generating functions, where all three are less 1."""
     return first + second + first * second
 
@@ -215,7 +215,7 @@ class _Moments(_Writer):
         self._offset = self.log + 1
         self.count, self.scaling = 2 * self._offset, Scaling(0, 0, self.log)
 
-    def flow(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+    def flow(self, moves: dict[int, list[Move]]) -> dict[int, LaneFormula]:
         formulas, offset = {}, self._offset
         for index, own in moves.items():
             means, variances = [], []
@@ -228,7 +228,7 @@ class _Moments(_Writer):
             formulas[index], formulas[index + offset] = map(self.graph.total, (means, variances))
         return formulas
 
-    def map(self, moves: dict[int, list[Move]]) -> dict[int, Formula]:
+    def map(self, moves: dict[int, list[Move]]) -> dict[int, LaneFormula]:
         graph, new, offset = self.graph, {}, self._offset
         for index, own in moves.items():
             outcomes = []
@@ -250,7 +250,7 @@ class _Moments(_Writer):
             new[index], new[index + offset] = middle, spread
         return new
 
-    def _offspring(self, offspring: Offspring) -> tuple[Formula, Formula]:
+    def _offspring(self, offspring: Offspring) -> tuple[LaneFormula, LaneFormula]:
         means, variances = [], []
         for key, counts in offspring:
             mean, variance = self.of(key), self.of(key, self._offset)

@@ -9,9 +9,8 @@ import numpy as np
 from rxnlang.expr.derivatives import differentiate
 from rxnlang.expr.nodes import Expr, names_in
 from rxnlang.expr.operations import evaluate
-from rxnlang.numerics.collocation.problem import Integers
 from rxnlang.solvers.cme.generating.history import History
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Integers
 
 
 def by_parameters(

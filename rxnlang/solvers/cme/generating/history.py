@@ -1,4 +1,4 @@
-"""All that happens to a network from its start to each output, as stretches of one law each."""
+"""All that happens to a network from its start to each output, as stretches of one process each."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,7 +17,7 @@ from rxnlang.solvers.cme.generating.moves import (
     MOST_CORE_STATES,
     CoreState,
     FallingRateError,
-    Law,
+    MarkovProcess,
     Move,
     UnsuitedError,
     assignment_of,
@@ -43,10 +43,10 @@ class Epoch(NamedTuple):
     value: Expr | None = None
 
 
-class Stretch(NamedTuple):
-    """A law, by its place, from `start` to `end`; a map takes no time. See `Piece` for the rest."""
+class HistoryStretch(NamedTuple):
+    """A process, by its place, from `start` to `end`. A map takes no time. See also `Piece`."""
 
-    law: int
+    process: int
     epoch: int
     start: float
     end: float
@@ -57,14 +57,14 @@ class Stretch(NamedTuple):
     settles: bool = False
 
 
-class Output(NamedTuple):
+class OutputMark(NamedTuple):
     """It comes after so many `stretches`. `values` holds the parameters and `t`."""
 
     stretches: int
     values: Mapping[str, float]
 
 
-class Table(NamedTuple):
+class StartTable(NamedTuple):
     """Rows of counts, with a column for each species, and their probabilities."""
 
     states: States
@@ -72,7 +72,7 @@ class Table(NamedTuple):
 
 
 class History(NamedTuple):
-    """The `laws` have all their moves written out, for the `core_states`.
+    """The `processes` have all their moves written out, for the `core_states`.
 
     Epochs before `own_epoch` are those of a result that this one starts from. `timing` holds the
     names that may move an event or a jump in time.
@@ -81,16 +81,16 @@ class History(NamedTuple):
     columns: tuple[str, ...]
     part: FirstOrderPart
     core_states: tuple[CoreState, ...]
-    start: Table
-    laws: tuple[Law, ...]
+    start: StartTable
+    processes: tuple[MarkovProcess, ...]
     epochs: tuple[Epoch, ...]
-    stretches: tuple[Stretch, ...]
-    outputs: tuple[Output, ...]
+    stretches: tuple[HistoryStretch, ...]
+    outputs: tuple[OutputMark, ...]
     own_epoch: int
     timing: frozenset[str]
 
 
-Origin = Table | History | Literal["stationary"] | None
+Origin = StartTable | History | Literal["stationary"] | None
 
 
 def history_of(network: Network, times: Floats | None, origin: Origin = None) -> History:
@@ -122,7 +122,9 @@ class _Chronicle:
         else:
             drawn = network.formulas if self._is_drawn else ()
             own = [[0 if key in drawn else round(values[key]) for key in columns]]
-            self._start = origin if isinstance(origin, Table) else Table(np.array(own), np.ones(1))
+            self._start = (
+                origin if isinstance(origin, StartTable) else StartTable(np.array(own), np.ones(1))
+            )
             self._kept = kept | small_pools(network, self._start.states)
         self._part = part = first_order_part(network, self._kept)
         if not part.species or (
@@ -132,9 +134,11 @@ class _Chronicle:
         core = self._start.states[:, [network.species_index[key] for key in part.core]]
         self._present = frozenset(before.core_states if before else map(tuple, core.tolist()))
         self._states = dict.fromkeys(before.core_states if before else sorted(self._present))
-        self._inherited = before.laws if before else ()
-        self._laws: dict[Law, dict[tuple[int, CoreState], tuple[Move, ...]]] = {}
-        self._reached: dict[tuple[Law, int, frozenset[CoreState]], frozenset[CoreState]] = {}
+        self._inherited = before.processes if before else ()
+        self._laws: dict[MarkovProcess, dict[tuple[int, CoreState], tuple[Move, ...]]] = {}
+        self._reached: dict[
+            tuple[MarkovProcess, int, frozenset[CoreState]], frozenset[CoreState]
+        ] = {}
         self._epochs = [*(before.epochs if before else ()), Epoch({**values, "t": 0.0})]
         self._stretches = list(before.stretches[: before.outputs[-1].stretches] if before else ())
         locals_ = (x.target for event in network.events for x in event.assignments if x.local)
@@ -153,24 +157,24 @@ class _Chronicle:
             steps = (step for event in instant.events for step in _event_steps(network, event))
             fired.append((self._assign(steps, instant.time), len(self._epochs) - 1))
             self._spread(reactions)
-        laws = self._written_out()
+        processes = self._written_out()
         if settles:
-            _check(laws[flow], self._epochs[first_epoch].values, np.zeros(1))
-            wait = settling_time(laws[flow].moves, self._epochs[first_epoch].values)
-            self._stretches.append(Stretch(flow, first_epoch, 0.0, wait, 0.0, settles=True))
-        outputs = [Output(len(self._stretches), self._epochs[-1].values)]
+            _check(processes[flow], self._epochs[first_epoch].values, np.zeros(1))
+            wait = settling_time(processes[flow].moves, self._epochs[first_epoch].values)
+            self._stretches.append(HistoryStretch(flow, first_epoch, 0.0, wait, 0.0, settles=True))
+        outputs = [OutputMark(len(self._stretches), self._epochs[-1].values)]
         if times is not None:
-            outputs = list(self._walk(laws, flow, first_epoch, times, iter(fired)))
-        self._check_all(laws)
+            outputs = list(self._walk(processes, flow, first_epoch, times, iter(fired)))
+        self._check_all(processes)
         timed = (x for event in network.events for x in (event.trigger, event.first) if x)
         timing = names_in(*(network.inline(x, derived=True) for x in timed))
-        timing |= names_in(*_jumps(laws[flow]))
+        timing |= names_in(*_jumps(processes[flow]))
         return History(
             tuple(network.species_index),
             self._part,
             tuple(self._states),
             self._start,
-            laws,
+            processes,
             tuple(self._epochs),
             tuple(self._stretches),
             tuple(outputs),
@@ -180,13 +184,13 @@ class _Chronicle:
 
     def _walk(
         self,
-        laws: tuple[Law, ...],
+        processes: tuple[MarkovProcess, ...],
         flow: int,
         epoch: int,
         times: Floats,
-        fired: Iterator[tuple[list[Stretch], int]],
-    ) -> Iterator[Output]:
-        signals, is_timed = _signals(self._network, laws[flow])
+        fired: Iterator[tuple[list[HistoryStretch], int]],
+    ) -> Iterator[OutputMark]:
+        signals, is_timed = _signals(self._network, processes[flow])
         done = 0
         for step in walk_timeline(
             self._network,
@@ -199,19 +203,23 @@ class _Chronicle:
                 self._stretches += maps
             elif isinstance(step, Advance):
                 span = step.start, step.end, step.piece.latest, step.piece.longest_step
-                self._stretches.append(Stretch(flow, epoch, *span, is_timed))
+                self._stretches.append(HistoryStretch(flow, epoch, *span, is_timed))
             else:
                 for time in times[done : done + step.repeats].tolist():
-                    yield Output(len(self._stretches), {**self._epochs[epoch].values, "t": time})
+                    yield OutputMark(
+                        len(self._stretches), {**self._epochs[epoch].values, "t": time}
+                    )
                 done += step.repeats
 
-    def _assign(self, steps: Iterable[tuple[str, Expr]], time: float) -> list[Stretch]:
+    def _assign(self, steps: Iterable[tuple[str, Expr]], time: float) -> list[HistoryStretch]:
         network, maps = self._network, []
         for target, value in steps:
             if target in network.species_index:
-                law = assignment_of(network, self._kept, target, value)
-                maps.append(Stretch(self._place(law), len(self._epochs) - 1, time, time, time))
-                self._spread(law)
+                process = assignment_of(network, self._kept, target, value)
+                maps.append(
+                    HistoryStretch(self._place(process), len(self._epochs) - 1, time, time, time)
+                )
+                self._spread(process)
                 continue
             if draws_in(value) or not names_in(value).isdisjoint(network.species_index):
                 raise UnsuitedError
@@ -222,43 +230,45 @@ class _Chronicle:
             self._epochs.append(Epoch(values, target, value))
         return maps
 
-    def _place(self, law: Law) -> int:
-        self._laws.setdefault(law, {})
-        return len(self._inherited) + list(self._laws).index(law)
+    def _place(self, process: MarkovProcess) -> int:
+        self._laws.setdefault(process, {})
+        return len(self._inherited) + list(self._laws).index(process)
 
-    def _spread(self, law: Law) -> None:
+    def _spread(self, process: MarkovProcess) -> None:
         """Note the moves from the states that the core may be in, and where they take it."""
         epoch = len(self._epochs) - 1
-        key = law, epoch, self._present
-        if law.channels and key not in self._reached:
-            found, values = self._laws[law], self._epochs[-1].values
-            reached, pending = set(() if law.is_map else self._present), sorted(self._present)
+        key = process, epoch, self._present
+        if process.channels and key not in self._reached:
+            found, values = self._laws[process], self._epochs[-1].values
+            reached, pending = set(() if process.is_map else self._present), sorted(self._present)
             while pending:
                 state = pending.pop()
-                moves = tuple(core_moves(law, self._part.core, state, values, self._changing))
+                moves = tuple(core_moves(process, self._part.core, state, values, self._changing))
                 found[epoch, state] = moves
                 new = sorted({x.target for x in moves if isinstance(x.target, tuple)} - reached)
                 reached.update(new)
-                pending += () if law.is_map else new
+                pending += () if process.is_map else new
                 self._states.update(dict.fromkeys(new))
                 if len(self._states) > MOST_CORE_STATES:
                     raise UnsuitedError
             self._reached[key] = frozenset(reached)
         self._present = self._reached.get(key, self._present)
 
-    def _written_out(self) -> tuple[Law, ...]:
-        laws = list(self._inherited)
-        for law, found in self._laws.items():
-            # A move counts once, however many epochs have it, unless the law has it twice.
+    def _written_out(self) -> tuple[MarkovProcess, ...]:
+        processes = list(self._inherited)
+        for process, found in self._laws.items():
+            # A move counts once, however many epochs have it, unless the process has it twice.
             moves = dict.fromkeys(
                 (move, each[:place].count(move))
                 for each in dict.fromkeys(found.values())
                 for place, move in enumerate(each)
             )
-            laws.append(Law(law.is_map, (*law.moves, *(move for move, _ in moves))))
-        return tuple(laws)
+            processes.append(
+                MarkovProcess(process.is_map, (*process.moves, *(move for move, _ in moves)))
+            )
+        return tuple(processes)
 
-    def _check_all(self, laws: tuple[Law, ...]) -> None:
+    def _check_all(self, processes: tuple[MarkovProcess, ...]) -> None:
         looks: dict[tuple[int, int], list[Floats]] = {}
         for item in self._stretches:
             times = np.array([min((item.start + item.end) / 2, item.latest)])
@@ -266,21 +276,21 @@ class _Chronicle:
                 count = _CHECKS_PER_STEP * (item.end - item.start) / item.longest_step
                 count = int(min(max(count, _FEWEST_CHECKS), _MOST_CHECKS))
                 times = np.linspace(item.start, min(item.end, item.latest), count)
-            looks.setdefault((item.law, item.epoch), []).append(times)
-        for (law, epoch), each in looks.items():
-            _check(laws[law], self._epochs[epoch].values, np.concatenate(each))
+            looks.setdefault((item.process, item.epoch), []).append(times)
+        for (process, epoch), each in looks.items():
+            _check(processes[process], self._epochs[epoch].values, np.concatenate(each))
 
 
-def _check(law: Law, values: Mapping[str, float], times: Floats) -> None:
+def _check(process: MarkovProcess, values: Mapping[str, float], times: Floats) -> None:
     given, done = {**values, "t": times}, dict[Expr, Floats]()
-    for rate in dict.fromkeys(move.rate for move in law.moves):
+    for rate in dict.fromkeys(move.rate for move in process.moves):
         found = evaluate(rate, given, done)
         if np.any(found < 0):
-            parents = (move.source for move in law.moves if move.rate is rate)
+            parents = (move.source for move in process.moves if move.rate is rate)
             raise FallingRateError(*(key for key in parents if isinstance(key, str)))
         if not np.all(found < math.inf):
             raise UnsuitedError
-    for count in dict.fromkeys(x for move in law.moves for x in formulas_of(move)[1:]):
+    for count in dict.fromkeys(x for move in process.moves for x in formulas_of(move)[1:]):
         if count.op == "draw":
             holds = distribution_of(count).allows(*(evaluate(x, given, done) for x in count.args))
         else:
@@ -290,20 +300,20 @@ def _check(law: Law, values: Mapping[str, float], times: Floats) -> None:
 
 
 @lru_cache(maxsize=64)
-def inputs_of(law: Law) -> tuple[Expr, ...]:
+def inputs_of(process: MarkovProcess) -> tuple[Expr, ...]:
     """Its rates, its fixed counts, and the arguments of its draws."""
-    formulas = (x for move in law.moves for x in formulas_of(move))
+    formulas = (x for move in process.moves for x in formulas_of(move))
     return tuple(dict.fromkeys(y for x in formulas for y in (x.args if x.op == "draw" else (x,))))
 
 
 @lru_cache(maxsize=64)
-def _jumps(law: Law) -> list[Expr]:
-    return [x for x in switches_in(inputs_of(law), corners=False) if "t" in names_in(x)]
+def _jumps(process: MarkovProcess) -> list[Expr]:
+    return [x for x in switches_in(inputs_of(process), corners=False) if "t" in names_in(x)]
 
 
 @per_structure
-def _signals(network: Network, law: Law) -> tuple[Signals, bool]:
-    return Signals(network, inputs_of(law)), any(map(drifts, inputs_of(law)))
+def _signals(network: Network, process: MarkovProcess) -> tuple[Signals, bool]:
+    return Signals(network, inputs_of(process)), any(map(drifts, inputs_of(process)))
 
 
 @per_structure

@@ -6,13 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from rxnlang.numerics.collocation.lanes import Complexes
-from rxnlang.numerics.collocation.problem import Integers
-from rxnlang.numerics.fourier.panels import Cases, spectra
+from rxnlang.numerics.fourier.panels import Grids, spectra
 from rxnlang.numerics.fourier.synthesis import synthesize
 from rxnlang.solvers.cme.generating.history import History
 from rxnlang.solvers.cme.generating.transform import Circle, GeneratingFunction
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Complexes, Floats, Integers
 
 # Shares of the allowed error: for each tail, which counts twice as it wraps around; for the
 # values of the transform; and for the entries that are too near the noise to keep.
@@ -21,7 +19,7 @@ TAIL_SHARE, _TRANSFORM_SHARE, _NOISE_SHARE = 0.002, 0.3, 0.2
 _SMALL_PERIOD = 64
 
 
-class Block(NamedTuple):
+class CountTable(NamedTuple):
     """The probabilities from the counts `lows` on, with an axis for each sum. Those under
     `noise` cannot be told from 0."""
 
@@ -41,7 +39,7 @@ def invert(
     ranges: tuple[Integers, Integers],
     circle: Circle,
     allowed: float,
-) -> list[Block]:
+) -> list[CountTable]:
     """A block for each output. `weights` has a row for each sum, the widest last, and `ranges` the
     least and greatest counts by output and sum.
 
@@ -71,7 +69,7 @@ def invert(
     # Correlation moves the peak along the last axis, by no more frequencies than the others have.
     first = int(last.max() if _may_hide_peaks(function.history) else 2 * sum(shape))
     grids, least, most = np.repeat([last, lows[:, -1], highs[:, -1]], count, axis=1)
-    cases = Cases(grids, least, most, int(periods_for(np.array(first, float))))
+    cases = Grids(grids, least, most, int(periods_for(np.array(first, float))))
     found = spectra(evaluate, cases, _TRANSFORM_SHARE * allowed / math.sqrt(count))
     blocks = []
     for row, period in enumerate(last.tolist()):
@@ -84,26 +82,28 @@ def invert(
             counts = np.arange(lows[row, axis], highs[row, axis] + 1) % size
             spectrum = fft.fft(spectrum, axis=axis).take(counts, axis=axis) / size
         table = synthesize(spectrum, period, int(lows[row, -1]), int(highs[row, -1]))
-        blocks.append(Block(tuple(lows[row].tolist()), table, _NOISE_SHARE * allowed / table.size))
+        blocks.append(
+            CountTable(tuple(lows[row].tolist()), table, _NOISE_SHARE * allowed / table.size)
+        )
     return blocks
 
 
-def without_noise(block: Block) -> Block:
+def without_noise(block: CountTable) -> CountTable:
     """With 0 for what is under the noise, and no rows of zeros at the edges."""
     is_kept, axes = block.probabilities > block.noise, range(block.probabilities.ndim)
     used = [np.ravel(is_kept.any(axis=tuple(x for x in axes if x != axis))) for axis in axes]
     kept = tuple(slice(int(row.argmax()), row.size - int(row[::-1].argmax())) for row in used)
     lows = tuple(low + part.start for low, part in zip(block.lows, kept, strict=True))
-    return Block(lows, np.where(is_kept[kept], block.probabilities[kept], 0.0), block.noise)
+    return CountTable(lows, np.where(is_kept[kept], block.probabilities[kept], 0.0), block.noise)
 
 
 def _may_hide_peaks(history: History) -> bool:
     """Whether the counts may keep to a lattice that no one kind of offspring shows: through the
     start, through doses that depend on the core, or through a round of the core's moves."""
     of_core = [
-        (law.is_map, move.source != move.target)
-        for law in history.laws
-        for move in law.moves
+        (process.is_map, move.source != move.target)
+        for process in history.processes
+        for move in process.moves
         if move.offspring and isinstance(move.source, tuple) and len(history.core_states) > 1
     ]
     has_doses, changes = any(x for x, _ in of_core), sum(x for _, x in of_core)

@@ -8,15 +8,15 @@ from rxnlang.expr.nodes import Expr
 from rxnlang.expr.operations import evaluate
 from rxnlang.results.distribution import Snapshot
 from rxnlang.solvers.cme.generating.coordinates import Coordinates
-from rxnlang.solvers.cme.generating.inversion import Block
-from rxnlang.solvers.cme.generating.solution import Solution
+from rxnlang.solvers.cme.generating.inversion import CountTable
+from rxnlang.solvers.cme.generating.solution import TransformSolution
 from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE, SMALL_MOMENT, greatest_error
 
 # The probability beyond a table, when it is carried further and further for a steep function.
 _FAR_TAILS = (1e-20, 1e-60, 1e-280)
 
 
-def as_snapshot(solution: Solution, block: Block, output: int) -> Snapshot:
+def as_snapshot(solution: TransformSolution, block: CountTable, output: int) -> Snapshot:
     is_possible = block.probabilities > 0
     count = int(is_possible.sum())
     solution.limits.need(8 * count * (2 * len(block.lows) + 1), f"{count:,} states")
@@ -26,10 +26,10 @@ def as_snapshot(solution: Solution, block: Block, output: int) -> Snapshot:
 
 
 def for_moments(
-    solution: Solution,
+    solution: TransformSolution,
     coordinates: Coordinates,
     names: tuple[str, ...],
-    block: Block,
+    block: CountTable,
     output: int,
     order: int,
 ) -> Snapshot:

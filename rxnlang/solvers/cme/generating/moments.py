@@ -3,11 +3,11 @@
 import numpy as np
 
 from rxnlang.numerics.collocation.lanes import LANES
-from rxnlang.numerics.collocation.problem import Control
+from rxnlang.numerics.collocation.problem import ErrorControl
 from rxnlang.solvers.cme.generating.equations import moment_equations
 from rxnlang.solvers.cme.generating.history import History
 from rxnlang.solvers.cme.generating.passes import Passes
-from rxnlang.solvers.cme.generating.places import Places
+from rxnlang.solvers.cme.generating.places import VariableMap
 from rxnlang.solvers.cme.limits import Limits
 from rxnlang.support.arrays import Floats
 from rxnlang.support.progress import progress
@@ -19,8 +19,8 @@ _RELATIVE, _NEGLIGIBLE = 1e-10, 1e-15
 
 class MomentSolver:
     def __init__(self, history: History, limits: Limits) -> None:
-        self._history, self._places = history, Places(history)
-        equations = moment_equations(history.part.species, history.core_states, history.laws)
+        self._history, self._places = history, VariableMap(history)
+        equations = moment_equations(history.part.species, history.core_states, history.processes)
         self.passes = Passes(history, equations, limits)
 
     def solve(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -47,7 +47,7 @@ class MomentSolver:
         active = self.passes.active(np.flatnonzero(starts[0].any(axis=1)).tolist())
         active[offset:] = active[:offset]
         floor = np.full(2 * offset, _NEGLIGIBLE)
-        control = Control(active, floor, _RELATIVE, False, scaling)
+        control = ErrorControl(active, floor, _RELATIVE, False, scaling)
         wanted = np.concatenate((places.read, places.read + offset))
         outputs = np.arange(len(self._history.outputs))
         ends, _ = self.passes.run(starts, outputs, _RELATIVE, control, wanted)

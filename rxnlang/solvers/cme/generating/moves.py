@@ -49,7 +49,7 @@ class CoreChannel(NamedTuple):
     values: tuple[tuple[str, Expr], ...]
 
 
-class Law(NamedTuple):
+class MarkovProcess(NamedTuple):
     """The reactions, or with `is_map` one assignment. A molecule with no move stays as it is."""
 
     is_map: bool
@@ -58,7 +58,7 @@ class Law(NamedTuple):
 
 
 @per_structure
-def reactions_of(network: Network, core: frozenset[str]) -> Law:
+def reactions_of(network: Network, core: frozenset[str]) -> MarkovProcess:
     part = first_order_part(network, core)
     moves: list[Move] = []
     channels: list[CoreChannel] = []
@@ -80,15 +80,17 @@ def reactions_of(network: Network, core: frozenset[str]) -> Law:
     for position in part.core_reactions.tolist():
         reaction = network.reactions[position]
         add(inlined(propensity(network, reaction)), (), reaction.change)
-    return Law(False, tuple(moves), tuple(channels))
+    return MarkovProcess(False, tuple(moves), tuple(channels))
 
 
 @per_structure
-def assignment_of(network: Network, core: frozenset[str], target: str, value: Expr) -> Law:
+def assignment_of(
+    network: Network, core: frozenset[str], target: str, value: Expr
+) -> MarkovProcess:
     """`target = value`, for a species and an expression that is inlined, derived parameters too."""
     part = first_order_part(network, core)
     if target in part.core:
-        return Law(True, (), (CoreChannel(ONE, (), ((target, value),)),))
+        return MarkovProcess(True, (), (CoreChannel(ONE, (), ((target, value),)),))
     terms = terms_of(value, LinearForms(part.species, part.core))
     if terms is None:
         raise UnsuitedError
@@ -100,7 +102,7 @@ def assignment_of(network: Network, core: frozenset[str], target: str, value: Ex
     channels: list[CoreChannel] = []
     if arrivals:
         _file(CoreChannel(ONE, arrivals, ()), part, moves, channels)
-    return Law(True, tuple(moves), tuple(channels))
+    return MarkovProcess(True, tuple(moves), tuple(channels))
 
 
 def _file(
@@ -117,7 +119,7 @@ def formulas_of(move: Move | CoreChannel) -> list[Expr]:
 
 
 def core_moves(
-    law: Law,
+    process: MarkovProcess,
     core: tuple[str, ...],
     state: CoreState,
     values: Mapping[str, float],
@@ -128,7 +130,7 @@ def core_moves(
     Where a move leads may not depend on the `changing` names.
     """
     counts = {name(key): number(count) for key, count in zip(core, state, strict=True)}
-    for channel in law.channels:
+    for channel in process.channels:
         rate = substitute(channel.rate, counts)
         if not evaluate(nonzero_condition(rate, ("t",)), values):
             continue

@@ -10,22 +10,22 @@ from rxnlang.expr.nodes import Expr, names_in
 from rxnlang.kernels.program import Assembler, Block, Program
 from rxnlang.numerics.collocation import lanes
 from rxnlang.numerics.collocation.integrate import Results, integrate, new_workspace
-from rxnlang.numerics.collocation.lanes import ROW, Complexes
+from rxnlang.numerics.collocation.lanes import ROW
 from rxnlang.numerics.collocation.problem import (
     BATCH,
     EMIT,
     RESTORE,
     SAVE,
     STRETCH,
-    Control,
-    Integers,
+    ErrorControl,
     Schedule,
     Tape,
 )
 from rxnlang.numerics.collocation.system import QUADRATURE, STAGES, Table
-from rxnlang.solvers.cme.generating.equations import Equations
+from rxnlang.solvers.cme.generating.equations import BackwardEquations
 from rxnlang.solvers.cme.generating.history import History, inputs_of
 from rxnlang.solvers.cme.limits import Limits
+from rxnlang.support.arrays import Complexes, Integers
 
 # One operation on a row of lanes, in updates of a state, and how many a step needs for each one
 # that it has at full order.
@@ -35,7 +35,7 @@ _WORK_PER_CALL = 2e8
 NO_TAPE = Tape(np.empty((0, 3)), np.empty((0, 1, ROW)))
 
 
-class Ends(NamedTuple):
+class PassResults(NamedTuple):
     """Some variables at the start of the history, by batch, output, variable and lane; and by
     batch and output, the summed errors of the steps in multiples of the tolerance."""
 
@@ -47,11 +47,18 @@ class Passes:
     """Outputs at the end of a history that no longer changes share one pass, since there only the
     time that has gone by matters. Any other output needs a pass of its own."""
 
-    def __init__(self, history: History, equations: Equations, limits: Limits) -> None:
+    def __init__(self, history: History, equations: BackwardEquations, limits: Limits) -> None:
         self.equations, self._limits = equations, limits
         program, blocks, outputs = _program(equations.inputs, equations.coefficients)
         rows = [
-            (x.law, blocks[x.law].start, blocks[x.law].stop, x.epoch, x.is_timed, *x[2:6])
+            (
+                x.process,
+                blocks[x.process].start,
+                blocks[x.process].stop,
+                x.epoch,
+                x.is_timed,
+                *x[2:6],
+            )
             for x in history.stretches
         ]
         registers = np.array([program.registers(epoch.values) for epoch in history.epochs])
@@ -81,10 +88,10 @@ class Passes:
         starts: Complexes,
         outputs: Integers,
         tol: float,
-        control: Control,
+        control: ErrorControl,
         variables: Integers,
         tape: Tape = NO_TAPE,
-    ) -> tuple[Ends, int]:
+    ) -> tuple[PassResults, int]:
         """From `starts`, by batch, variable and lane. Also gives the number of steps accepted."""
         itinerary, trips = self._itinerary(outputs)
         system, count = self.equations.system, len(starts)
@@ -108,7 +115,7 @@ class Passes:
                 int(np.clip(size * _WORK_PER_CALL / (spent + 1), 1, 16 * size)),
             )
         values = lanes.as_complex(rows).reshape(count, outputs.size, variables.size, lanes.LANES)
-        return Ends(values, results.errors.reshape(count, -1)), int(results.counts[1])
+        return PassResults(values, results.errors.reshape(count, -1)), int(results.counts[1])
 
     def _itinerary(self, outputs: Integers) -> tuple[Integers, Table]:
         """For increasing outputs. Each trip is a range of it, and emits one or more of them."""
@@ -132,8 +139,8 @@ def settled_from(history: History) -> int:
     stretches = history.stretches
     if not stretches:
         return 0
-    law = history.laws[stretches[-1].law]
-    if law.is_map or "t" in names_in(*inputs_of(law)):
+    process = history.processes[stretches[-1].process]
+    if process.is_map or "t" in names_in(*inputs_of(process)):
         return len(stretches)
     first = len(stretches) - 1
     while first and stretches[first - 1][:2] == stretches[-1][:2]:
@@ -141,7 +148,7 @@ def settled_from(history: History) -> int:
     return first
 
 
-def _step_work(equations: Equations) -> float:
+def _step_work(equations: BackwardEquations) -> float:
     """That of one step of a batch under the costliest rule, in updates of a state."""
     system = equations.system
     blocks = system.blocks

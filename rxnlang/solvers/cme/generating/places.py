@@ -5,7 +5,7 @@ import numpy as np
 from rxnlang.solvers.cme.generating.history import History
 
 
-class Places:
+class VariableMap:
     """`species` and `core` hold the columns of the two kinds, and `core_counts` the core's states.
 
     The variables of the core come from `first` on. The start needs only the variables in `read`:

@@ -4,12 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from rxnlang.numerics.collocation.problem import Integers
 from rxnlang.results.axes import FROM_ZERO
 from rxnlang.solvers.cme.generating.history import History
 from rxnlang.solvers.cme.generating.inversion import (
     TAIL_SHARE,
-    Block,
+    CountTable,
     invert,
     periods_for,
     without_noise,
@@ -19,9 +18,9 @@ from rxnlang.solvers.cme.generating.tails import with_tails
 from rxnlang.solvers.cme.generating.transform import Circle, GeneratingFunction
 from rxnlang.solvers.cme.generating.windows import extremes, windows
 from rxnlang.solvers.cme.limits import Limits
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Integers
 
-Direction = tuple[int, ...]
+WholeWeights = tuple[int, ...]
 
 # The share of `tol` that a table may miss by. The rest is for rounding.
 ALLOWED_SHARE = 0.5
@@ -33,7 +32,7 @@ _CERTAIN = 1e-25
 _WORKING_BYTES = 48
 
 
-class Solution:
+class TransformSolution:
     """`means` and `variances` are by output and species."""
 
     def __init__(self, history: History, tol: float, limits: Limits, is_steady: bool) -> None:
@@ -42,9 +41,9 @@ class Solution:
         self.moment_solver = MomentSolver(history, limits)
         self.means, self.variances = self.moment_solver.solve(np.eye(len(history.columns)))
         self._variances: dict[tuple[float, ...], Floats] = {}
-        self._ranges: dict[tuple[Direction, int], tuple[float, float]] = {}
-        self._blocks: dict[tuple[tuple[Direction, ...], int], Block] = {}
-        self.valleys: set[Direction] = set()
+        self._ranges: dict[tuple[WholeWeights, int], tuple[float, float]] = {}
+        self._blocks: dict[tuple[tuple[WholeWeights, ...], int], CountTable] = {}
+        self.valleys: set[WholeWeights] = set()
 
     @cached_property
     def function(self) -> GeneratingFunction:
@@ -74,7 +73,7 @@ class Solution:
             found[rows] = apart[outputs[rows]] / (4 * ratio)
         return found
 
-    def ranges(self, directions: tuple[Direction, ...], outputs: Integers) -> Floats:
+    def ranges(self, directions: tuple[WholeWeights, ...], outputs: Integers) -> Floats:
         """The least and the greatest value of each sum: by side, output and sum."""
         mass = TAIL_SHARE * ALLOWED_SHARE * self.tol
         for direction in directions:
@@ -87,7 +86,7 @@ class Solution:
         table = [[self._ranges[direction, x] for direction in directions] for x in outputs.tolist()]
         return np.array(table).transpose(2, 0, 1)
 
-    def blocks(self, directions: tuple[Direction, ...], outputs: Integers) -> list[Block]:
+    def blocks(self, directions: tuple[WholeWeights, ...], outputs: Integers) -> list[CountTable]:
         """The joint probabilities of these weighted sums, at each of these outputs."""
         new = np.array([x for x in outputs.tolist() if (directions, x) not in self._blocks], int)
         if new.size:
@@ -97,7 +96,7 @@ class Solution:
             self._blocks |= {(directions, x): y for x, y in zip(new.tolist(), found, strict=True)}
         return [self._blocks[directions, x] for x in outputs.tolist()]
 
-    def far_block(self, direction: Direction, output: int, mass: float) -> Block:
+    def far_block(self, direction: WholeWeights, output: int, mass: float) -> CountTable:
         """The probabilities of one sum, each with its digits, but for `mass` at either end."""
         return self._inverted((direction,), np.array([output]), mass)[0]
 
@@ -111,13 +110,13 @@ class Solution:
         return found
 
     def _inverted(
-        self, directions: tuple[Direction, ...], outputs: Integers, far: float | None
-    ) -> list[Block]:
+        self, directions: tuple[WholeWeights, ...], outputs: Integers, far: float | None
+    ) -> list[CountTable]:
         lows, highs = self.ranges(directions, outputs)
         self.require_room(highs - lows + 1)
         lows, highs = lows.astype(np.int64), highs.astype(np.int64)
         certain = np.ones((1,) * len(directions))
-        blocks = [Block(tuple(row), certain) for row in lows.tolist()]
+        blocks = [CountTable(tuple(row), certain) for row in lows.tolist()]
         rows = np.flatnonzero((highs > lows).any(axis=1))
         if not rows.size:
             return blocks
@@ -125,7 +124,7 @@ class Solution:
         if len(directions) == 1 and most - least == 1 and far is None:
             # The mean of a promoter's state is its whole distribution.
             ons = np.clip(self.means[outputs] @ np.array(directions[0]) - least, 0, 1)
-            return [Block((int(least),), np.array([1 - on, on])) for on in ons.tolist()]
+            return [CountTable((int(least),), np.array([1 - on, on])) for on in ons.tolist()]
         order = np.argsort((highs - lows).max(axis=0), kind="stable")
         weights, back = np.array(directions)[order], np.argsort(order)
         moving = np.abs(weights).sum(axis=0) > 0
@@ -139,12 +138,14 @@ class Solution:
             if far is not None:
                 block = self._with_tails(directions[0], outputs[[row]], block, far)
             starts, table, noise = without_noise(block)
-            blocks[row] = Block(tuple(starts[axis] for axis in back), table.transpose(back), noise)
+            blocks[row] = CountTable(
+                tuple(starts[axis] for axis in back), table.transpose(back), noise
+            )
         return blocks
 
     def _with_tails(
-        self, direction: Direction, outputs: Integers, block: Block, mass: float
-    ) -> Block:
+        self, direction: WholeWeights, outputs: Integers, block: CountTable, mass: float
+    ) -> CountTable:
         weights = np.array(direction)
         low, high = self._windows(weights, outputs, mass)[:, 0].tolist()
         if 0 <= low <= FROM_ZERO:

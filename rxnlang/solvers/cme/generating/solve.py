@@ -13,9 +13,9 @@ from rxnlang.results.distribution import Distribution
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.cme.generating.choice import costs_of, trial_work, widths_of
 from rxnlang.solvers.cme.generating.distribution import Alternatives, GeneratingDistribution
-from rxnlang.solvers.cme.generating.history import History, Origin, Table, history_of
+from rxnlang.solvers.cme.generating.history import History, Origin, StartTable, history_of
 from rxnlang.solvers.cme.generating.moves import UnsuitedError
-from rxnlang.solvers.cme.generating.solution import Solution
+from rxnlang.solvers.cme.generating.solution import TransformSolution
 from rxnlang.solvers.cme.generating.steady import SETTLED_SHARE
 from rxnlang.solvers.cme.limits import Limits
 from rxnlang.solvers.start import Start, is_stationary, start_distribution, start_label
@@ -66,7 +66,7 @@ def by_generating_function(
     tried = trial_work(history) if may_list else 0.0
     if tried and (found := tried_on_states(tried, _TRIAL_MEMORY)):
         return found
-    solution = Solution(history, tol, limits, times is None)
+    solution = TransformSolution(history, tol, limits, times is None)
     if not np.isfinite([solution.means, solution.variances]).all():
         return None
     costs = costs_of(solution)
@@ -105,7 +105,7 @@ def _history(network: Network, times: Floats | None, start: Start) -> History | 
         return history
     if start is None or is_stationary(start):
         return _if_suited(network, times, "stationary" if start else None)
-    table = Table(*start_distribution(network, start))
+    table = StartTable(*start_distribution(network, start))
     return _if_suited(network, times, table) if len(table.states) <= _MOST_START_STATES else None
 
 

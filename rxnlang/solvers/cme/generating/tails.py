@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnlang.numerics.collocation.lanes import LANES
-from rxnlang.numerics.collocation.problem import COMPLEX_STEP, Integers
-from rxnlang.solvers.cme.generating.inversion import TAIL_SHARE, Block, invert
+from rxnlang.numerics.collocation.problem import COMPLEX_STEP
+from rxnlang.solvers.cme.generating.inversion import TAIL_SHARE, CountTable, invert
 from rxnlang.solvers.cme.generating.transform import GeneratingFunction
 from rxnlang.solvers.cme.generating.windows import highest_log, windows
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Integers
 
 # The L1 error on each circle; and the multiples of the noise at which a tilted entry is kept,
 # is no valley, and is resolved.
@@ -39,10 +39,10 @@ def with_tails(
     function: GeneratingFunction,
     weights: Integers,
     output: int,
-    block: Block,
+    block: CountTable,
     reach: tuple[int, int],
     deviation: float,
-) -> tuple[Block, bool]:
+) -> tuple[CountTable, bool]:
     """The block of one sum, carried out to the counts in `reach` or to underflow; and whether it
     has a valley, which no circle can bring up."""
     low, high = reach
@@ -50,7 +50,7 @@ def with_tails(
     probabilities, quality = np.zeros((2, counts.size))
     log_noise = np.full(counts.size, np.inf)
 
-    def take(part: Block, exponent: float, log_scale: float) -> None:
+    def take(part: CountTable, exponent: float, log_scale: float) -> None:
         """Each count goes by the circle that has the least noise there."""
         own = counts[
             max(part.lows[0] - low, 0) : max(part.lows[0] + part.probabilities.size - low, 0)
@@ -85,7 +85,7 @@ def with_tails(
             take(*_tilted(function, weights, outputs, tilt))
     resolved = np.flatnonzero(quality >= min(_RESOLVED, quality.max()))
     has_valley = bool((quality[resolved[0] : resolved[-1]] < _SHALLOW).any())
-    return Block((low,), probabilities), has_valley
+    return CountTable((low,), probabilities), has_valley
 
 
 def _next_tilt(
@@ -122,7 +122,7 @@ def _next_tilt(
 
 def _tilted(
     function: GeneratingFunction, weights: Integers, outputs: Integers, tilt: _Tilt
-) -> tuple[Block, float, float]:
+) -> tuple[CountTable, float, float]:
     """The tilted probabilities, the tilt, and the logarithm of the generating function there."""
     circle = function.circle(np.expm1(tilt.exponent * weights), weights != 0, outputs)
     size: Floats = np.array([circle.mean * np.abs(weights).max()])

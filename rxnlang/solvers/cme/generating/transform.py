@@ -14,16 +14,16 @@ from rxnlang.expr.operations import LARGEST_COUNT
 from rxnlang.numerics.collocation import lanes
 from rxnlang.numerics.collocation.adjoint import pull_back
 from rxnlang.numerics.collocation.integrate import new_workspace
-from rxnlang.numerics.collocation.lanes import LANES, ROW, Complexes
-from rxnlang.numerics.collocation.problem import COMPLEX_STEP, Control, Integers, Tape
+from rxnlang.numerics.collocation.lanes import LANES, ROW
+from rxnlang.numerics.collocation.problem import COMPLEX_STEP, ErrorControl, Tape
 from rxnlang.numerics.collocation.system import STAGES
 from rxnlang.solvers.cme.generating.equations import generating_equations
 from rxnlang.solvers.cme.generating.gradient import by_parameters
 from rxnlang.solvers.cme.generating.history import History
 from rxnlang.solvers.cme.generating.passes import Passes
-from rxnlang.solvers.cme.generating.places import Places
+from rxnlang.solvers.cme.generating.places import VariableMap
 from rxnlang.solvers.cme.limits import Limits
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Complexes, Floats, Integers
 from rxnlang.support.errors import SimulationError
 
 # One lane of each batch is the reference.
@@ -50,7 +50,7 @@ class Circle(NamedTuple):
     mean: float
 
 
-class Values(NamedTuple):
+class LogValues(NamedTuple):
     """log G by output and point, and at the circle's own point by output.
 
     `dampings`, by output, point and kind of offspring, are 0 at that point and grow away from it.
@@ -69,8 +69,10 @@ class GeneratingFunction:
     """
 
     def __init__(self, history: History, limits: Limits, largest: float = LARGEST_COUNT) -> None:
-        self.history, self.places = history, Places(history)
-        equations = generating_equations(history.part.species, history.core_states, history.laws)
+        self.history, self.places = history, VariableMap(history)
+        equations = generating_equations(
+            history.part.species, history.core_states, history.processes
+        )
         self.passes, self._scaling = Passes(history, equations, limits), equations.scaling
         self._floor = np.full(equations.system.layout.variables, np.inf)
         self._floor[: self._scaling.log], self._floor[self._scaling.log] = 1 / largest, 1.0
@@ -99,7 +101,7 @@ class GeneratingFunction:
 
     def logs(
         self, w: Complexes, circle: Circle, outputs: Integers, tol: float, *, damp: bool = False
-    ) -> Values:
+    ) -> LogValues:
         """The error of G, not of its logarithm, is within `tol` times G at the circle's point.
 
         Neighbouring points share their steps, so give them in a smooth order.
@@ -131,7 +133,7 @@ class GeneratingFunction:
             )
         kinds = dampings[0].shape[-1] if damp else 0
         damped = np.concatenate(dampings, axis=1) if damp else np.empty(0)
-        return Values(
+        return LogValues(
             table[..., 1:].reshape(outputs.size, -1)[:, : len(w)],
             table[:, 0, 0].real,
             damped.reshape(outputs.size, len(points) * POINTS_PER_BATCH, kinds)[:, : len(w)],
@@ -181,12 +183,12 @@ class GeneratingFunction:
         by_point = self._start_derivatives(points, starts, by_start)
         return gradient, by_point[:, 1:].reshape(-1, w.shape[1])[: len(w)]
 
-    def _control(self, is_used: NDArray[np.bool_], damp: bool) -> Control:
+    def _control(self, is_used: NDArray[np.bool_], damp: bool) -> ErrorControl:
         places = self.places
         seeds = np.flatnonzero(is_used[places.species]).tolist()
         active = self.passes.active(seeds + [places.first] * bool(is_used[places.core].any()))
         active[self._scaling.log + 1 :] &= damp
-        return Control(active, self._floor, _ROUNDING, True, self._scaling)
+        return ErrorControl(active, self._floor, _ROUNDING, True, self._scaling)
 
     def _with_reference(self, w: Complexes, circle: Circle) -> Complexes:
         """The points by batch and lane.

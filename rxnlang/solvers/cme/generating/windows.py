@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from rxnlang.numerics.collocation.lanes import LANES
-from rxnlang.numerics.collocation.problem import Integers
 from rxnlang.solvers.cme.generating.transform import GeneratingFunction
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Integers
 
 # Half of a batch tries exponents in each direction. They halve from this over the standard
 # deviation, which is twice what suits a normal peak, and never start above the steepest.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rxnlang
-from rxnlang.solvers.cme.generating.history import Table, history_of
+from rxnlang.solvers.cme.generating.history import StartTable, history_of
 from rxnlang.solvers.cme.generating.transform import GeneratingFunction
 from rxnlang.solvers.cme.limits import Limits
 
@@ -12,7 +12,7 @@ g -> g+1 @ c*(1 - g); g -> g-1 @ g; u -> s @ k*u; s -> 0 @ d*s; s -> 2 s @ 0.1*d
 u -> u + negative_binomial(b, c) @ a*g*(1 + sin(k*t)); u -> u + geometric(b) @ half
 at T: d = d*k, s = binomial(s, c), g = binomial(g, c), u = u + poisson(a*g)""")
 OUTPUTS, NAMES, STEP = np.array([0]), "abkdc", 1e-5
-TABLE = Table(np.array([[0, 3, 1], [1, 0, 5]]), np.array([0.4, 0.6]))
+TABLE = StartTable(np.array([[0, 3, 1], [1, 0, 5]]), np.array([0.4, 0.6]))
 
 
 @pytest.mark.parametrize(("origin", "tilt"), [(None, 0.0), ("stationary", 0.05), (TABLE, -0.3)])
