@@ -5,7 +5,7 @@ is then solved alone, as a band. In the work array a slot is STAGES rows, one fo
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,11 +81,8 @@ class BlockSystem(NamedTuple):
     layout: WorkRows
 
 
-CoefficientKey = TypeVar("Key", bound=Hashable)
-
-
 def assemble(
-    graph: FormulaGraph, variables: int, rules: Sequence[Rule], keys: Sequence[CoefficientKey]
+    graph: FormulaGraph, variables: int, rules: Sequence[Rule], keys: Sequence[Hashable]
 ) -> BlockSystem:
     """The rules as tables. The coefficients are numbered by the place of their key in `keys`."""
     return _Assembly(graph, variables, keys).finish(rules)
