@@ -19,6 +19,8 @@ from rxnlang.support.arguments import as_count
 from rxnlang.support.errors import UnknownNameError, UnsupportedError, suggest
 
 MAX_TABLE_CELLS = 200_000_000
+# The values of `attrs["representation"]` in a solution of the master equation.
+STATES, GENERATING_FUNCTION = "states", "generating function"
 
 
 class Snapshot(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from rxnlang.network.network import Network
-from rxnlang.results.distribution import Distribution
+from rxnlang.results.distribution import GENERATING_FUNCTION, Distribution
 from rxnlang.support.arrays import Floats, States
 from rxnlang.support.errors import InvalidStateError, ModelError, RxnError
 
@@ -50,6 +50,39 @@ def finding_stationary_start() -> Iterator[None]:
 
 def start_distribution(network: Network, start: object) -> tuple[States, Floats]:
     """A Distribution's states (species in the network's order) and probabilities that sum to 1."""
+    species, states, probabilities = _checked(network, start).support()
+    if not probabilities.size:
+        raise ValueError("start has no probability left: all of it was absorbed at its bounds")
+    columns = [species.index(item.name) for item in network.species]
+    return np.ascontiguousarray(states[:, columns]), probabilities / probabilities.sum()
+
+
+def start_means(network: Network, start: object) -> list[float]:
+    """Of a Distribution's species, in the network's order."""
+    if last := _without_states(network, start):
+        return [last.mean(key).item() for key in network.species_index]
+    states, probabilities = start_distribution(network, start)
+    return (probabilities @ states).tolist()
+
+
+def start_covariance(network: Network, start: object) -> Floats:
+    if last := _without_states(network, start):
+        keys = network.species_index
+        return np.array([[last.cov(first, second).item() for second in keys] for first in keys])
+    states, probabilities = start_distribution(network, start)
+    distances = states - probabilities @ states
+    return distances.T * probabilities @ distances
+
+
+def _without_states(network: Network, start: object) -> Distribution | None:
+    """The start at its last time, if it knows its moments but may have too many states to list."""
+    checked = _checked(network, start)
+    if checked.attrs.get("representation") != GENERATING_FUNCTION:
+        return None
+    return checked if checked.times is None else checked.at(checked.times[-1])
+
+
+def _checked(network: Network, start: object) -> Distribution:
     if isinstance(start, str):
         raise ValueError(f"start must be a Distribution or 'stationary', not {start!r}")
     if not isinstance(start, Distribution):
@@ -64,8 +97,4 @@ def start_distribution(network: Network, start: object) -> tuple[States, Floats]
             f"start has the species {', '.join(start.species)}, "
             f"but the model has {', '.join(network.species_index)}"
         )
-    species, states, probabilities = start.support()
-    if not probabilities.size:
-        raise ValueError("start has no probability left: all of it was absorbed at its bounds")
-    columns = [species.index(item.name) for item in network.species]
-    return np.ascontiguousarray(states[:, columns]), probabilities / probabilities.sum()
+    return start

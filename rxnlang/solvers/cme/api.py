@@ -9,7 +9,7 @@ from rxnlang.expr.nodes import Expr
 from rxnlang.network.counts import require_whole_counts
 from rxnlang.network.network import Network
 from rxnlang.numerics.ctmc.arrays import sorted_order
-from rxnlang.results.distribution import Distribution, Snapshot
+from rxnlang.results.distribution import STATES, Distribution, Snapshot
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.capabilities import require
 from rxnlang.solvers.cme.generating.solution import ALLOWED_SHARE
@@ -107,7 +107,7 @@ def cme_on_states(
         grid,
         snapshots,
         provenance(
-            network, "cme", tol=tol, start=start_label(start), representation="states", **settings
+            network, "cme", tol=tol, start=start_label(start), representation=STATES, **settings
         ),
         observables=network.observables,
         error_is_bound=is_bound,

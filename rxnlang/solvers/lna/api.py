@@ -33,8 +33,9 @@ from rxnlang.solvers.start import (
     Start,
     finding_stationary_start,
     is_stationary,
-    start_distribution,
+    start_covariance,
     start_label,
+    start_means,
 )
 from rxnlang.support.arguments import Times, as_times
 from rxnlang.support.arrays import Floats
@@ -84,9 +85,7 @@ def _first_moments(network: Network, start: Start) -> Gaussian:
         means = [noise.means[key] for key in species]
         covariance = noise.covariance()[: len(species), : len(species)]
     else:
-        states, probabilities = start_distribution(network, start)
-        means = (probabilities @ states).tolist()
-        covariance = (states - means).T * probabilities @ (states - means)
+        means, covariance = start_means(network, start), start_covariance(network, start)
     return Gaussian({**network.values(), **dict(zip(species, means, strict=True))}, covariance)
 
 

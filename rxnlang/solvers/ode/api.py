@@ -16,8 +16,8 @@ from rxnlang.solvers.start import (
     Start,
     finding_stationary_start,
     is_stationary,
-    start_distribution,
     start_label,
+    start_means,
 )
 from rxnlang.support.arguments import Times, as_positive, as_times
 
@@ -68,8 +68,7 @@ def _given_start(network: Network, start: Start, allow_negative: bool) -> dict[s
             held, values = _held_at_start(network), mean_start(network)
             settled = settle(held, values=values, allow_negative=allow_negative)
         return {item.name: settled[item.name] for item in (*network.species, *network.variables)}
-    states, probabilities = start_distribution(network, start)
-    return dict(zip(network.species_index, (probabilities @ states).tolist(), strict=True))
+    return dict(zip(network.species_index, start_means(network, start), strict=True))
 
 
 def _held_at_start(network: Network) -> Network:

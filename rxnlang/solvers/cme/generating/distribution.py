@@ -10,7 +10,7 @@ import xarray as xr
 
 from rxnlang.expr.nodes import Expr, name
 from rxnlang.results.axes import axis_of
-from rxnlang.results.distribution import Distribution, Snapshot
+from rxnlang.results.distribution import GENERATING_FUNCTION, Distribution, Snapshot
 from rxnlang.solvers.cme.generating.choice import Costs, table_work
 from rxnlang.solvers.cme.generating.coordinates import Coordinates, Observation
 from rxnlang.solvers.cme.generating.history import History
@@ -130,7 +130,7 @@ class GeneratingDistribution(Distribution):
         return chosen
 
     def _size(self) -> str:
-        return "generating function"
+        return GENERATING_FUNCTION
 
     def _values(self) -> list[Mapping[str, float]]:
         return [self._solution.history.outputs[x].values for x in self._outputs.tolist()]

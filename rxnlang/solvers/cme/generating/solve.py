@@ -9,7 +9,7 @@ import numpy as np
 
 from rxnlang.equations.first_order import first_order_part
 from rxnlang.network.network import Network
-from rxnlang.results.distribution import Distribution
+from rxnlang.results.distribution import GENERATING_FUNCTION, Distribution
 from rxnlang.results.provenance import provenance
 from rxnlang.solvers.cme.generating.choice import costs_of, trial_work, widths_of
 from rxnlang.solvers.cme.generating.distribution import Alternatives, GeneratingDistribution
@@ -84,7 +84,7 @@ def by_generating_function(
         "cme",
         tol=tol,
         start=start_label(start),
-        representation="generating function",
+        representation=GENERATING_FUNCTION,
         structure=history.part.describe(),
     )
     observables = {key: network.inline(x, derived=True) for key, x in network.observables.items()}

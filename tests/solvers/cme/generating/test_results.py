@@ -177,6 +177,13 @@ def test_a_start_is_carried_on_without_its_states(start):
     assert distance(later.marginal("y"), stats.poisson(800 / np.e)) <= later.error
 
 
+def test_its_moments_start_the_approximations():
+    model = rxnlang.example("mammalian_gene")
+    steady = model.cme()
+    assert model.ode([5], start=steady)["p"].item() == pytest.approx(steady.mean("p").item())
+    assert model.lna([5], start=steady).var("p").item() == pytest.approx(steady.var("p").item())
+
+
 def test_a_start_from_states():
     start = rxnlang.parse("species x = 40, y; 2 x -> y @ mass_action(0.02)").cme([1])
     model = rxnlang.parse("species y, x; x -> y @ x; y -> y + geometric(2) @ x")
