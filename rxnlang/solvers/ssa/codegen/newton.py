@@ -30,7 +30,7 @@ _DIGITS = 10
 class Pivot(NamedTuple):
     """The later rows that have an entry in its column, and the later columns in its row."""
 
-    index: int
+    position: int
     rows: list[int]
     columns: list[int]
 

@@ -107,7 +107,8 @@ def _most_threads() -> int:
 
 def _on_device(tables: Tables) -> Tables:
     parts: list[Any] = [cuda.to_device(x) if isinstance(x, np.ndarray) else x for x in tables]
-    return type(tables)(*(_on_device(x) if isinstance(x, EventTable) else x for x in parts))
+    parts = [_on_device(x) if isinstance(x, EventTable) else x for x in parts]
+    return type(tables)(*parts)
 
 
 def _device_job(request: Request, runs: Range) -> Job:
