@@ -28,8 +28,9 @@ _MOST_ITERATIONS = 4
 _MOST_CREEPING, _CREEPING_SHARE = 10_000, 1e-12
 # A step is this many times shorter than one that would just meet the tolerance.
 _SAFETY = 1.4
-# No relative error is asked of an entry that leaves 0 within this share of the time so far.
-ONSET = 1e-9
+# No relative error is asked of an entry that leaves 0 in a step within the first share of the time
+# so far, or within both the second of the lead time and the third of the quickest time scale.
+_ONSET, _ONSET_OF_LEAD, _ONSET_OF_QUICKEST = 1e-9, 1e-6, 1e-4
 
 
 class Entry:
@@ -37,6 +38,7 @@ class Entry:
 
     Its error in a step may be `scale`: `rtol` of its size, plus its `noise`, plus an absolute part.
     That part is `trace_rtol` of its size, but no more than `absolute` and no less than `floor`.
+    While it `is_emerging`, it is all of `absolute`.
     """
 
     past: Annotated[Floats, TERMS]
@@ -45,6 +47,7 @@ class Entry:
     sign: float
     absolute: float
     floor: float
+    is_emerging: bool
     noise: float
     scale: float
     residual: float
@@ -58,7 +61,8 @@ class Control:
 
     span: float
     longest: float
-    longest_first: float
+    # The time to the first output after the start.
+    lead_time: float
     rtol: float
     trace_rtol: float
     # The derivative may have corners, so Newton's method must be seen to converge.
@@ -70,7 +74,7 @@ class Control:
     time: float
     last_time: float
     step: float
-    first_step: float
+    onset: float
     # The step for which `past` is scaled.
     last_step: float
     order: int
@@ -107,7 +111,7 @@ def new_stepper(start: Floats, rtol: float, atol: float | Floats, rows: int) -> 
     controls, entries = np.zeros(1, _CONTROL), np.zeros(len(start), _ENTRY)
     entries["absolute"] = entries["floor"] = atol
     controls["rtol"] = rtol
-    controls["longest"] = controls["longest_first"] = np.inf
+    controls["longest"] = controls["lead_time"] = np.inf
     history = np.empty((rows, WIDTH * len(start) + 2))
     return Stepper(controls, entries, np.array(start, np.float64), np.empty(len(start)), history)
 
@@ -161,15 +165,15 @@ def advance(stepper: Stepper) -> int:
 @inlined
 def shortest_onset(now: Control) -> float:
     """In a step this short, an entry may leave 0 with any relative error, as it must."""
-    return max(now.first_step, ONSET * (now.origin + now.time))
+    return max(now.onset, _ONSET * (now.origin + now.time))
 
 
 @inlined
 def _scale(now: Control, entry: Entry, last: float, other: float) -> float:
     """`other` is a second measure of its size, for where it passes through 0."""
     if entry.sign:
-        return now.rtol + 8 * EPSILON * abs(last) + entry.noise
-    trace = now.trace_share * max(abs(last), abs(other))
+        return now.trace_rtol / 4 + 8 * EPSILON * abs(last) + entry.noise
+    trace = np.inf if entry.is_emerging else now.trace_share * max(abs(last), abs(other))
     return now.rtol * abs(last) + entry.noise + max(min(trace, entry.absolute), entry.floor)
 
 
@@ -178,16 +182,17 @@ def _start(now: Control, entries: Records, state: Floats, derivative: Floats) ->
     """The first step is within the quickest time scale, which the derivative at rest hides."""
     root, pace, step = now.rtol**0.5, 2 * now.fastest, now.longest
     now.trace_share = np.inf
+    now.onset = min(_ONSET_OF_LEAD * now.lead_time, _ONSET_OF_QUICKEST / (pace + 1e-300))
     for i in range(state.size):
         entry: Entry = entries[i]
         pace = max(pace, root * abs(derivative[i]) / _scale(now, entry, state[i], 1.0))
         if not abs(state[i]) + abs(derivative[i]) < NEARLY_OVERFLOWING:
             now.request = FAILED
         if entry.floor < entry.absolute:
-            step = min(step, now.longest_first)
+            step = min(step, now.onset)
     step = min(root * now.span, step)
     now.step = max(1 / pace, 1e-300 * now.span) if step * pace > 1 else step
-    now.first_step = now.last_step = now.step
+    now.last_step = now.step
     for i in range(state.size):
         past = entries[i].past
         for j in range(TERMS):

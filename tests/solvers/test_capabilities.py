@@ -134,6 +134,9 @@ def check(case, solver):
             check_sampler(case, solver)
         case "ode":
             assert model.ode([1])["x"].item() == pytest.approx(mean, rel=1e-5)
+        case "steady_states" if case is CASES[Feature.VARIABLES]:
+            resting = rxnlang.parse(str(case.settling()).replace("V' = 40", "V' = 40 - V"))
+            assert resting.steady_states()["x"].item() == pytest.approx(50)
         case "steady_states":
             assert case.settling().steady_states()["x"].item() == pytest.approx(case.steady[0])
         case "lna":

@@ -89,6 +89,7 @@ def _assign(side: RightSide, stepper: Stepper, target: int, value: float, raised
     if abs(value) == math.inf or (amount.is_count and value < -_OVERSHOOT * amount.peak):
         return False
     value = max(value, 0.0) if amount.is_count else value
+    amount.least_power, entry.is_emerging = 0.0, False
     if raised and 0 < abs(value) < _STILL_TINY:
         if entry.sign and before == LEAST and abs(value) < 1e40 * LEAST:
             # It is too far below the others to share their factor, and has only been scaled.

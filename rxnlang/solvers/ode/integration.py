@@ -24,7 +24,8 @@ from rxnlang.support.budget import Budget
 Report = Callable[[float, int], None]
 
 # An amount too small for its absolute tolerance may err by this many times rtol, down to a floor.
-_TRACE_FACTOR, _FLOOR = 100, 1e-290
+# In a network that needs GCR most amounts are such traces, and each digit of theirs is costly.
+_TRACE_FACTOR, _TRACE_FACTOR_WITH_GCR, _FLOOR = 100, 3000, 1e-290
 # Work is counted in operations. The kernels pause after a turn, which is soon enough for Ctrl-C,
 # and a job is judged after a trial of a few seconds.
 _TURN, _TRIAL, _WORK_OF_ANY_STEP = 2e7, 3e9, 200
@@ -34,7 +35,7 @@ _BATCH_FLOATS = 2**17
 # A large system's Jacobian is costly to take apart, so it serves for this many more shifts.
 _MOST_REUSES = 2
 # GCR weighs each entry by its tolerance, but by no less than this share of its absolute one.
-_LEAST_WEIGHT = 1e-60
+_LEAST_WEIGHT = 1e-100
 _NO_ELIMINATION = Elimination(*[np.empty(0, np.uint32)] * 6)
 
 
@@ -51,15 +52,17 @@ class Integration:
         self._now: Control = self._stepper.controls[0]
         self._now.is_wary = equations.has_formulas
         side, scratch = problem.right_side()
+        elimination = problem.elimination()
         self._amounts = side.amounts
         if tolerance.follows_traces:
-            self._now.trace_rtol = min(_TRACE_FACTOR * tolerance.relative, 1e-3)
+            factor = _TRACE_FACTOR if elimination else _TRACE_FACTOR_WITH_GCR
+            self._now.trace_rtol = min(factor * tolerance.relative, max(tolerance.relative, 1e-3))
             self._stepper.entries["floor"] = _FLOOR
+            self._amounts["least_power"] = np.where(problem.start, 0.0, math.inf)
             self._amounts["may_fade"] = size == equations.size
         if not allow_negative:
             self._amounts["is_count"][: len(equations.network.species)] = True
             self._amounts["may_run_out"][: equations.size] = equations.may_run_out
-        elimination = problem.elimination()
         progress, addresses = np.zeros(1, layout.PROGRESS), np.zeros(1, layout.ADDRESSES)
         factors = blank_factors(elimination or _NO_ELIMINATION)
         self._system = System(progress, addresses, side, scratch, factors, self._root_finder())
@@ -81,7 +84,8 @@ class Integration:
         work += WIDTH * size + _WORK_OF_ANY_STEP
         self._turn = self._progress.allowance = int(_TURN // work) + 1
         self._budget, self._counted = Budget(MOST_EVALUATIONS, _TRIAL / work), 0
-        self._reuses, self._had_logarithms = _MOST_REUSES, False
+        self._reuses, self._logarithms = _MOST_REUSES, 0
+        self._least_weights = _LEAST_WEIGHT * tolerance.absolute
 
     def _root_finder(self) -> RootFinder:
         equations = self.problem.equations
@@ -185,20 +189,15 @@ class Integration:
         if now.age == now.iteration == 0:
             self._reuses += 1
             progress = self._progress
-            # Logarithms change the Jacobian's meaning, as well as its values.
-            is_stale = now.failures or now.order == 1 or progress.logarithms or self._had_logarithms
+            # A new logarithm changes the Jacobian's meaning, as well as its values.
+            is_stale = now.failures or now.order == 1 or progress.logarithms != self._logarithms
             if is_stale or self._reuses > _MOST_REUSES:
                 time = min(now.origin + now.time + now.step, progress.latest)
                 values = self._system.right_side.values.copy()
                 self._shifted = self.problem.shifted(values, state, time)
-                self._reuses, self._had_logarithms = 0, progress.logarithms > 0
+                self._reuses, self._logarithms = 0, progress.logarithms
             self._solver = self._shifted(now.shift)
-        weights = entries["scale"]
-        if now.trace_rtol:
-            weights = np.maximum(weights, _LEAST_WEIGHT * entries["absolute"])
-            weights = np.maximum(
-                weights, now.trace_rtol * np.minimum(abs(delta), entries["absolute"])
-            )
+        weights = np.maximum(entries["scale"], self._least_weights)
         delta[:] = self._solver(delta, weights)
 
     def _map_crossing(self) -> None:

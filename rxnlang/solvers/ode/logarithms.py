@@ -21,7 +21,10 @@ _LOG_SMALLEST = math.log(_SMALLEST)
 # Below this a logarithm has too few digits after its point, and the amount becomes 0.
 _BOTTOM = -1e10
 # A polynomial changes its coordinates only while a step changes the amount by less than this share.
-_RESOLVED = 0.2
+_RESOLVED = 0.5
+# A fall is near the limit of the tolerance if a step loses this share of what the method's error
+# allows. Below the size after it, an amount becomes a logarithm however slowly it falls.
+_LIMITING, _SMALL = 0.5, 1e-200
 # Within so many factors of e of where it began to fade, an amount rises by at most one in a step.
 _APPROACH = 10.0
 # What a supply brings in this share of the time so far is too little to matter later.
@@ -35,23 +38,30 @@ def _threshold(amount: Amount) -> float:
 
 @helper
 def after_step(progress: Progress, now: Control, entries: Records, amounts: Records) -> None:
-    """Note the peaks, and change the coordinates of what has faded or come back."""
+    """Note the peaks, and change the coordinates of what has faded or come back.
+
+    A logarithm costs more in each step, so it waits until the fall is what holds the steps back.
+    """
+    limiting = _LIMITING * now.trace_rtol ** (1 / TERMS)
+    # The change needs a new Jacobian, so it also waits until one is due.
+    is_due = now.step != now.last_step or now.age >= STALE
     for i in range(entries.size):
         entry: Entry = entries[i]
         amount: Amount = amounts[i]
         past, size = entry.past, abs(entry.past[0])
         if not entry.sign:
             amount.peak = max(amount.peak, size)
-            if not (amount.is_fading and size < _threshold(amount)):
+            if not (is_due and amount.is_fading and size < _threshold(amount)):
                 continue
-            if 0 < -past[1] / past[0] < _RESOLVED and entry.noise < now.trace_rtol * size:
+            least = limiting if size > _SMALL else 0.0
+            if least < -past[1] / past[0] < _RESOLVED and entry.noise < now.trace_rtol * size:
                 entry.sign, entry.noise = math.copysign(1.0, past[0]), 0.0
                 entry.last_correction /= past[0]
                 take_logarithm(past, now.order, entry.guess)
                 progress.logarithms, now.age = progress.logarithms + 1, STALE
             continue
         threshold = math.log(_threshold(amount))
-        if past[0] > threshold + 1 and abs(past[1]) < _RESOLVED:
+        if is_due and past[0] > threshold + 1 and abs(past[1]) < _RESOLVED:
             take_exponential(past, now.order, entry.sign, entry.guess)
             entry.last_correction *= past[0]
             entry.sign = entry.noise = 0.0

@@ -119,7 +119,7 @@ def _depart(progress: Progress, now: Control, piece: Floats, due: float, times: 
     following = progress.done
     while following + 1 < times.size and times[following] <= progress.time:
         following += 1
-    now.longest_first = bdf.ONSET * max(times[following], progress.time)
+    now.lead_time = max(times[following] - progress.time, 1e-3 * progress.time)
     progress.room, progress.outcome = min(_FIRST_BATCH, progress.most_room), layout.GOING
 
 

@@ -9,6 +9,7 @@ from rxnlang.numerics import bdf
 from rxnlang.numerics.bdf import EPSILON, Control, Stepper
 from rxnlang.numerics.nordsieck import value_of
 from rxnlang.solvers.ode import layout, logarithms
+from rxnlang.solvers.ode.emergence import note_emergence
 from rxnlang.solvers.ode.layout import Addresses, Progress, RightSide, System
 from rxnlang.solvers.ode.right_side import to_logarithms
 
@@ -34,6 +35,8 @@ def take_steps(system: System, stepper: Stepper) -> int:
         if request == bdf.FAILED:
             return layout.STALLED
         if request == bdf.ACCEPTED:
+            if now.trace_rtol:
+                note_emergence(now, entries, side)
             logarithms.after_step(progress, now, entries, side.amounts)
             if at.find_root and call_at(at.find_root, (system.roots, stepper, progress.latest)):
                 return layout.CROSSED

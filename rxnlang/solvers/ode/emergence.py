@@ -1,0 +1,47 @@
+"""Spares a relative error to an amount that is rising from 0 as a high power of time.
+
+One that is n reactions from what was there at the start rises as t^n. To follow that closely takes
+hundreds of steps for each decade of time, and for nothing: what comes later dwarfs any early error.
+An amount that multiplies itself keeps its early error, and is followed.
+"""
+
+import math
+
+from rxnlang.kernels.compiling import inlined
+from rxnlang.kernels.records import Records
+from rxnlang.numerics.bdf import Control, Entry, shortest_onset
+from rxnlang.solvers.ode.layout import Amount, RightSide
+
+# The powers that count as high. The lower serves a system of many entries, whose steps are costly,
+# and only in the first share of the time to its first output.
+_HIGH_POWER, _EARLY_POWER, _MANY_ENTRIES, _EARLY = 20.0, 3.5, 50, 0.1
+# A step that changes an amount by less than this share shows its power.
+_RESOLVED = 0.3
+# An amount this small has only just come into float64's range.
+_BARELY_THERE = 1e-200
+
+
+@inlined
+def note_emergence(now: Control, entries: Records, side: RightSide) -> None:
+    """After each step."""
+    is_early = side.count > _MANY_ENTRIES and now.time < _EARLY * now.lead_time
+    high = _EARLY_POWER if is_early else _HIGH_POWER
+    is_startup = now.time < 1e3 * shortest_onset(now)
+    for i in range(side.count):
+        entry: Entry = entries[i]
+        amount: Amount = side.amounts[i]
+        size, change = abs(entry.past[0]), abs(entry.past[1])
+        if entry.sign or (amount.least_power < _EARLY_POWER and size):
+            entry.is_emerging = False
+        elif amount.peak < _BARELY_THERE:
+            # One that leaps from 0 later on has been switched on, and is no high power.
+            is_gradual = is_startup or amount.peak > 0 or size < _BARELY_THERE
+            amount.least_power = math.inf if is_gradual else 0.0
+            entry.is_emerging = is_gradual and (is_startup or size > 0)
+        else:
+            power = now.time / now.last_step * change / size if size else 0.0
+            if change < _RESOLVED * size or not size:
+                amount.least_power = min(amount.least_power, power)
+            if side.values[side.diagonal[i]] > 0:
+                amount.least_power = 0.0
+            entry.is_emerging = min(power, amount.least_power) >= high
