@@ -11,7 +11,7 @@ from rxnlang.equations.closures import as_closure
 from rxnlang.equations.jumps import drift_and_diffusion, known_means, kramers_moyal
 from rxnlang.equations.moments import MAX_MOMENTS, Hierarchy, as_order
 from rxnlang.expr.nodes import ZERO, Expr, name, names_in
-from rxnlang.network.features import CHANGING, Feature, features_of
+from rxnlang.network.features import Feature, features_of
 from rxnlang.network.kinetics import flux, propensity
 from rxnlang.network.network import Network
 from rxnlang.support.errors import Problem, Span, UnknownNameError, UnsupportedError, suggest
@@ -22,9 +22,15 @@ from rxnlang.symbolic.integrals import integral
 from rxnlang.symbolic.noise import Dynamics, Entries, Observed, covariance, fano
 from rxnlang.symbolic.time_limit import DEFAULT_SECONDS, within
 
-# An ensemble's equations would need the law of these as well as of the counts.
-_HIDDEN_STATE = (Feature.CONDITIONAL_EVENTS, Feature.VARIABLES, Feature.RANDOM_PARAMETERS)
-_NOT_STATIONARY = (*CHANGING, Feature.RANDOM_PARAMETERS, Feature.EQUALITIES)
+# The features that each kind of formula takes. Any other is refused.
+_AT_REST = frozenset({Feature.BURSTS, Feature.STATE_STEPS, Feature.RANDOM_STARTS})
+_OF_ENSEMBLES = _AT_REST | {Feature.TIME, Feature.TIMED_EVENTS, Feature.EQUALITIES}
+# An ensemble's equations would need the distribution of these as well as of the counts.
+_OF_ONE_CELL = _OF_ENSEMBLES | {
+    Feature.CONDITIONAL_EVENTS,
+    Feature.VARIABLES,
+    Feature.RANDOM_PARAMETERS,
+}
 
 
 class Symbolic:
@@ -60,7 +66,7 @@ class Symbolic:
     @cached_property
     def propensities(self) -> Formulas:
         """One for each reaction. `mass_action` gives falling factorials."""
-        self._refuse("propensities", ())
+        self._require("propensities", _OF_ONE_CELL)
         network = self._network
         return Formulas(self._convert(propensity(network, r), r.span) for r in network.reactions)
 
@@ -96,14 +102,15 @@ class Symbolic:
     @cached_property
     def master_equation(self) -> sympy.Eq:
         """dP/dt, where P is 0 at negative counts. Random steps are summed over their sizes."""
-        refused = (*_HIDDEN_STATE, Feature.TIMED_EVENTS, Feature.STATE_STEPS)
-        self._refuse("master_equation", refused)
+        self._require(
+            "master_equation", _OF_ENSEMBLES - {Feature.TIMED_EVENTS, Feature.STATE_STEPS}
+        )
         return master.master_equation(self._network, self._convert)
 
     @cached_property
     def lna(self) -> Equations:
         """The linear-noise equations: `odes`, then the rates of `Var[m]` and `Cov[m,p]`."""
-        self._refuse("lna", (*_HIDDEN_STATE, Feature.EQUALITIES))
+        self._require("lna", _OF_ENSEMBLES - {Feature.EQUALITIES})
         species = self._species
         if len(species) ** 2 > 2 * MAX_MOMENTS:
             cause = f"{len(species):,} species have over {MAX_MOMENTS:,} covariances to write"
@@ -128,7 +135,7 @@ class Symbolic:
         They are exact, and may hold higher moments, unless a `closure` replaces those.
         """
         order, closure = as_order(order, 1), as_closure(closure)
-        self._refuse("moments", _HIDDEN_STATE)
+        self._require("moments", _OF_ENSEMBLES)
         hierarchy = Hierarchy(self._species, order, closure, central=False)
         rates = {
             hierarchy.unknown(key).value: v for key, v in hierarchy.rates(self._network).items()
@@ -143,7 +150,7 @@ class Symbolic:
 
         A species that can rest at any value maps to itself.
         """
-        self._refuse("steady_states()", _NOT_STATIONARY, stochastic=False)
+        self._require("steady_states()", _AT_REST, stochastic=False)
         laws = self._laws
         rates = {self.symbols[k]: v for k, v in self.odes.items() if self.symbols[k] not in laws}
         job = (closed_forms.steady_states, rates, laws, self._positive)
@@ -196,14 +203,14 @@ class Symbolic:
         """The Fokker-Planck steady state up to a constant: exp(-potential) over diffusion."""
         return sympy.exp(-self.potential(timeout=timeout)) / self._one_dimension[2]
 
-    def _refuse(self, member: str, refused: Collection[Feature], stochastic: bool = True) -> None:
+    def _require(self, member: str, taken: Collection[Feature], stochastic: bool = True) -> None:
         if stochastic and self._network.not_stochastic:
             raise UnsupportedError(self._network.not_stochastic)
         remedy = "Use simulate(), which takes every feature, or take this one out of the model."
         problems = [
             Problem(f"symbolic.{member} does not take a model with {feature.value}", remedy, span)
             for feature, span in features_of(self._network).items()
-            if feature in refused
+            if feature not in taken
         ]
         if problems:
             raise UnsupportedError(problems)
@@ -216,6 +223,7 @@ class Symbolic:
     @cached_property
     def _rate_terms(self) -> dict[str, list[tuple[Expr, Span | None]]]:
         """The terms of each of `odes`, as trees."""
+        self._require("odes", _OF_ONE_CELL, stochastic=False)
         network = self._network
         terms: dict[str, list[tuple[Expr, Span | None]]] = {key: [] for key in self._species}
         for (i,), value, reaction in kramers_moyal(network, self._species, 1, flux):
@@ -255,7 +263,7 @@ class Symbolic:
 
     @cached_property
     def _diffusion(self) -> Entries:
-        self._refuse("diffusion", ())
+        self._require("diffusion", _OF_ONE_CELL)
         terms = defaultdict(list)
         for monomial, value, reaction in kramers_moyal(self._network, self._species, 2, flux):
             if len(monomial) == 2:
@@ -274,7 +282,7 @@ class Symbolic:
         return unset | {symbol for symbol, value in self.values.items() if value > 0}
 
     def _dynamics(self, member: str) -> Dynamics:
-        self._refuse(member, _NOT_STATIONARY)
+        self._require(member, _AT_REST)
         counts = [self.symbols[key] for key in self._species]
         return Dynamics(
             {count: self.odes[count.name] for count in counts if count not in self._laws},
@@ -294,7 +302,7 @@ class Symbolic:
 
     @cached_property
     def _one_dimension(self) -> tuple[sympy.Symbol, sympy.Expr, sympy.Expr]:
-        self._refuse("potential()", _NOT_STATIONARY)
+        self._require("potential()", _AT_REST)
         free = [key for key in self._species if self.symbols[key] not in self._laws]
         if len(free) != 1:
             raise UnsupportedError(

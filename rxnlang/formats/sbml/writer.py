@@ -25,18 +25,22 @@ _LISTS = (
     *("FunctionDefinitions", "Compartments", "Species", "Parameters", "InitialAssignments"),
     *("Rules", "Reactions", "Events"),
 )
-_RANDOM = (Feature.BURSTS, Feature.RANDOM_STARTS, Feature.RANDOM_PARAMETERS)
+_EXPRESSIBLE = (
+    *(Feature.STATE_STEPS, Feature.EQUALITIES, Feature.TIME, Feature.VARIABLES),
+    *(Feature.TIMED_EVENTS, Feature.CONDITIONAL_EVENTS),
+)
 
 
 def to_sbml(network: Network) -> str:
-    _require_no_draws(network)
+    _require_expressible(network)
     root = element("sbml", _Writer(network).model(), xmlns=_NAMESPACE, level="3", version="2")
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
 
 
-def _require_no_draws(network: Network) -> None:
-    found = {key.value: span for key, span in features_of(network).items() if key in _RANDOM}
+def _require_expressible(network: Network) -> None:
+    used = features_of(network).items()
+    found = {key.value: span for key, span in used if key not in _EXPRESSIBLE}
     for event in network.events:
         if draws_in(*(network.inline(step.value) for step in event.assignments)):
             found.setdefault("random draws in events", event.span)
