@@ -94,3 +94,11 @@ def test_links_lead_somewhere(page):
 def test_the_gallery_lists_every_page():
     index = GALLERY / "README.md"
     assert {path for path, _ in targets(index)} >= set(GALLERY.glob("*.md")) - {index}
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    named = set(re.findall(r"`([\w/]+/[\w.]*)`", page.partition("Tests of SBML")[0]))
+    folders = ROOT, ROOT / "rxnlang", ROOT / "rxnlang" / "solvers" / "cme"
+    assert len(named) > 50
+    assert not [path for path in named if not any((top / path).exists() for top in folders)]
