@@ -98,7 +98,7 @@ def test_the_gallery_lists_every_page():
 
 def test_the_architecture_page_names_files_that_exist():
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    named = set(re.findall(r"`([\w/]+/[\w.]*)`", page.partition("Tests of SBML")[0]))
+    named = set(re.findall(r"`([\w/]+/(?:\w+\.\w+)?)`", page.partition("Tests of SBML")[0]))
     folders = ROOT, ROOT / "rxnlang", ROOT / "rxnlang" / "solvers" / "cme"
     assert len(named) > 50
     assert not [path for path in named if not any((top / path).exists() for top in folders)]
