@@ -120,6 +120,12 @@ def test_a_rate_for_each_of_many_days(solver):
         assert mean.item() == pytest.approx(total, rel=1e-5)
 
 
+def test_long_signals_may_be_smooth_and_multiply_a_count():
+    loss = " + ".join(f"if(t >= {day} and t < {day + 1}, t/800, 0)" for day in range(40))
+    left = rxnlang.parse(f"species x = 6; x -> x-1 @ x*({loss})").cme([20, 40]).mean("x")
+    assert left.values == pytest.approx(6 * np.exp([-0.25, -1]), rel=1e-5)
+
+
 def test_hundreds_of_narrow_pulses_are_each_followed():
     pulses = " + ".join(f"exp(-((t - {day + 0.5})/0.001)^2)" for day in range(200))
     made = rxnlang.parse(f"x -> x+1 @ {pulses}").ode([200])["x"].item()

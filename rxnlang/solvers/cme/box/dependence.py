@@ -115,8 +115,13 @@ def _are_linear(rates: list[Expr], species: Collection[str]) -> bool:
 def _sources(free: Collection[str], settings: list[AssignmentStep]) -> dict[str, set[str]]:
     """The free parameters that each live name may come to depend on."""
     sources = {step.target: set[str]() for step in settings} | {key: {key} for key in free}
-    for step in settings * len(settings):
-        sources[step.target] |= _free_in(sources, *outside_draws(step.value))
+    has_grown = True
+    while has_grown:
+        has_grown = False
+        for step in settings:
+            found = _free_in(sources, *outside_draws(step.value))
+            has_grown |= not found <= sources[step.target]
+            sources[step.target] |= found
     return sources
 
 

@@ -18,6 +18,7 @@ from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.formulas import StateFormulas
 from rxnlang.solvers.cme.space.listing import OutcomeListing
 from rxnlang.solvers.cme.space.pmfs import LOG_TAIL
+from rxnlang.solvers.cme.space.signals import long_signals
 from rxnlang.support.arrays import Floats, Indices, States
 
 # States whose rates are evaluated together. Every part of a rate is kept for the other rates.
@@ -259,11 +260,12 @@ def require_propensities(chain: MarkovChain, states: States, table: Floats, time
 def _evaluate(
     chain: MarkovChain, exprs: Sequence[Expr], states: States, time: float | Floats, into: Floats
 ) -> None:
-    batch = _BATCH // np.size(time)
+    batch, signals = _BATCH // np.size(time), long_signals(tuple(exprs), tuple(chain.columns))
+    timed = {"t": time, **signals.values(chain.values, time)}
     for first in range(0, len(states), batch):
-        given = {**chain.given(states[first : first + batch]), "t": time}
+        given = {**chain.given(states[first : first + batch]), **timed}
         done: dict[Expr, Floats] = {}
-        for row, expr in zip(into, exprs, strict=True):
+        for row, expr in zip(into, signals.exprs, strict=True):
             row[..., first : first + batch] = evaluate(expr, given, done)
 
 
