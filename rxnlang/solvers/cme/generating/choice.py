@@ -10,7 +10,7 @@ from rxnlang.expr.operations import evaluate
 from rxnlang.numerics.collocation.integrate import LOOKS
 from rxnlang.numerics.collocation.lanes import LANES
 from rxnlang.solvers.cme.generating.history import History
-from rxnlang.solvers.cme.generating.inversion import periods_for
+from rxnlang.solvers.cme.generating.inversion import grid_for
 from rxnlang.solvers.cme.generating.passes import settled_from
 from rxnlang.solvers.cme.generating.solution import ALLOWED_SHARE, TransformSolution, WholeWeights
 from rxnlang.solvers.cme.generating.steady import SETTLED_SHARE, mean_equations
@@ -108,9 +108,9 @@ def table_work(
         solution.require_room(highs - lows + 1)
     except TooLarge:
         return math.inf
-    *others, last = sorted(periods_for((highs - lows + 1).max(axis=0)).tolist())
-    points = math.prod(others) * min(last / 2, _NODES + 4 * sum(others))
-    cells = math.prod(others) * last + points * len(solution.history.start.states)
+    others, last = grid_for(highs - lows + 1)
+    points = others * min(last / 2, _NODES + 4 * others)
+    cells = others * last + points * len(solution.history.start.states)
     solving = points / POINTS_PER_BATCH * _batch_work(solution, outputs)
     return solving + _EXPONENTIAL * cells * outputs.size
 

@@ -32,6 +32,12 @@ def periods_for(widths: Floats) -> Integers:
     return 2 ** np.ceil(np.log2(np.maximum(widths, 2))).astype(np.int64)
 
 
+def grid_for(widths: Floats) -> tuple[float, float]:
+    """For widths by output and sum: the frequencies of all sums but the widest, and of that one."""
+    *others, last = sorted(np.minimum(widths.max(axis=0), 2.0**60).tolist())
+    return math.prod(others), float(periods_for(np.array(last)))
+
+
 def invert(
     function: GeneratingFunction,
     weights: Integers,
@@ -46,8 +52,8 @@ def invert(
     On a circle other than the unit one, the blocks hold the tilted probabilities.
     """
     lows, highs = ranges
-    periods = periods_for(highs - lows + 1.0)
-    shape, last = tuple(periods[:, :-1].max(axis=0).tolist()), periods[:, -1]
+    widths = highs - lows + 1
+    shape, last = tuple(widths[:, :-1].max(axis=0).tolist()), periods_for(widths[:, -1] * 1.0)
     last[last <= _SMALL_PERIOD] = last.max(initial=2, where=last <= _SMALL_PERIOD)
     # Each frequency of the other sums is a case of its own, along the last one.
     across = np.indices(shape).reshape(len(shape), math.prod(shape)).T / np.array(shape, float)

@@ -1,5 +1,6 @@
 """What is known of a history: moments at once, and tables when they are first asked for."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +10,8 @@ from rxnlang.solvers.cme.generating.history import History
 from rxnlang.solvers.cme.generating.inversion import (
     TAIL_SHARE,
     CountTable,
+    grid_for,
     invert,
-    periods_for,
     without_noise,
 )
 from rxnlang.solvers.cme.generating.moments import MomentSolver
@@ -29,7 +30,7 @@ _FAR_TAIL = 1e-6
 # A variance under this share of the mean is rounding: the count is certain.
 _CERTAIN = 1e-25
 # The spectrum, the transform and its copies, for each cell of the largest grid.
-_WORKING_BYTES = 48
+_WORKING_BYTES = 36
 
 
 class TransformSolution:
@@ -161,7 +162,7 @@ class TransformSolution:
     def require_room(self, widths: Floats) -> None:
         """Refuse unless tables of these widths, by output and sum, fit in the memory."""
         cells = widths.prod(axis=1)
-        grid = periods_for(np.minimum(widths.max(axis=0), 2.0**60)).prod(dtype=float)
+        grid = math.prod(grid_for(widths))
         when = f" at each of {len(widths):,} times" * (len(widths) > 1)
         size = 8 * cells.sum() + _WORKING_BYTES * grid
         self.limits.need(size, f"a table of up to {cells.max():,.0f} counts{when}")
