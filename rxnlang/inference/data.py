@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,7 +67,7 @@ class Measurements:
         times = None if self._times is None else self._times[rows]
         return Cells.of(self._counts[rows], times)
 
-    def groups(self, by: str) -> tuple[list[Any], Iterator[Cells]]:
+    def groups(self, by: str) -> tuple[list[Hashable], Iterator[Cells]]:
         """The labels in a column, in order of appearance, and the cells that have each."""
         column = self._sheet.require(by)
         codes, labels = self._sheet.labels(column)
@@ -156,7 +155,7 @@ def _as_mapping(columns: Columns, known: list[str]) -> dict[str, Hashable]:
     if columns is None:
         return {}
     names = [columns] if isinstance(columns, str) else columns
-    given: dict[str, Any] = (
+    given: dict[str, Hashable] = (
         dict(names) if isinstance(names, Mapping) else {key: key for key in names}
     )
     for key in given:

@@ -16,7 +16,7 @@ from rxnlang.support.errors import RxnError
 from rxnlang.support.executors import map_in_order
 from rxnlang.support.progress import progress
 
-Row = tuple[list[float], dict[str, Any]]
+Row = tuple[list[float], dict[str, object]]
 
 # Starting other processes takes seconds, so they are started only for more work than this.
 _SECONDS_WORTH_SHARING = 8.0

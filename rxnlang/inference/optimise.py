@@ -28,6 +28,10 @@ _MISLEADING = 1e-4
 _RESTARTS, _FRESH_STARTS = 4, 4
 # A direction is flat if its standard error is over this share of the bounds' width.
 _FLAT_SHARE = 0.25
+# Of the log of a parameter: it is not known to within a factor of e.
+WIDE_VARIANCE = 1.0
+# A handful of starts can cover the bounds of this many. With more, they are far off and slow.
+FEW_PARAMETERS = 4
 # Both are in the log of a parameter.
 _NEAR_BOUND, _HESSIAN_STEP = 1e-6, 1e-4
 
@@ -50,18 +54,17 @@ class Search:
         strata = random.permuted(np.tile(np.arange(size), (self.low.size, 1)), axis=1).T
         return self.low + (self.high - self.low) * (strata + random.random(strata.shape)) / size
 
-    def scattered(self, seed: int, held: int | None = None, at: float = 0.0) -> Iterator[Floats]:
-        """Starts for finding other ridges of a plateau, with one parameter `held` `at` a value.
+    def scattered(self, point: Floats, among: NDArray[np.bool_], seed: int = 0) -> Iterator[Floats]:
+        """Starts for finding other ridges of a plateau, which differ from a point only `among`
+        some parameters.
 
         Some are from all over the bounds. Then one is on each bound, as many ridges run along one.
         """
-        points = self.hypercube(_FRESH_STARTS, seed)
-        if held is not None:
-            points[:, held] = at
+        points = np.where(among, self.hypercube(_FRESH_STARTS, seed), point)
         yield from self.ranked(points)[:_FRESH_STARTS]
-        for axis, bound in product(range(self.low.size), (self.low, self.high)):
-            if axis != held:
-                yield self.ranked(np.where(np.arange(bound.size) == axis, bound, points))[0]
+        for axis, bound in product(np.flatnonzero(among), (self.low, self.high)):
+            moved = np.where(np.arange(bound.size) == axis, bound, points)
+            yield self.ranked(np.unique(moved, axis=0))[0]
 
     def ranked(self, points: Floats) -> Floats:
         """The most likely first."""
@@ -140,7 +143,8 @@ class Search:
             return None
         axes = np.linalg.eigh(covariance)[1][:, -2:].T
         along = [peak.point + share * widths * axis for axis in axes for share in (-0.5, 0.5)]
-        starts = [*np.clip(along, self.low, self.high), *self.scattered(0)]
+        among = (covariance.diagonal() > WIDE_VARIANCE) | (widths.size <= FEW_PARAMETERS)
+        starts = [*np.clip(along, self.low, self.high), *self.scattered(peak.point, among)]
         best = max((self.climb(start) for start in starts), key=lambda found: found.value)
         if best.value < peak.value + SLIGHT:
             return None

@@ -11,7 +11,7 @@ from itertools import chain
 
 import numpy as np
 
-from rxnlang.inference.optimise import SLIGHT, Search
+from rxnlang.inference.optimise import FEW_PARAMETERS, SLIGHT, WIDE_VARIANCE, Search
 from rxnlang.numerics.trust_region import Iterate
 from rxnlang.support.arrays import Floats
 
@@ -26,17 +26,17 @@ _CLOSE = 0.01
 _BOUND_SHARE = 0.25
 # Other peaks count as rivals down to this far below the top, if their logs are this far from it.
 _RIVAL_DROP, _APART = 5.0, 0.1
-# The top is a plateau if the log of any parameter has a variance above this.
-_WIDE_VARIANCE = 1.0
 # To tell only whether an end is open, a plateau is searched if the end is this far to its bound.
 _TOWARDS_BOUND = 0.4
+# A start this far below a profile is not on its ridge.
+_OFF_RIDGE = 25.0
 
 
 class Profiles:
     """A profile follows a ridge down from the outermost of the fit's `peaks` that is high enough.
 
     Its end holds only if no climb gets higher there: from the other peaks, or, if the top is a
-    plateau, from all over the bounds. `gain` is the most by which any has passed the top.
+    plateau, from elsewhere on it. `gain` is the most by which any has passed the top.
     """
 
     def __init__(
@@ -51,8 +51,7 @@ class Profiles:
             gaps = np.abs(peak.point - [point, *self._rivals]).max(axis=1)
             if peak.value > self._top.value - _RIVAL_DROP and gaps.min() > _APART:
                 self._rivals.append(peak.point)
-        self._is_plateau = covariance.diagonal().max() > _WIDE_VARIANCE
-        if self._is_plateau:
+        if covariance.diagonal().max() > WIDE_VARIANCE:
             self._rivals.append((search.low + search.high) / 2)
 
     def end(self, held: int, side: int, quantile: float) -> float:
@@ -135,9 +134,20 @@ class Profiles:
         yield side * math.inf
 
     def _across(self, search: Search, peak: Iterate, held: int) -> Iterator[Floats]:
-        if self._is_plateau and peak.point.size > 1:
-            yield self._top.point
-            yield from search.scattered(held, held, peak.point[held])
+        """Starts from all over a plateau; or, with many parameters, along its flattest ridge."""
+        others, top = np.arange(peak.point.size) != held, self._top.point
+        if not others.any() or self._covariance.diagonal().max() <= WIDE_VARIANCE:
+            return
+        if others.size <= FEW_PARAMETERS:
+            yield top
+            yield from search.scattered(peak.point, others, held)
+            return
+        axis = np.insert(np.linalg.eigh(self._curvature[np.ix_(others, others)])[1][:, 0], held, 0)
+        for share in (-0.5, -0.2, 0.2, 0.5):
+            start = peak.point + share * (search.high - search.low).max() * axis
+            start = start.clip(search.low, search.high)
+            if search.objective.rough_value(start) > peak.value - _OFF_RIDGE:
+                yield start
 
     def _higher(
         self, search: Search, peak: Iterate, held: int, rivals: Iterable[Floats]

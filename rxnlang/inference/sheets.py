@@ -37,7 +37,7 @@ class Sheet:
         self._separator = ","
         if isinstance(data, pd.DataFrame):
             self.name, self._table, self._unit = "the data", _with_index(data, counts), "row"
-            self.header: list[Any] = list(self._table.columns)
+            self.header: list[Hashable] = list(self._table.columns)
         elif isinstance(data, str | os.PathLike):
             self.name, self._unit = str(data), "line"
             table = self._read(Path(data), set(map(_plain, [*counts, *others])))
@@ -66,7 +66,7 @@ class Sheet:
         shown = ", ".join(repr(own) for own in self.header[:30])
         return f"Its columns are: {shown}{', ...' if len(self.header) > 30 else '.'}"
 
-    def labels(self, column: int) -> tuple[NDArray[np.intp], list[Any]]:
+    def labels(self, column: int) -> tuple[NDArray[np.intp], list[Hashable]]:
         """The distinct entries of a column, and which each row has: -1 if it is empty."""
         entries = self._table.iloc[:, column]
         codes, distinct = pd.factorize(entries)
