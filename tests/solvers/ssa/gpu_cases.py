@@ -38,6 +38,8 @@ param k ~ gamma(2, 1.5)
 species m, p, g ~ poisson(3)
 var V = 1
 V' = growth*V
+var W = 0
+W' = 1e4*growth*(g - W - W^2)
 observe density = p/V
 observe phase = mod(t, 0.1)
 m -> m+1 @ base + if(mod(t, 1) < 0.25, pulse, 0)
