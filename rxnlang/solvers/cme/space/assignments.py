@@ -116,7 +116,10 @@ def parameter_value(
     step: AssignmentStep, table: StateTable, values: Mapping[str, float], limits: Limits
 ) -> float:
     """The one value that a step gives in all these states."""
-    results = _outcomes(step, table, values, limits)[1].column("<result")
+    if draws_in(step.value) or names_in(step.value) & table.columns.keys():
+        results = _outcomes(step, table, values, limits)[1].column("<result")
+    else:
+        results = np.atleast_1d(evaluate(step.value, values))
     if (results == results[0]).all():
         return float(results[0])
     if np.isnan(results).any():

@@ -58,6 +58,7 @@ class OutcomeListing:
         given = {**values, **dict(zip(read, inputs.T, strict=True))}
         cases = _Cases(request, given, len(inputs), limits)
         self._draws, self._merged = cases.draws, None
+        self._latest: tuple[list[bytes], Floats] | None = None
         table = np.column_stack([cases.origin, cases.beyond, *cases.results])
         if len(self._draws) > 1:
             table[cases.beyond >= 0, 2:] = 0.0
@@ -69,11 +70,16 @@ class OutcomeListing:
 
     def log_probabilities(self, values: Mapping[str, float]) -> Floats:
         """Of each outcome. It is NaN if a draw on the way has impossible arguments."""
+        arguments = [draw.arguments.table(values).tobytes() for draw in self._draws]
+        # An event that repeats mostly does so with the same arguments.
+        if (latest := self._latest) and latest[0] == arguments:
+            return latest[1].copy()
         logs, is_impossible = self._of_cases(values)
         if self._merged is not None:
             logs = log_sums(self._merged, logs, self.beyond.size)[0]
             is_impossible = sums(self._merged, is_impossible, logs.size) > 0
         logs[is_impossible] = np.nan
+        self._latest = arguments, logs.copy()
         return logs
 
     def log_probabilities_vjp(self, values: Mapping[str, float], cotangent: Floats) -> Floats:
