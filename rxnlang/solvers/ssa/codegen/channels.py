@@ -22,7 +22,7 @@ class Channel(NamedTuple):
     coefficient: Expr
     steps: Steps
     is_plain: bool
-    moves_slopes: bool
+    drives_variables: bool
     chance: Expr | None = None
 
 
@@ -71,14 +71,14 @@ def sort_channels(
         steps = _steps(network, reaction)
         if reaction.label in counted:
             steps[counter(reaction.label)] = ONE
-        moves_slopes = not in_slopes.isdisjoint(steps)
+        drives_variables = not in_slopes.isdisjoint(steps)
         in_step = _plain_steps(network, steps, is_direct) if reaction.updates else steps
         if not whole_counts:
             steps = _stopping_at_zero(steps)
         rate, (low, high) = rates[position], bounds[position]
         sure = rate if low is high else apply("max", low, 0)
-        if in_step is None or moves_slopes:
-            channels.append(Channel(index, sure, steps, False, moves_slopes))
+        if in_step is None or drives_variables:
+            channels.append(Channel(index, sure, steps, False, drives_variables))
         else:
             channels.append(Channel(index, sure, in_step, True, False))
         if low is not high:
@@ -87,7 +87,7 @@ def sort_channels(
             # negative. A rate that is surely negative is passed on, for the engine to report.
             doubt = choose(apply("lt", high, 0), high, apply("max", high - low, 0))
             chance = choose(is_rate(rate), (rate - sure) / doubt, math.nan)
-            channels.append(Channel(index, doubt, steps, False, moves_slopes, chance))
+            channels.append(Channel(index, doubt, steps, False, drives_variables, chance))
     return sorted(channels, key=lambda channel: not channel.is_plain), moving
 
 

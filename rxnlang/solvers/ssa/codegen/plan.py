@@ -186,7 +186,7 @@ class _Planner:
         slot_of = self._assembler.slots
         rows = []
         changes: list[tuple[int, int]] = []
-        for reaction, coefficient, steps, is_plain, moves_slopes, chance in channels:
+        for reaction, coefficient, steps, is_plain, drives_variables, chance in channels:
             first_change, amounts_block, chance_block = len(changes), layout.EMPTY, layout.EMPTY
             if is_plain:
                 changes += [(slot_of[key], amount[step]) for key, step in steps.items()]
@@ -200,7 +200,9 @@ class _Planner:
                     chance_block = self._blocks.add(self._assembler.block([chance]))
             slot, rate_block = rates[coefficient]
             blocks = rate_block, amounts_block, chance_block
-            rows.append((slot, 0, 0, first_change, len(changes), *blocks, reaction, moves_slopes))
+            rows.append(
+                (slot, 0, 0, first_change, len(changes), *blocks, reaction, drives_variables)
+            )
         tables = np.array(rows, layout.CHANNEL), np.array(changes, layout.CHANGE)
         return ordinary.join(rates, amount, *tables, len(others))
 

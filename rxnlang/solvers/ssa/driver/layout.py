@@ -81,7 +81,7 @@ BLOCK = _record("start", "stop", "output")
 # The rate is r[coefficient] times its factors. `rate`, `amounts` and `chance` are blocks.
 CHANNEL = _record(
     *("coefficient", "first_factor", "last_factor", "first_change", "last_change"),
-    *("rate", "amounts", "chance", "reaction", "moves_slopes"),
+    *("rate", "amounts", "chance", "reaction", "drives_variables"),
 )
 FACTOR = np.dtype([("slot", np.uint32), ("offset", np.float64)], align=True)
 CHANGE = _record("slot", "amount")

@@ -146,7 +146,7 @@ def _fire_special(plan: Plan, job: Job, r: Floats, time: float) -> int:
         return BAD_COUNT
     if job.log.size:
         log_change(plan, job, r, time, channel["reaction"])
-    if channel["moves_slopes"]:
+    if channel["drives_variables"]:
         drop_paths(r)
         r[MISSES] = math.inf
     return RUNNING
