@@ -124,7 +124,7 @@ from rxnlang.solvers.ssa import engines
 # The workers inherit the kernels that all models share, and compile only this model's own.
 ordinary = engines.LaneKernel.__init__
 engines.LaneKernel.__init__ = lambda self, *given: ordinary(self, *given) or self.compile()
-rxnlang.parse("species m = 3; m -> m-1 @ m").simulate(1)
+rxnlang.parse("species m = 3; m -> m-1 @ m").simulate(1, 2, threads=1)
 engines.LaneKernel.__init__ = ordinary
 model = rxnlang.parse("species m; m -> m+1 @ 9; m -> m-1 @ m")
 expected = model.simulate([3], 2048, seed=1, threads=1)
