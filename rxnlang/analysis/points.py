@@ -59,7 +59,7 @@ class Points:
     def columns(self) -> dict[str, Numbers]:
         """Each name's value at every point."""
         lists = list(self._lists.values())
-        spread: Sequence[Numbers] = (
+        spread: Sequence[NDArray[Any]] = (
             np.meshgrid(*lists, indexing="ij") if self._index is None else lists
         )
         return {key: values.ravel() for key, values in zip(self._lists, spread, strict=True)}

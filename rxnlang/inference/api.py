@@ -24,7 +24,8 @@ from rxnlang.support.arguments import as_count, as_seed, as_tolerance
 from rxnlang.support.processors import usable_processors
 
 _DEFAULT_TOL, _LEAST_TOL = 1e-6, 1e-10
-_MOST_STARTS = 10_000
+_MOST_STARTS, _MOST_WORKERS = 10_000, 1024
+_NAME_TIMES = "Name the column of times with time= (--time)."
 
 
 def log_likelihood(
@@ -44,7 +45,7 @@ def log_likelihood(
     column of times; without it the cells are at steady state. `capture` is the probability that a
     molecule is counted. The states are chosen so that the error is within `tol` for each cell.
     """
-    require(network, "fit")
+    require(network, "fit", steady=time is None, remedy=_NAME_TIMES)
     tol, measured = as_tolerance(tol, _LEAST_TOL), Measurements(network, data, columns, time)
     experiment = Experiment(network, (), start, tuple(measured.columns), capture)
     value, impossible = exact_value(experiment, measured.cells(), tol)
@@ -79,10 +80,12 @@ def fit(
     to `workers` processes or on `executor`, and gives a table with a row for each.
     `wrap` makes `Fit.model` from a network.
     """
-    require(network, "fit")
+    require(network, "fit", steady=time is None, remedy=_NAME_TIMES)
     bounds, tol, seed = as_bounds(network, free), as_tolerance(tol, _LEAST_TOL), as_seed(seed)
     starts = as_count("starts", starts, _MOST_STARTS)
-    workers = usable_processors() if workers is None else as_count("workers", workers, 1024)
+    workers = (
+        usable_processors() if workers is None else as_count("workers", workers, _MOST_WORKERS)
+    )
     if executor is not None and by is None:
         raise ValueError("an executor shares out groups: name their column with by=")
     measured = Measurements(network, data, columns, time, by)

@@ -13,7 +13,6 @@ from rxnlang.inference.cells import MISSING, Cells
 from rxnlang.inference.independence import CellRows, require_independent
 from rxnlang.inference.sheets import Data, Sheet
 from rxnlang.network.network import Network
-from rxnlang.solvers.capabilities import require
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import UnknownNameError, suggest
 
@@ -48,9 +47,6 @@ class Measurements:
         sheet.refuse_summaries(self._is_used, None if by is None else sheet.require(by))
         self._refuse_histogram([*found.values(), *map(sheet.require, named)])
         self._times = None if time is None else self._read_times(time)
-        if time is None:
-            remedy = "Name the column of times with time= (--time)."
-            require(network, "fit", steady=True, remedy=remedy)
         clock = sheet.require(time) if isinstance(time, str) else self._unused_times()
         if clock is not None:
             self._refuse_paths([*found.values(), clock], time, by)

@@ -56,7 +56,7 @@ def require(
     for feature, span in features_of(network).items():
         if feature not in honoured:
             cause = f"{solver} does not take a model with {feature.value}"
-            advice = f"{_RESPELLINGS.get(feature, '')}Use {_takers(network)}."
+            advice = _RESPELLINGS.get(feature, "") + _other_solvers(network)
             problems.append(Problem(cause, advice, span))
         elif steady and feature in CHANGING and not _can_rest(feature, solver):
             cause = f"{solver} seeks no steady state in a model with {feature.value}"
@@ -72,9 +72,9 @@ def _can_rest(feature: Feature, solver: str) -> bool:
     return feature is Feature.VARIABLES and solver in _DETERMINISTIC
 
 
-def _takers(network: Network) -> str:
+def _other_solvers(network: Network) -> str:
     """The solvers that take the whole model, so that the advice leads to no second refusal."""
     solvers = [key for key, honoured in HONOURED.items() if honoured >= features_of(network).keys()]
     if network.not_stochastic:
         solvers = [solver for solver in solvers if solver in _DETERMINISTIC] or ["simulate"]
-    return " or ".join(solvers)
+    return f"Use {' or '.join(solvers)}." if solvers else "No solver takes this model as it is."

@@ -218,6 +218,12 @@ def test_a_refusal_offers_only_solvers_that_take_the_whole_model():
     assert {problem.remedy for problem in refusal.value.problems} == {"Use simulate."}
 
 
+def test_a_refusal_says_so_when_no_solver_has_opted_in(monkeypatch):
+    monkeypatch.setitem(HONOURED, "simulate", frozenset())
+    with pytest.raises(rxnlang.UnsupportedError, match="No solver takes this model"):
+        CASES[Feature.RANDOM_PARAMETERS].model().cme([1])
+
+
 def test_refusals_advise_simulate_for_just_what_its_default_methods_take():
     assert HONOURED["simulate"] == METHODS["direct"].features & METHODS["rejection"].features
 

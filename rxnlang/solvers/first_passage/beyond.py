@@ -15,7 +15,7 @@ from rxnlang.support.errors import InvalidStateError
 # How many more states are listed, to see where trapped paths can lead.
 _STATES_SEEN = 100_000
 # A ray is searched between these numbers of steps, in at most so many stretches at a time.
-_STEPS, _MOST_STRETCHES = 2.0 ** np.arange(50), 1000
+_STEPS, _MOST_STRETCHES = np.ldexp(1.0, np.arange(50)), 1000
 # A count runs away if the edge is pressed this far beyond the paths' centre, relative to it.
 _OUTWARD = 0.1
 
@@ -67,9 +67,10 @@ def _condition_on_ray(chain: MarkovChain, origin: States, step: Floats) -> State
     species, bounds = len(chain.network.species), Enclosure(chain, [chain.stops.hit])
 
     def after(steps: Floats) -> Floats:
-        return origin + np.rint(np.outer(steps, step))
+        return np.add(origin, np.rint(np.outer(steps, step)), dtype=np.float64)
 
-    first, last = _STEPS[:-1], _STEPS[1:] - 1
+    first: Floats = _STEPS[:-1]
+    last: Floats = _STEPS[1:] - 1
     while first.size:
         states = after(first).astype(np.int64)
         if (met := states[fates_of(chain, states) == HIT]).size:

@@ -110,7 +110,8 @@ class NoiseEquations(RateEquations):
             [columns, self.places[columns].ravel(), self.places[columns, rows]],
             [sources, sources.repeat(count), sources],
         )
-        return complete_elimination(Pattern(size, *map(np.concatenate, parts)))
+        rows, columns, sources = (np.concatenate(part, dtype=np.int64) for part in parts)
+        return complete_elimination(Pattern(size, rows, columns, sources))
 
     def timed_expressions(self) -> list[Expr]:
         return list(diffusion_terms(self.network).flows.coefficients)

@@ -142,7 +142,7 @@ def _perform(code: int, a: Extended, b: Extended, c: Extended) -> Extended:
 def _execute(code: Code, registers: Floats) -> None:
     for row in range(len(code)):
         a, b = read(registers, code[row, 2]), read(registers, code[row, 3])
-        result = _perform(np.int64(code[row, 0]), a, b, read(registers, code[row, 4]))
+        result = _perform(int(code[row, 0]), a, b, read(registers, code[row, 4]))
         write(registers, code[row, 1], result)
 
 

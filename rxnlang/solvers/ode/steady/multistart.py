@@ -242,9 +242,8 @@ class _Search:
         return any(np.isinf(y) or (node.op == "exp" and y == 0) for node, y in done.items())
 
     def _are_same(self, first: Floats, second: Floats) -> NDArray[np.bool_]:
-        return (np.abs(first - second) <= _SAME * np.abs(first + second) + 1e-15 * self._least).all(
-            -1
-        )
+        allowed = _SAME * np.abs(first + second) + 1e-15 * self._least
+        return np.asarray((np.abs(first - second) <= allowed).all(-1))
 
     def _unknown(self, states: Floats) -> Floats:
         """Each once, without those that have been found before."""

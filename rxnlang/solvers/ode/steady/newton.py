@@ -109,12 +109,12 @@ class FixedPointEquations:
         sizes = (np.abs(matrix) @ np.ones(size) + 1e-300)[..., None]
         matrix, residual = matrix / sizes, residual[..., None] / sizes
         try:
-            steps: Floats = np.linalg.solve(matrix, residual)
+            steps = np.linalg.solve(matrix, residual)
         except np.linalg.LinAlgError:
             is_singular = np.linalg.slogdet(matrix).sign == 0
             matrix[is_singular], residual[is_singular] = np.eye(size), np.nan
             steps = np.linalg.solve(matrix, residual)
-        return steps[..., 0]
+        return np.asarray(steps[..., 0], np.float64)
 
     def _sparse_step(self, state: Floats, residual: Floats, horizon: Floats) -> Floats:
         from scipy.sparse import csc_array

@@ -60,7 +60,9 @@ def table_kernel(
 ) -> Callable[[Plan, Job, Floats, int, TableWorkspace], int]:
     """The kernel in which `propose(r, workspace, total rate)` sets NEXT and CHOICE.
 
-    It gives RUNNING, or the status of a fault.
+    From `workspace.rates` it sets the time of the next firing and its channel, or infinity and
+    NOTHING if the total is 0. That may be -0.0, so divide by `abs`. It gives RUNNING, or the status
+    of a fault. Keep one to a module.
     """
 
     def run(plan: Plan, job: Job, state: Floats, budget: int, workspace: TableWorkspace) -> int:
