@@ -112,6 +112,31 @@ def test_a_variable_never_arrives_at_its_resting_value(text):
     assert parse(f"species n; {text}: n = 1").simulate([1e4], **FEW_STEPS).n.item() == 0
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("v' = if(v < 1, 1, -1)", [0.5, 1, 1, 1]),
+        ("v' = if(v <= 1, 1, 0) - 0.5*(t > 2)", [0.5, 1, 1, 1]),
+        ("v' = if(t < 4, 0.5, 2) - (v > 0)", [0, 0, 1, 5]),
+        ("v' = if(v < 1 and t < 4, 1, -0.1)", [0.5, 1, 0.9, 0.5]),
+        ("v' = if(v >= 1, -1, 1); at 4.5: v = 2", [0.5, 1, 1.5, 1]),
+        ("v' = if(v < 1, 1, -2 - sin(t) - m); 0 <-> m @ 5, m", [0.5, 1, 1, 1]),
+    ],
+)
+def test_a_variable_slides_along_a_threshold(text, expected):
+    runs = parse(f"var v = 0; {text}").simulate([0.5, 3, 5, 9], **FEW_STEPS)
+    np.testing.assert_allclose(runs.v[0], expected, atol=5e-7)
+
+
+@pytest.mark.parametrize("limit", [0, 0.3, 1, 7e5])
+@pytest.mark.parametrize("below", ["<", "<="])
+def test_a_variable_arrives_where_its_rate_is_switched_off(below, limit):
+    model = parse(f"var v = -2; v' = 0.7*(v {below} {limit})")
+    runs = model.simulate([1e7], stop=f"v >= {limit}", **FEW_STEPS)
+    assert runs.stop_time.item() == pytest.approx((limit + 2) / 0.7, rel=1e-6)
+    assert model.simulate([1e7], **FEW_STEPS).v.item() == pytest.approx(limit, rel=1e-6, abs=1e-9)
+
+
 def test_a_narrow_pulse_is_not_stepped_over():
     model = parse("var v = 1; v' = 1000*exp(-((t - 50)/0.001)^2)")
     assert model.simulate([100], seed=1).v.item() == pytest.approx(1 + np.sqrt(np.pi), rel=1e-7)

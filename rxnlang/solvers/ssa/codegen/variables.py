@@ -28,9 +28,13 @@ from rxnlang.solvers.discontinuities import switches_in
 from rxnlang.solvers.ssa.codegen import newton
 from rxnlang.solvers.ssa.codegen.blocks import Blocks, joined
 from rxnlang.solvers.ssa.codegen.newton import Update
+from rxnlang.solvers.ssa.codegen.sliding import with_sliding
 from rxnlang.solvers.ssa.driver import layout, radau
 from rxnlang.solvers.ssa.driver.layout import Records
 from rxnlang.solvers.ssa.driver.variables import PATH_REGISTERS
+
+# No step is much shorter than this share of the time so far, at which floats run out.
+_SHORT_STEP = 1e-13
 
 
 class Variables:
@@ -46,6 +50,11 @@ class Variables:
         self._exact = [key for key in keys if key not in read_by_others and self._is_linear(key)]
         exact = set(self._exact)
         self.integrated = [key for key in keys if key not in exact]
+        least_moves = {
+            key: _memory(key, radau.FLOOR) + _SHORT_STEP * TIME * _memory(key, radau.MAGNITUDE)
+            for key in self.integrated
+        }
+        self._sliding = with_sliding({key: self._rates[key] for key in least_moves}, least_moves)
         self._stiffness = ZERO
         self._updates = self._step_updates() if self.integrated else {}
         memories = [
@@ -63,7 +72,7 @@ class Variables:
             if index == layout.LINEARISE:
                 parts.append(assembler.block([self._stiffness], hoist=False))
             blocks[index] = joined(parts)
-        slots = blocks.compute(layout.DERIVATIVES, [rates[key] for key in self.integrated])
+        slots = blocks.compute(layout.DERIVATIVES, self._sliding.rates.values())
         unfed = self._self_made()
         rows = [
             (*self._places(assembler.slots, key), slot, 0, 0, key not in unfed)
@@ -101,7 +110,7 @@ class Variables:
 
     def _step_updates(self) -> dict[int, list[Update]]:
         """What each block of `radau` assigns, in turn."""
-        keys, rates = self.integrated, self._rates
+        keys, rates = self.integrated, self._sliding.rates
         position = {key: index for index, key in enumerate(keys)}
         start: Update = {}
         jacobian: dict[newton.Entry, Expr] = {}
@@ -109,7 +118,7 @@ class Variables:
         row_sums = []
         for row, key in enumerate(keys):
             start[_memory(key, radau.DERIVATIVE).value] = rates[key]
-            start[_memory(key, radau.MAGNITUDE).value] = fold(rates[key], _magnitude)
+            start[_memory(key, radau.MAGNITUDE).value] = fold(self._rates[key], _magnitude)
             entries = []
             for other in sorted(self._reads[key] - {"t"}):
                 entry = differentiate(rates[key], other, done[other])
@@ -120,7 +129,7 @@ class Variables:
                     start[entries[-1].value] = choose(apply("lt", abs(entry), math.inf), entry, 0)
             row_sums.append(total(map(abs, entries)))
         self._stiffness = apply("max", ZERO, *row_sums)
-        updates = {layout.LINEARISE: [start]}
+        updates = {layout.LINEARISE: [*self._sliding.updates, start]}
         work = [tuple(_memory(key, radau.WORK + stage) for stage in range(3)) for key in keys]
         pulses = {own[0].value: self._pulse(key) for key, own in zip(keys, work, strict=True)}
         if any(height is not ZERO for height in pulses.values()):

@@ -73,7 +73,7 @@ _INSIDE, _INSIDE_WEIGHT = 0.4, 2.0
 # derivative at the start, the sum of the sizes of that derivative's terms, the rounding error of
 # the step, the size under which it counts as 0, and the value that the model saw last.
 RISE, WORK = PATH_REGISTERS, PATH_REGISTERS + 3
-DERIVATIVE, MAGNITUDE, _NOISE, _FLOOR, _SEEN = range(WORK + 3, WORK + 8)
+DERIVATIVE, MAGNITUDE, _NOISE, FLOOR, _SEEN = range(WORK + 3, WORK + 8)
 STEP_REGISTERS = _SEEN + 1
 
 # Plain iteration gains a digit at each turn while width times fastest rate is under this.
@@ -120,11 +120,13 @@ def start_all_paths(plan: Plan, job: Job, r: Floats, time: float) -> int:
         taken = r[STEP_TO] - time
         is_stiff = taken * fastest > _NEWTON_FROM
         _prepare(plan, r, min(_GAMMA * taken, _MOST_EXCUSED / fastest), is_stiff)
-        is_solved = _find_stages(plan, r, is_stiff)
-        if not is_solved and width > least:
+        unsettled = _find_stages(plan, r, is_stiff)
+        # At a jump in a derivative the stages never settle. Once they differ by less than the
+        # tolerance, a step of Euler's method crosses it.
+        if unsettled > (0.0 if is_stiff else 1.0) and width > least:
             width, widening = _RETREAT * min(width, taken), 1.0
             continue
-        _fit_cubics(plan, r, is_solved)
+        _fit_cubics(plan, r, unsettled == 0.0)
         error = _error(plan, r, is_stiff)
         factor = _SAFETY / math.sqrt(math.sqrt(error))
         if error <= 1.0 or width <= least:
@@ -150,11 +152,11 @@ def _start_cubics(plan: Plan, r: Floats, time: float) -> None:
         r[variable["slot"]], r[memory + START], r[memory + _SEEN] = start, start, seen
         r[memory + LEAST], r[memory + MOST] = -math.inf, math.inf
         floor = _SHARE_OF_PEAK * abs(start) if variable["is_fed"] else 0.0
-        if r[memory + _FLOOR] == 0.0 and start == 0.0:
+        if r[memory + FLOOR] == 0.0 and start == 0.0:
             floor = _FIRST_FLOOR
-        elif variable["is_fed"] or abs(start) <= r[memory + _FLOOR]:
-            floor = max(floor, r[memory + _FLOOR])
-        r[memory + _FLOOR] = max(floor, TINY)
+        elif variable["is_fed"] or abs(start) <= r[memory + FLOOR]:
+            floor = max(floor, r[memory + FLOOR])
+        r[memory + FLOOR] = max(floor, TINY)
 
 
 @inlined
@@ -168,15 +170,15 @@ def _prepare(plan: Plan, r: Floats, duration: float, is_stiff: bool) -> None:
         run_block(plan, FILTER, r)
     for index in range(plan.integrated):
         memory = plan.variables[index]["memory"]
-        size = abs(r[memory + WORK]) + abs(r[memory + START]) + r[memory + _FLOOR]
+        size = abs(r[memory + WORK]) + abs(r[memory + START]) + r[memory + FLOOR]
         r[memory + _NOISE] = _ROUNDING * size
         for stage in range(3):
             r[memory + RISE + stage], r[memory + WORK + stage] = 0.0, r[memory + DERIVATIVE]
 
 
 @inlined
-def _find_stages(plan: Plan, r: Floats, is_stiff: bool) -> bool:
-    """Iterate from the derivatives at the start, and tell whether that converged."""
+def _find_stages(plan: Plan, r: Floats, is_stiff: bool) -> float:
+    """Iterate from the start's derivatives. Gives 0 on converging, or else the last correction."""
     width, last = r[STEP_TO] - r[STEP_FROM], math.inf
     for iteration in range(_MOST_ITERATIONS):
         for stage in range(3 if iteration else 0):
@@ -191,16 +193,15 @@ def _find_stages(plan: Plan, r: Floats, is_stiff: bool) -> bool:
                 r[variable["memory"] + WORK + stage] = r[variable["derivative"]]
         change = _correct_stages(plan, r, width, is_stiff)
         if not change < math.inf:
-            return False
+            return math.inf
         if iteration:
             # Corrections that fall by a steady ratio leave this much to come.
             if change * change <= _CONVERGED * (last - change):
-                return True
+                return 0.0
             if change >= last and iteration > 1:
-                break
+                return change
         last = change
-    # At a jump in a derivative the stages never settle, but may stay within the tolerance.
-    return last <= 1.0 and not is_stiff
+    return last
 
 
 @inlined
@@ -228,7 +229,7 @@ def _correct_stages(plan: Plan, r: Floats, width: float, is_stiff: bool) -> floa
 def _excess(memory: Index, r: Floats, error: float, is_stiff: bool) -> float:
     """An error over what is allowed. Rounding is excused."""
     start, rise = r[memory + START], r[memory + RISE + 2]
-    allowed = TOLERANCE * (max(abs(start), abs(start + rise)) + r[memory + _FLOOR])
+    allowed = TOLERANCE * (max(abs(start), abs(start + rise)) + r[memory + FLOOR])
     if is_stiff:
         allowed = min(allowed, _SHARE_OF_CHANGE * max(abs(rise), abs(r[memory + RISE + 1])))
     return (error - r[memory + _NOISE]) / (allowed + r[memory + _NOISE])
@@ -255,7 +256,7 @@ def _fit_cubics(plan: Plan, r: Floats, is_solved: bool) -> None:
         r[memory + CUBE] = cube = (second - first) / (width - early)
         r[memory + SQUARE] = first - cube * (early + late)
         r[memory + LINEAR] = a - early * (first - cube * late)
-        r[memory + RISE + 2] = c * width
+        r[memory + RISE + 1], r[memory + RISE + 2] = b * late, c * width
 
 
 @inlined
@@ -301,6 +302,6 @@ def _hold_still(plan: Plan, r: Floats) -> None:
         memory = variable["memory"]
         seen, offset = r[memory + _SEEN], r[memory + START] - r[memory + _SEEN]
         farthest = max(abs(offset + r[memory + RISE + 1]), abs(offset + r[memory + RISE + 2]))
-        if farthest <= _DEAD_BAND * (abs(seen) + r[memory + _FLOOR]):
+        if farthest <= _DEAD_BAND * (abs(seen) + r[memory + FLOOR]):
             r[memory + LEAST] = r[memory + MOST] = seen
         r[variable["slot"]] = seen
