@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from rxnlang import language
 from rxnlang.equations.jumps import known_means
@@ -16,19 +16,22 @@ from rxnlang.support.errors import UnknownNameError, suggest
 from rxnlang.support.resources import data_folder
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
     from rxnlang.analysis.sweep import Sweep
     from rxnlang.inference import Fit
+    from rxnlang.inference.data import ColumnChoice
+    from rxnlang.inference.sheets import Data
     from rxnlang.results.comparison import Comparison
     from rxnlang.results.distribution import Distribution
     from rxnlang.results.moments import Moments
+    from rxnlang.solvers.start import Start
     from rxnlang.support.arguments import Times
     from rxnlang.symbolic.reactions import ReactionView
     from rxnlang.symbolic.view import Symbolic
 
-    Start = Distribution | Literal["stationary"] | None
-    Bounds = Mapping[str, tuple[float, float]]
+    Intervals = Mapping[str, tuple[float, float]]
 
 
 class Model:
@@ -47,7 +50,7 @@ class Model:
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a Model cannot be changed; model.set({name}=...) gives a new one")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Model, (self._network,)
 
     def __eq__(self, other: object) -> bool:
@@ -219,7 +222,7 @@ class Model:
         times: Times | None = None,
         *,
         tol: float = 1e-6,
-        bounds: Bounds | None = None,
+        bounds: Intervals | None = None,
         boundary: str | None = None,
         start: Start = None,
         max_memory: float | None = None,
@@ -236,7 +239,7 @@ class Model:
         chosen = _given(bounds=bounds, boundary=boundary, max_memory=max_memory, max_work=max_work)
         return cme(self._network, times, tol=tol, start=start, sampler=simulated_cells, **chosen)
 
-    def generator(self, bounds: Bounds | None = None, **options: Any) -> tuple[Any, Any]:
+    def generator(self, bounds: Intervals | None = None, **options: Any) -> tuple[Any, Any]:
         """The sparse matrix A of dp/dt = A p within `bounds`, and the state of each row."""
         from rxnlang.solvers.cme import generator
 
@@ -297,7 +300,7 @@ class Model:
         return Sweep(self._network, values, Model, **named)
 
     def log_likelihood(
-        self, data: Any, *, columns: Any = None, time: str | None = None, **options: Any
+        self, data: Data, *, columns: ColumnChoice = None, time: str | None = None, **options: Any
     ) -> float:
         """The log-probability of single-cell counts: a DataFrame or CSV file, one row a cell."""
         from rxnlang.inference import log_likelihood
@@ -306,13 +309,13 @@ class Model:
 
     def fit(
         self,
-        data: Any,
-        free: Bounds,
+        data: Data,
+        free: Intervals,
         *,
-        columns: Any = None,
+        columns: ColumnChoice = None,
         time: str | None = None,
         **options: Any,
-    ) -> Fit | Any:
+    ) -> Fit | pd.DataFrame:
         """The most likely `free` parameters, each within its (low, high). `by=` gives a table."""
         from rxnlang.inference import fit
 

@@ -26,7 +26,7 @@ _START, _VALUES = "_start", "#values"
 _NODES_PER_NODE = 4
 
 
-class Points:
+class SweepPoints:
     """Each combination of some lists of values, or with `index` the lists side by side."""
 
     def __init__(

@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from rxnlang.analysis.cells import simulated_cells
-from rxnlang.analysis.points import Points, common_attrs
+from rxnlang.analysis.points import SweepPoints, common_attrs
 from rxnlang.analysis.swept import SweptDistribution
 from rxnlang.language import to_text
 from rxnlang.network.network import Network
@@ -52,7 +52,7 @@ class Sweep:
         elif values is not None and not isinstance(values, Mapping):
             raise TypeError(f"sweep takes keywords, a dict or a DataFrame, not {values!r}")
         lists = [*({} if values is None else values).items(), *named.items()]
-        self._network, self._points, self._wrap = network, Points(network, lists, index), wrap
+        self._network, self._points, self._wrap = network, SweepPoints(network, lists, index), wrap
 
     def __repr__(self) -> str:
         shape = " x ".join(map(str, self._points.shape))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rxnlang.analysis.points import Points
+from rxnlang.analysis.points import SweepPoints
 from rxnlang.results.distribution import Distribution
 from rxnlang.results.summary import Summary
 
@@ -15,7 +15,7 @@ class SweptDistribution(Summary):
     """Answers as a Distribution does, with the sweep's dimensions first. `sel` gives one point."""
 
     def __init__(
-        self, points: Points, distributions: Sequence[Distribution], attrs: dict[str, Any]
+        self, points: SweepPoints, distributions: Sequence[Distribution], attrs: dict[str, Any]
     ) -> None:
         self._points, self._each, self.attrs = points, distributions, attrs
 

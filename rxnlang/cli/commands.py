@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option, Typer
 
@@ -14,6 +14,10 @@ from rxnlang.cli.output import Destination, spare_input
 from rxnlang.model import example_names, example_path
 from rxnlang.network.lint import likely_slips
 from rxnlang.version import __version__
+
+if TYPE_CHECKING:
+    from rxnlang.results.distribution import Distribution
+    from rxnlang.results.moments import Moments
 
 app = Typer(
     help="Simulate and analyse stochastic reaction networks.",
@@ -255,14 +259,14 @@ def examples(name: Annotated[str | None, Argument(help="Print this example.")] =
         print("\n".join(example_names()))
 
 
-def _write_moments(moments: Any, to: Destination) -> None:
+def _write_moments(moments: "Moments", to: Destination) -> None:
     from rxnlang.results.tables import long_table
 
     data = moments.to_xarray()
     to.write(data, long_table(data[["mean", "variance"]]))
 
 
-def _marginals(distribution: Any) -> Iterator[Any]:
+def _marginals(distribution: "Distribution") -> Iterator[Any]:
     """Rows of time, species, count and probability, without those that are impossible."""
     import numpy as np
 

@@ -21,8 +21,8 @@ from rxnlang.expr.polynomials import Monomial, Polynomial, summed
 from rxnlang.network.kinetics import flux, propensity, rate_table
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Event, Reaction
-from rxnlang.network.stoichiometry import Indices, net_changes, ranks, reaction_arrays, starts
-from rxnlang.support.arrays import Floats
+from rxnlang.network.stoichiometry import net_changes, ranks, reaction_arrays, starts
+from rxnlang.support.arrays import Floats, Positions
 from rxnlang.support.errors import Span, UnsupportedError
 
 Rate = Callable[[Network, Reaction], Expr]
@@ -198,9 +198,9 @@ class Flows(NamedTuple):
     """
 
     coefficients: tuple[Expr, ...]
-    coefficient: Indices
-    factors: Indices
-    reaction: Indices
+    coefficient: Positions
+    factors: Positions
+    reaction: Positions
 
     def extended(self, network: Network, more: list[tuple[int, Expr]]) -> "Flows":
         """With a further flow for each of these reactions and rates."""
@@ -217,8 +217,8 @@ class DriftTerms(NamedTuple):
     is the species and then the variables."""
 
     flows: Flows
-    flow: Indices
-    target: Indices
+    flow: Positions
+    target: Positions
     step: Floats
 
 
@@ -229,9 +229,9 @@ class DiffusionTerms(NamedTuple):
     """
 
     flows: Flows
-    flow: Indices
-    row: Indices
-    column: Indices
+    flow: Positions
+    row: Positions
+    column: Positions
     weight: Floats
 
 

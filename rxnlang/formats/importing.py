@@ -20,7 +20,7 @@ MAX_FILE_BYTES = 100_000_000
 MAX_FORMULA_NODES = 200_000
 
 
-class Names:
+class NameTable:
     """The name of each id of a file, and fresh names that clash with none of them."""
 
     def __init__(self, ids: Iterable[str]) -> None:

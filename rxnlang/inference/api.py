@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rxnlang.inference.data import Columns, Measurements, Time
+from rxnlang.inference.data import ColumnChoice, Measurements, Time
 from rxnlang.inference.groups import fit_groups
 from rxnlang.inference.likelihoods.cme import Capture, CmeObjective, Experiment, exact_value
 from rxnlang.inference.result import Fit
@@ -32,7 +32,7 @@ def log_likelihood(
     network: Network,
     data: Data,
     *,
-    columns: Columns = None,
+    columns: ColumnChoice = None,
     time: Time = None,
     start: Start = None,
     capture: Capture = 1.0,
@@ -59,7 +59,7 @@ def fit(
     data: Data,
     free: Mapping[str, tuple[float, float]],
     *,
-    columns: Columns = None,
+    columns: ColumnChoice = None,
     time: Time = None,
     start: Start = None,
     capture: Capture = 1.0,

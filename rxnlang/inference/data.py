@@ -16,7 +16,7 @@ from rxnlang.network.network import Network
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import UnknownNameError, suggest
 
-Columns = Mapping[str, Hashable] | Sequence[str] | None
+ColumnChoice = Mapping[str, Hashable] | Sequence[str] | None
 Time = str | float | None
 
 _TIME = re.compile(r"t|(?i:time(points?)?([\W_].*)?|seconds|minutes|hours|days|frame)")
@@ -30,7 +30,7 @@ class Measurements:
     """The rows that have at least one count. `columns` says where each name's counts came from."""
 
     def __init__(
-        self, network: Network, data: Data, columns: Columns, time: Time, by: str | None = None
+        self, network: Network, data: Data, columns: ColumnChoice, time: Time, by: str | None = None
     ) -> None:
         known = [*network.species_index, *network.observables]
         given = _as_mapping(columns, known)
@@ -147,7 +147,7 @@ class Measurements:
             raise self._sheet.complaint(int(wrong.argmax()), column, reason)
 
 
-def _as_mapping(columns: Columns, known: list[str]) -> dict[str, Hashable]:
+def _as_mapping(columns: ColumnChoice, known: list[str]) -> dict[str, Hashable]:
     if columns is None:
         return {}
     names = [columns] if isinstance(columns, str) else columns

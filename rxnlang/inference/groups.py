@@ -16,7 +16,7 @@ from rxnlang.support.errors import RxnError
 from rxnlang.support.executors import map_in_order
 from rxnlang.support.progress import progress
 
-Row = tuple[list[float], dict[str, object]]
+GroupRow = tuple[list[float], dict[str, object]]
 
 # Starting other processes takes seconds, so they are started only for more work than this.
 _SECONDS_WORTH_SHARING = 8.0
@@ -56,7 +56,7 @@ def fit_groups(
     return table
 
 
-def _row(task: Task, intervals: bool, cells: Cells) -> Row:
+def _row(task: Task, intervals: bool, cells: Cells) -> GroupRow:
     """The estimates and any intervals, then the verdicts. A failure is a row like any other."""
     failed = {**_FAILED, "cells": cells.size}
     if not cells.size:
@@ -82,8 +82,8 @@ def _row(task: Task, intervals: bool, cells: Cells) -> Row:
 
 
 def _shared_if_long(
-    work: Callable[[Cells], Row], groups: Iterator[Cells], count: int, workers: int
-) -> Generator[Row, None, None]:
+    work: Callable[[Cells], GroupRow], groups: Iterator[Cells], count: int, workers: int
+) -> Generator[GroupRow, None, None]:
     """Begin here, and go on in other processes if much is left. Threads would wait for Python."""
     started = None
     for done, cells in enumerate(groups):

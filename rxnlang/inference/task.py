@@ -15,7 +15,7 @@ from rxnlang.network.network import Network
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import UnknownNameError, suggest
 
-Bounds = dict[str, tuple[float, float]]
+ParameterBounds = dict[str, tuple[float, float]]
 
 
 class Task(NamedTuple):
@@ -23,7 +23,7 @@ class Task(NamedTuple):
 
     network: Network
     objective_for: Callable[[Cells], Objective]
-    bounds: Bounds
+    bounds: ParameterBounds
     own: Floats
     starts: int
     seed: int
@@ -37,7 +37,7 @@ class Task(NamedTuple):
         return Fit(self.network, search, starts, self.bounds, self.attrs, wrap)
 
 
-def as_bounds(network: Network, free: Mapping[str, tuple[float, float]]) -> Bounds:
+def as_bounds(network: Network, free: Mapping[str, tuple[float, float]]) -> ParameterBounds:
     if not isinstance(free, Mapping):
         raise TypeError(f"free must give bounds by name, like {{'k': (0.1, 100)}}, not {free!r}")
     if not free:

@@ -11,7 +11,7 @@ from rxnlang.expr.operations import LARGEST_COUNT, OPERATIONS
 from rxnlang.language.limits import MAX_FAMILY_NODES, MAX_FAMILY_SIZE, MAX_NESTING
 from rxnlang.language.source import Mistake, Node, Source
 
-Indices = Mapping[str, int]
+LoopValues = Mapping[str, int]
 
 
 class Families:
@@ -45,14 +45,14 @@ class Families:
                 raise Mistake(loops, "a function cannot be a family", "Give it another argument.")
             return [self._labelled(self._resolve(body, each), body, each) for each in rounds]
 
-    def _labelled(self, statement: Node, written: Node, indices: Indices) -> Node:
+    def _labelled(self, statement: Node, written: Node, indices: LoopValues) -> Node:
         if indices and written.type == "labelled" and written.args[0].type == "NAME":
             label = written.args[0]
             label = label.rebuilt("NAME", _member_name(label, list(indices.values())))
             statement.args = [label, statement.args[1]]
         return statement
 
-    def _events(self, event: Node, rounds: Sequence[Indices]) -> list[Node]:
+    def _events(self, event: Node, rounds: Sequence[LoopValues]) -> list[Node]:
         """One event for each value of the counters in its trigger, since those fire apart."""
         trigger, *assignments = event.args
         events = []
@@ -62,7 +62,10 @@ class Families:
         return events
 
     def _bindings(
-        self, bindings: Sequence[Node], rounds: Sequence[Indices], outer: Indices | None = None
+        self,
+        bindings: Sequence[Node],
+        rounds: Sequence[LoopValues],
+        outer: LoopValues | None = None,
     ) -> list[Node]:
         """Each binding is repeated only over the counters in its target."""
         expanded = []
@@ -88,21 +91,21 @@ class Families:
                     f"Write {target.value}[{node.value}], or sum(... for {node.value} in ...).",
                 )
 
-    def _targets(self, target: Node, indices: Indices, binding: Node) -> list[Node]:
+    def _targets(self, target: Node, indices: LoopValues, binding: Node) -> list[Node]:
         if target.type != "member" or all(index.type != "range" for index in target.args):
             return [self._resolve(target, indices)]
         axes = [self._range(index, indices) for index in target.args]
         self._spend(target, prod(map(len, axes)), _size(binding))
         return [target.rebuilt("NAME", _member_name(target, at)) for at in product(*axes)]
 
-    def _rounds(self, loops: Node, body: Node, outer: Indices) -> list[Indices]:
+    def _rounds(self, loops: Node, body: Node, outer: LoopValues) -> list[LoopValues]:
         rounds = [outer]
         for loop in loops.args:
             counter, limits = loop.args
             if counter.value in rounds[0]:
                 raise Mistake(counter, f"'{counter.value}' is counted twice", "Rename one.")
             self.counters[counter.start] = counter
-            inner: list[Indices] = []
+            inner: list[LoopValues] = []
             for indices in rounds:
                 # A range may be empty for some values of an earlier counter: `j in i+1..5`.
                 values = self._range(limits, indices, may_be_empty=bool(indices))
@@ -121,14 +124,14 @@ class Families:
             cause = f"the families expand to more than {MAX_FAMILY_NODES:,} names and operations"
             self._source.abandon(place, cause, "Make them smaller.")
 
-    def _range(self, node: Node, indices: Indices, may_be_empty: bool = False) -> range:
+    def _range(self, node: Node, indices: LoopValues, may_be_empty: bool = False) -> range:
         ends = node.args if node.type == "range" else (node, node)
         first, last = (self._whole(end, indices) for end in ends)
         if last < first and not may_be_empty:
             raise Mistake(node, f"the range {first}..{last} is empty", "Put the smaller end first.")
         return range(first, last + 1)
 
-    def _resolve(self, node: Node, indices: Indices) -> Node:
+    def _resolve(self, node: Node, indices: LoopValues) -> Node:
         if node.type == "member":
             position = [self._whole(index, indices) for index in node.args]
             return node.rebuilt("NAME", _member_name(node, position))
@@ -149,14 +152,14 @@ class Families:
             return node
         return node.rebuilt(node.type, node.value, [self._resolve(a, indices) for a in node.args])
 
-    def _whole(self, node: Node, indices: Indices) -> int:
+    def _whole(self, node: Node, indices: LoopValues) -> int:
         value = float(self._value(node, indices, 0))
         if not (value.is_integer() and abs(value) < LARGEST_COUNT):
             cause = f"an index must be a whole number below 2^53, and this is {value:g}"
             raise Mistake(node, cause, "Correct it, or round it with floor().")
         return int(value)
 
-    def _value(self, node: Node, indices: Indices, depth: int) -> float:
+    def _value(self, node: Node, indices: LoopValues, depth: int) -> float:
         if node.type == "NUMBER":
             return float(node.value)
         if node.type == "NAME" and node.value in indices:
@@ -197,10 +200,12 @@ def _limit_size(place: Node, size: int) -> None:
         raise Mistake(place, cause, "Make the range shorter.")
 
 
-def _split(rounds: Sequence[Indices], node: Node) -> Iterator[tuple[Indices, list[Indices]]]:
+def _split(
+    rounds: Sequence[LoopValues], node: Node
+) -> Iterator[tuple[LoopValues, list[LoopValues]]]:
     """The rounds, grouped by the values of those counters that `node` mentions."""
     mentioned = {part.value for part in node.walk() if part.type == "NAME"}
-    groups: dict[tuple[tuple[str, int], ...], list[Indices]] = {}
+    groups: dict[tuple[tuple[str, int], ...], list[LoopValues]] = {}
     for indices in rounds:
         key = tuple(item for item in indices.items() if item[0] in mentioned)
         groups.setdefault(key, []).append(indices)

@@ -14,7 +14,7 @@ from rxnlang.language.source import Mistake, Node, Source
 from rxnlang.network.statements import Reaction, Side
 
 
-class Term(NamedTuple):
+class SideTerm(NamedTuple):
     """`2 P` in a chemical form. The `coefficient` is None where none is written."""
 
     species: Node
@@ -24,7 +24,7 @@ class Term(NamedTuple):
 class Readings(NamedTuple):
     """The readings that a reaction's shape allows. `m -> m + p` has both until `p` is known."""
 
-    chemical: tuple[list[Term], list[Term]] | None
+    chemical: tuple[list[SideTerm], list[SideTerm]] | None
     updates: list[tuple[Node, Sequence[Node]]] | None
 
     def certain_species(self) -> list[Node]:
@@ -53,7 +53,7 @@ def _addends(item: Node) -> Sequence[Node]:
     return item.args if item.type == "add" else (item,)
 
 
-def _terms(side: Node) -> list[Term] | None:
+def _terms(side: Node) -> list[SideTerm] | None:
     if len(side.args) != 1:
         return None if side.args else []
     item = side.args[0]
@@ -64,9 +64,9 @@ def _terms(side: Node) -> list[Term] | None:
         if part.grouped and part is not item:
             return None
         if part.type == "NAME":
-            terms.append(Term(part, None))
+            terms.append(SideTerm(part, None))
         elif part.type in ("counted", "mul") and [a.type for a in part.args] == ["NUMBER", "NAME"]:
-            terms.append(Term(part.args[1], part.args[0]))
+            terms.append(SideTerm(part.args[1], part.args[0]))
         else:
             return None
     return terms
@@ -84,7 +84,7 @@ def _updates(left: Node, right: Node) -> list[tuple[Node, Sequence[Node]]] | Non
     return updates or None  # type: ignore[return-value]
 
 
-def _refuse_doubling(source: Source, left: Node, right: Node, products: list[Term]) -> None:
+def _refuse_doubling(source: Source, left: Node, right: Node, products: list[SideTerm]) -> None:
     """`X -> 2*X` reads as well as a chemical form as it does as a new value for X."""
     if not (left.args and right.args and left.args[0].type == "NAME"):
         return
@@ -191,7 +191,7 @@ class Reactions:
             remedy = "Give the forward and the backward one, as in `A <-> B @ kf*A, kr*B`."
             raise Mistake(rates[0], "a reaction with '<->' has two propensities", remedy)
 
-    def _adds_species(self, products: list[Term]) -> bool:
+    def _adds_species(self, products: list[SideTerm]) -> bool:
         target, *added = (term.species for term in products)
         kinds = self._scope.kinds
         for node in added:
@@ -232,7 +232,7 @@ class Reactions:
             )
         return node.value
 
-    def _side(self, terms: list[Term]) -> Side:
+    def _side(self, terms: list[SideTerm]) -> Side:
         counts: dict[str, float] = {}
         for species, written in terms:
             count = self._coefficient(written, species) if written else 1.0

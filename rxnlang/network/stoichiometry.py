@@ -12,20 +12,20 @@ from numpy.typing import NDArray
 from rxnlang.expr.nodes import Expr
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Side
+from rxnlang.support.arrays import Positions
 
 T = TypeVar("T", bound=Hashable)
-Indices = NDArray[np.intp]
 
 
 class Terms(NamedTuple):
     """Rows of (species, value) pairs. Row j is at `first[j]:first[j + 1]`."""
 
-    first: Indices
-    species: Indices
+    first: Positions
+    species: Positions
     value: NDArray[np.float64]
 
     @property
-    def row(self) -> Indices:
+    def row(self) -> Positions:
         """The row that each pair is in."""
         return np.repeat(np.arange(self.first.size - 1), np.diff(self.first))
 
@@ -33,7 +33,7 @@ class Terms(NamedTuple):
         """Whether each row has a marked pair."""
         return np.bincount(self.row[marked], minlength=self.first.size - 1) > 0
 
-    def take(self, rows: Indices) -> "Terms":
+    def take(self, rows: Positions) -> "Terms":
         sizes = self.first[rows + 1] - self.first[rows]
         places = np.repeat(self.first[rows], sizes) + ranks(sizes)
         return Terms(starts(sizes), self.species[places], self.value[places])
@@ -46,26 +46,26 @@ class ReactionArrays(NamedTuple):
     """
 
     rates: list[Expr]
-    rate: Indices
+    rate: Positions
     sides: list[Side]
-    left: Indices
-    right: Indices
+    left: Positions
+    right: Positions
     updating: list[int]
     labels: dict[int, str]
 
 
-def starts(sizes: Indices) -> Indices:
+def starts(sizes: Positions) -> Positions:
     """Where each of consecutive rows of these sizes starts, and where the last one ends."""
     return np.concatenate(([0], np.cumsum(sizes)))
 
 
-def ranks(sizes: Indices) -> Indices:
+def ranks(sizes: Positions) -> Positions:
     """The place of each item within its row: 0, 1, 0, 1, 2 for the sizes 2 and 3."""
     first = starts(sizes)
     return np.arange(first[-1]) - np.repeat(first[:-1], sizes)
 
 
-def distinct(items: Iterable[T]) -> tuple[list[T], Indices]:
+def distinct(items: Iterable[T]) -> tuple[list[T], Positions]:
     """The distinct items in order of appearance, and which of them each item is."""
     numbers: dict[T, int] = defaultdict(count().__next__)
     positions = np.fromiter(map(numbers.__getitem__, items), np.intp)

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from rxnlang.kernels.compiling import kernel
 from rxnlang.numerics.double_double import add, divide, multiply, subtract_product
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Positions
 
-Positions = NDArray[np.int64]
 # Unsigned, which spares numba's test for a negative index at every use.
 Unsigned = NDArray[np.uint32]
 

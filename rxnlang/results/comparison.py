@@ -110,8 +110,8 @@ class Comparison:
     def _verdict(self) -> Iterator[str]:
         if self.p_value is not None:
             verdict = "are" if self.consistent else "are NOT"
-            chance = f"p = {self.p_value:.2g}"
-            yield f"The runs {verdict} consistent with the master equation ({chance})."
+            evidence = f"p = {self.p_value:.2g}"
+            yield f"The runs {verdict} consistent with the master equation ({evidence})."
         yield from self._departures()
         for view, reason in self.omitted.items():
             yield f"The {VIEWS[view]} is left out: {reason}."

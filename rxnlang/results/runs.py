@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-Variables = Mapping[str, tuple[tuple[str, ...], NDArray[Any]]]
+DataVariables = Mapping[str, tuple[tuple[str, ...], NDArray[Any]]]
 _Shape = tuple[tuple[str, ...], tuple[int, ...]]
 
 # The dimension of a sweep's points, before they are labelled. No name in a model starts with "#".
@@ -17,7 +17,7 @@ _MOST_REMEMBERED = 10_000
 
 
 def runs_dataset(
-    variables: Variables, runs: int | None, times: NDArray[np.float64], attrs: dict[str, Any]
+    variables: DataVariables, runs: int | None, times: NDArray[np.float64], attrs: dict[str, Any]
 ) -> xr.Dataset:
     """Label arrays by `run` and `time`, or with `runs` None by `time` alone."""
     if (runs or 0) + times.size > _MOST_REMEMBERED:

@@ -13,7 +13,7 @@ from rxnlang.network.network import Network
 from rxnlang.support.errors import UnsupportedError
 from rxnlang.symbolic.convert import Converter
 
-Weights = dict[int, Fraction]
+Coefficients = dict[int, Fraction]
 
 
 def conservation_laws(network: Network, convert: Converter) -> list[sympy.Eq]:
@@ -46,7 +46,9 @@ def dependent_species(network: Network, convert: Converter) -> dict[sympy.Symbol
     return formulas
 
 
-def _sides(network: Network, law: Weights, convert: Converter) -> tuple[sympy.Expr, sympy.Expr]:
+def _sides(
+    network: Network, law: Coefficients, convert: Converter
+) -> tuple[sympy.Expr, sympy.Expr]:
     weights = {network.species[i].name: sympy.Rational(weight) for i, weight in law.items()}
     return (
         sympy.Add(*(weight * sympy.Symbol(key) for key, weight in weights.items())),
@@ -62,7 +64,9 @@ def _start(network: Network, species: str) -> Expr:
     return value
 
 
-def _kept_by_events(network: Network, laws: list[Weights], convert: Converter) -> list[Weights]:
+def _kept_by_events(
+    network: Network, laws: list[Coefficients], convert: Converter
+) -> list[Coefficients]:
     """The combinations of the laws in which the events' changes cancel, term by term."""
     directions: dict[tuple[int, sympy.Expr], dict[int, float]] = {}
     for position, event in enumerate(network.events):
@@ -78,7 +82,7 @@ def _kept_by_events(network: Network, laws: list[Weights], convert: Converter) -
     return [_combined([(laws[k], times) for k, times in each.items()]) for each in combinations]
 
 
-def _without_differences(laws: list[Weights]) -> list[Weights]:
+def _without_differences(laws: list[Coefficients]) -> list[Coefficients]:
     """Add positive laws to the others, so that `B - A` beside `A + C` reads `B + C`."""
     positive = [law for law in laws if min(law.values()) > 0]
     tidied = []
@@ -91,8 +95,8 @@ def _without_differences(laws: list[Weights]) -> list[Weights]:
     return tidied
 
 
-def _combined(parts: list[tuple[Weights, Fraction]]) -> Weights:
-    weights: Weights = {}
+def _combined(parts: list[tuple[Coefficients, Fraction]]) -> Coefficients:
+    weights: Coefficients = {}
     for law, times in parts:
         for i, weight in law.items():
             weights[i] = weights.get(i, 0) + times * weight

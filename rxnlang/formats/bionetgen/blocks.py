@@ -16,14 +16,14 @@ _EXPANDED = (
 _SETTING = re.compile(r"(substanceUnits|setOption|setModelName|version)\s*\((.*)\)\s*;?")
 
 
-class Blocks(NamedTuple):
+class NetBlocks(NamedTuple):
     """Each block's lines, as (text without its comment, place)."""
 
     lines: dict[str, list[tuple[str, Span]]]
     not_stochastic: tuple[Problem, ...]
 
 
-def split_blocks(text: str, file: str) -> Blocks:
+def split_blocks(text: str, file: str) -> NetBlocks:
     if text.count("\n") > MAX_LINES:
         raise ModelError(f"{file} has more than the limit of {MAX_LINES:,} lines")
     lines: dict[str, list[tuple[str, Span]]] = {}
@@ -65,7 +65,7 @@ def split_blocks(text: str, file: str) -> Blocks:
                 f"{file} has no `begin {needed}` block",
                 "Write the whole network with BioNetGen's generate_network().",
             )
-    return Blocks({key: lines.get(key, []) for key in _READ}, tuple(not_stochastic))
+    return NetBlocks({key: lines.get(key, []) for key in _READ}, tuple(not_stochastic))
 
 
 def _require_known(block: str, span: Span) -> None:

@@ -9,7 +9,7 @@ from rxnlang.expr.nodes import TIME, Expr, name, number, total
 from rxnlang.formats.bionetgen.blocks import split_blocks
 from rxnlang.formats.bionetgen.formulas import read_formula
 from rxnlang.formats.bionetgen.reactions import ReactionReader
-from rxnlang.formats.importing import Names, as_note, is_bad_start, require_no_cycle
+from rxnlang.formats.importing import NameTable, as_note, is_bad_start, require_no_cycle
 from rxnlang.network.network import Network
 from rxnlang.network.statements import Definition, Quantity
 from rxnlang.support.errors import ModelError, Problem, Span
@@ -36,7 +36,7 @@ def read_net(path: Path) -> Network:
     parameters, functions, listed, groups = (_entries(key, blocks.lines[key]) for key in _SHAPES)
     named = (*parameters, *groups, *functions)
     _require_distinct((*named, *listed))
-    names = Names(entry.key for entry in named)
+    names = NameTable(entry.key for entry in named)
     constants = {entry.key: name(names[entry.key]) for entry in parameters}
     known = {entry.key: name(names[entry.key]) for entry in named} | {"time()": TIME}
     species = {entry.key: names.fresh(f"S{entry.key}") for entry in listed}
@@ -97,7 +97,9 @@ def _species(
     return tuple(species)
 
 
-def _groups(entries: list[_Entry], names: Names, species: Mapping[str, str]) -> list[Definition]:
+def _groups(
+    entries: list[_Entry], names: NameTable, species: Mapping[str, str]
+) -> list[Definition]:
     amounts = {key: name(species[key]) for key in species}
     terms = dict(amounts)
     groups = []

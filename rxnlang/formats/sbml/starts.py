@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from rxnlang.expr.nodes import TIME, ZERO, Expr, name, names_in, substitute
-from rxnlang.formats.importing import Names
+from rxnlang.formats.importing import NameTable
 from rxnlang.network.network import Network
 from rxnlang.network.statements import Quantity
 
 
-def with_fixed_starts(network: Network, assigned: set[str], names: Names) -> Network:
+def with_fixed_starts(network: Network, assigned: set[str], names: NameTable) -> Network:
     """Where a start value needs something that later changes, give it `x_start` in place of `x`.
 
     `assigned` names what events set.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import libsbml
 
 from rxnlang.expr.nodes import ONE, ZERO, Expr, apply, name
-from rxnlang.formats.importing import Names
+from rxnlang.formats.importing import NameTable
 from rxnlang.formats.sbml.algebra import cancel
 from rxnlang.formats.sbml.document import has_math
 from rxnlang.formats.sbml.mathml_reader import read_math
@@ -40,7 +40,7 @@ class Symbols:
         holders = (*self.compartments.values(), *model.getListOfParameters())
         self.valued = self.by_id((*self.species.values(), *holders, *self.references.values()))
         self.functions = self.by_id(model.getListOfFunctionDefinitions())
-        self.names = Names(self.by_id((*self.valued.values(), *self.reactions.values())))
+        self.names = NameTable(self.by_id((*self.valued.values(), *self.reactions.values())))
         self.scale = name(self.names.fresh("Omega")) if scaled else ONE
         self.sizes = {self.scale, *(name(self.names[key]) for key in self.compartments)}
         self._points = {
@@ -152,7 +152,7 @@ class Symbols:
             raise ModelError(f"an argument of '{key}' is not a name", _VALID_ID, span)
         if len(set(ids)) < len(ids):
             raise ModelError(f"two arguments of '{key}' have one name", "Rename one.", span)
-        own = Names(ids)
+        own = NameTable(ids)
         body = read_math(element.getBody(), _Body(self, {i: name(own[i]) for i in ids}), span)
         return Function(self.function_names[key], tuple(own[i] for i in ids), body, span)
 

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, indent, tostring
 from rxnlang.equations.jumps import event_outcomes
 from rxnlang.expr.distributions import draws_in
 from rxnlang.expr.nodes import TIME, ZERO, Expr, apply, fold, name, names_in
-from rxnlang.formats.importing import Names
+from rxnlang.formats.importing import NameTable
 from rxnlang.formats.sbml.algebra import Laws
 from rxnlang.formats.sbml.marks import COMPARTMENT, FAST_CLOCK, FILE_ORDER, FIRINGS, MASS_ACTION
 from rxnlang.formats.sbml.mathml_writer import MathWriter, element, number_text
@@ -72,7 +72,7 @@ class _Writer:
         labels = (reaction.label for reaction in network.reactions if reaction.label)
         own = [*network.quantities, *(item.name for item in network.definitions), *labels]
         self._ids = {key: key for key in own if _ascii_id(key) == key}
-        self._names = Names(self._ids)
+        self._names = NameTable(self._ids)
         self._ids |= {key: self._names.fresh(_ascii_id(key)) for key in own if key not in self._ids}
         self._math = MathWriter(self._ids)
         self._without_calls = Inliner((), network.functions).inline

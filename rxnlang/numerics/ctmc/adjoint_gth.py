@@ -14,8 +14,8 @@ import numpy as np
 from rxnlang.kernels.compiling import inlined, kernel
 from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.numerics.ctmc.gth import Envelope
-from rxnlang.numerics.ctmc.log_sums import Positions, log_of
-from rxnlang.support.arrays import Floats, States
+from rxnlang.numerics.ctmc.log_sums import log_of
+from rxnlang.support.arrays import Floats, Positions, States
 
 # Kernels return to Python this often, so that Ctrl-C works.
 _WORK_PER_CALL = 1e8

@@ -15,8 +15,8 @@ from rxnlang.numerics.ctmc.adjoint_gth import Band, stationary_logs
 from rxnlang.numerics.ctmc.arrays import sums
 from rxnlang.numerics.ctmc.classes import communicating_classes
 from rxnlang.numerics.ctmc.log_gth import log_times
-from rxnlang.numerics.ctmc.log_sums import Positions, log_of, log_sums
-from rxnlang.support.arrays import Floats, States
+from rxnlang.numerics.ctmc.log_sums import log_of, log_sums
+from rxnlang.support.arrays import Floats, Positions, States
 
 # From the cotangent of some logs to that of the start's logs and that of the rates.
 Pullback = Callable[[Floats], tuple[Floats, Floats]]

@@ -14,8 +14,8 @@ from scipy.special import gammaln
 
 from rxnlang.kernels.compiling import helper, kernel
 from rxnlang.numerics.ctmc.arrays import sums
-from rxnlang.numerics.ctmc.log_sums import Positions, log_add, log_of, log_sums
-from rxnlang.support.arrays import Floats
+from rxnlang.numerics.ctmc.log_sums import log_add, log_of, log_sums
+from rxnlang.support.arrays import Floats, Positions
 from rxnlang.support.executors import stop_if_abandoned
 
 # The log of the least plain probability that is safe from underflow on the way.

@@ -12,8 +12,8 @@ import numpy as np
 
 from rxnlang.kernels.compiling import helper, kernel
 from rxnlang.numerics.ctmc.adjoint_gth import Band
-from rxnlang.numerics.ctmc.log_sums import Positions, log_add, log_sums
-from rxnlang.support.arrays import Floats
+from rxnlang.numerics.ctmc.log_sums import log_add, log_sums
+from rxnlang.support.arrays import Floats, Positions
 
 
 class LogFactors(NamedTuple):

@@ -3,12 +3,9 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rxnlang.kernels.compiling import helper, kernel
-from rxnlang.support.arrays import Floats
-
-Positions = NDArray[np.intp]
+from rxnlang.support.arrays import Floats, Positions
 
 # A term this far below the largest, in log, is lost in rounding.
 _NEGLIGIBLE = 45.0

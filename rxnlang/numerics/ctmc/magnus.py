@@ -15,10 +15,12 @@ _TILT = 1 / math.sqrt(3)
 # The times at which the rates are taken, as shares of the step.
 NODES = (1 - _TILT) / 2, (1 + _TILT) / 2
 
-Pair = tuple[Floats, Floats]
+ArrayPair = tuple[Floats, Floats]
 
 
-def half_step_rates(early: Floats, late: Floats) -> tuple[Pair, Callable[[Floats, Floats], Pair]]:
+def half_step_rates(
+    early: Floats, late: Floats
+) -> tuple[ArrayPair, Callable[[Floats, Floats], ArrayPair]]:
     """The rates to hold in each half, from those at the NODES, and the pullback of cotangents.
 
     A rate that would be negative in one half is 0 there, and keeps its mean.
@@ -27,7 +29,7 @@ def half_step_rates(early: Floats, late: Floats) -> tuple[Pair, Callable[[Floats
     clipped = np.flatnonzero(np.abs(wanted) > mean)
     tilt, sides = np.clip(wanted, -mean, mean), np.sign(wanted[clipped])
 
-    def pullback(by_first: Floats, by_second: Floats) -> Pair:
+    def pullback(by_first: Floats, by_second: Floats) -> ArrayPair:
         by_mean, by_tilt = by_first + by_second, by_second - by_first
         by_mean[clipped] += sides * by_tilt[clipped]
         by_tilt[clipped] = 0.0

@@ -27,13 +27,13 @@ def plot_comparison(views: Views, names: Names) -> Figure:
     figure, panels = new_figure(
         2 * len(chosen), 2 * pairs_in_row, width_ratios=[3, 2] * pairs_in_row
     )
-    for key, course, last in zip(chosen, panels[::2], panels[1::2], strict=False):
-        _draw_course(course, views, key)
+    for key, series_panel, last in zip(chosen, panels[::2], panels[1::2], strict=False):
+        _draw_series(series_panel, views, key)
         _draw_last(last, views, key)
     return finish(figure, len(chosen), len(views.names))
 
 
-def _draw_course(panel: Axes, views: Views, key: str) -> None:
+def _draw_series(panel: Axes, views: Views, key: str) -> None:
     runs, ode, lna = views.runs[key], views.ode, views.lna
     times = runs.time.values
     draw_sample_runs(panel, runs)

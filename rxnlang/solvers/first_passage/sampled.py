@@ -30,7 +30,7 @@ _MOST_FIRINGS, _FIRINGS_PER_END = 1e9, 1e7
 _GROWTH_BY_RISE = ((2, 1.3), (1, 1.6), (-math.inf, 4.0))
 
 
-class Ends(NamedTuple):
+class PathEnds(NamedTuple):
     """When each path met the condition (NaN if it did not), and its total propensity if going."""
 
     times: Floats
@@ -68,7 +68,7 @@ def by_simulation(
     )
 
 
-def _to_the_end(network: Network, stops: StopConditions, options: dict[str, Any]) -> Ends:
+def _to_the_end(network: Network, stops: StopConditions, options: dict[str, Any]) -> PathEnds:
     """Run the same seed for ever longer, until every path has stopped or can do nothing more."""
     ends = _sample(network, stops, 0.0, options)
     horizon, growth = 1 / (ends.rates.max() or 1.0), 1.0
@@ -89,7 +89,9 @@ def _to_the_end(network: Network, stops: StopConditions, options: dict[str, Any]
     return ends
 
 
-def _sample(network: Network, stops: StopConditions, until: float, options: dict[str, Any]) -> Ends:
+def _sample(
+    network: Network, stops: StopConditions, until: float, options: dict[str, Any]
+) -> PathEnds:
     taken = {*network.quantities, *(item.name for item in network.definitions)}
     taken.update(reaction.label for reaction in network.reactions if reaction.label)
     needed = set() if stops.before is ZERO else names_in(*stops) - {"t"}
@@ -112,7 +114,7 @@ def _sample(network: Network, stops: StopConditions, until: float, options: dict
     if stops.before is not ZERO:
         met &= _met_first(network, stops, last, stopped, runs.attrs["method"] == "langevin")
     rates = np.where(np.isnan(stopped), last["<rate"], 0.0)
-    return Ends(np.where(met, stopped, np.nan), rates, runs.attrs)
+    return PathEnds(np.where(met, stopped, np.nan), rates, runs.attrs)
 
 
 def _met_first(

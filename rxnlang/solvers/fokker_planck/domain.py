@@ -91,8 +91,8 @@ class Domain:
             self.least, values = start, dict(zip(self.counts, start.tolist(), strict=True))
             with suppress(RxnError):
                 between = np.linspace(0, times[-1], _TROUGH_SAMPLES)
-                course = integrate(network, np.unique(between), values=network.values() | values)
-                self.least = np.array([np.min(course[key]) for key in self.counts])
+                solution = integrate(network, np.unique(between), values=network.values() | values)
+                self.least = np.array([np.min(solution[key]) for key in self.counts])
         times = None if from_rest else times
         with suppress(RxnError):
             path = settle(network) if times is None else integrate(network, times)

@@ -22,7 +22,7 @@ _FINEST_SPACING = 2.0**-14
 _POINT_SPACING = 1 / 16
 
 
-class Level(NamedTuple):
+class GridLevel(NamedTuple):
     """Successive outputs that share a lattice, with their estimated errors."""
 
     snapshots: Sequence[Snapshot]
@@ -37,14 +37,14 @@ def refine(
     coarsest: Floats,
     groups: list[list[int]],
     tol: float,
-) -> list[Level]:
+) -> list[GridLevel]:
     """All `count` outputs, in order.
 
     `solve` gives the first so many on a lattice, and its work as a share of what is left.
     Each round halves the spacing of the group of axes that has the largest error. Only grids
     within the `coarsest` spacings count as agreeing.
     """
-    levels, rises = list[Level](), list[float]()
+    levels, rises = list[GridLevel](), list[float]()
     snapshots, work = solve(spacings, count)
     changes, errors = np.full((2, len(groups), count), np.inf)
     while count:
@@ -77,7 +77,7 @@ def refine(
         reached = errors.sum(0)[:count]
         count = int(np.flatnonzero(reached > tol).max(initial=-1)) + 1
         if count < len(snapshots):
-            levels.insert(0, Level(snapshots[count:], spacings, reached[count:]))
+            levels.insert(0, GridLevel(snapshots[count:], spacings, reached[count:]))
     return levels
 
 

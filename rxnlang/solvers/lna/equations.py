@@ -15,15 +15,10 @@ from rxnlang.kernels.interpreter import Code
 from rxnlang.kernels.program import Block
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Event
-from rxnlang.numerics.sparse_lu import (
-    MOST_UNKNOWNS,
-    Elimination,
-    Pattern,
-    Positions,
-    complete_elimination,
-)
+from rxnlang.numerics.sparse_lu import MOST_UNKNOWNS, Elimination, Pattern, complete_elimination
 from rxnlang.solvers.ode.rate_equations import RateEquations
 from rxnlang.solvers.ode.sums import Sums, as_sparse_sums, as_sums
+from rxnlang.support.arrays import Positions
 from rxnlang.support.errors import UnsupportedError
 
 MAX_SPECIES = 2000

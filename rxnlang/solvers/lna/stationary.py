@@ -18,7 +18,7 @@ from rxnlang.solvers.lna.equations import NoiseEquations, noise_equations_of
 from rxnlang.solvers.ode.diagnostics import describe_state
 from rxnlang.solvers.ode.problem import OdeProblem
 from rxnlang.solvers.ode.steady.relax import NoSteadyStateError, SteadyState, relax_to_steady_state
-from rxnlang.solvers.ode.steady.resolvent import WIDEST_SEPARATION, Resolvent
+from rxnlang.solvers.ode.steady.resolvent import WIDEST_SEPARATION, JacobianResolvent
 from rxnlang.support.arrays import Floats
 
 
@@ -94,7 +94,10 @@ def stationary_noise(network: Network, start: Gaussian) -> Stationary:
 
 def _precise_spread(equations: NoiseEquations, steady: SteadyState) -> tuple[Floats, Floats]:
     """The covariance of the free entries, and the map from a deviation to what lasts of it."""
-    resolvent, (free, link, *_, fastest) = Resolvent(steady.problem, steady.state), steady.linear
+    resolvent, (free, link, *_, fastest) = (
+        JacobianResolvent(steady.problem, steady.state),
+        steady.linear,
+    )
     diffusion, everything = resolvent.matrix_of(equations.diffusion), np.eye(len(link))
 
     def filtered(horizon: float) -> tuple[Floats, Floats]:

@@ -11,8 +11,7 @@ from rxnlang.kernels.addresses import address_of, call_at
 from rxnlang.kernels.compiling import compiled_for, kernel
 from rxnlang.kernels.interpreter import Code, execute
 from rxnlang.kernels.program import Block
-from rxnlang.numerics.sparse_lu import Positions
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Positions
 
 VECTOR = float64[::1]
 

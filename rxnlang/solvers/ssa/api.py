@@ -11,8 +11,8 @@ from rxnlang.language import expr_to_text
 from rxnlang.network.names import free_name
 from rxnlang.network.network import Network
 from rxnlang.results.provenance import provenance
-from rxnlang.results.runs import POINT, Variables, runs_dataset
-from rxnlang.solvers.ssa.chunks import Block, each_block, fill
+from rxnlang.results.runs import POINT, DataVariables, runs_dataset
+from rxnlang.solvers.ssa.chunks import RunBlock, each_block, fill
 from rxnlang.solvers.ssa.driver.layout import Job
 from rxnlang.solvers.ssa.ensemble import Ensemble, count_threads
 from rxnlang.solvers.ssa.request import Request, make_request
@@ -77,7 +77,7 @@ def settings(request: Request) -> dict[str, Any]:
     )
 
 
-def per_run_values(request: Request, job: Job | Block) -> dict[str, NDArray[np.generic]]:
+def per_run_values(request: Request, job: Job | RunBlock) -> dict[str, NDArray[np.generic]]:
     """What each run drew, and when it stopped."""
     recorded = request.variant.recorded
     values: dict[str, NDArray[np.generic]] = {
@@ -90,7 +90,7 @@ def per_run_values(request: Request, job: Job | Block) -> dict[str, NDArray[np.g
     return values
 
 
-def labelled(request: Request, job: Job | Block) -> Variables:
+def labelled(request: Request, job: Job | RunBlock) -> DataVariables:
     """Each variable of the result, with its dimensions."""
     dims, shape = ("run",), (job.counts.shape[1],)  # type: tuple[str, ...], tuple[int, ...]
     if request.swept:

@@ -22,7 +22,7 @@ from rxnlang.support.executors import count_workers, map_in_order, stop_if_aband
 from rxnlang.support.progress import progress
 
 T = TypeVar("T")
-Task = Callable[[Ensemble, Request, Range], T]
+RangeTask = Callable[[Ensemble, Request, Range], T]
 
 # The numbers in a block of results that is summed, sent or written in one piece.
 BLOCK_VALUES = 2**21
@@ -35,7 +35,7 @@ _TASKS_PER_WORKER = 16
 _WORKERS_TO_COME = 16
 
 
-class Block(NamedTuple):
+class RunBlock(NamedTuple):
     """The results of some runs, laid out as in a job."""
 
     rows: slice
@@ -63,7 +63,7 @@ def fill(ensemble: Ensemble, request: Request, job: Job, threads: int) -> None:
         pass
 
 
-def each_block(request: Request, threads: int, executor: Any) -> Generator[Block, None, None]:
+def each_block(request: Request, threads: int, executor: Any) -> Generator[RunBlock, None, None]:
     """All the request's results in order, with only a few blocks in memory at once."""
     workers = threads if executor is None else count_workers(executor)
     if request.device == "cuda":
@@ -80,7 +80,7 @@ def each_block(request: Request, threads: int, executor: Any) -> Generator[Block
 
 
 def each_range(
-    task: Task[T],
+    task: RangeTask[T],
     request: Request,
     ranges: Iterable[Range],
     threads: int,
@@ -127,22 +127,22 @@ def _batched(ranges: Iterable[Range], size: int) -> Iterator[list[Range]]:
         yield batch
 
 
-def _on_worker(task: Task[T], request: Request, ranges: list[Range]) -> tuple[int, list[T]]:
+def _on_worker(task: RangeTask[T], request: Request, ranges: list[Range]) -> tuple[int, list[T]]:
     ensemble = Ensemble(request, lambda _: stop_if_abandoned())
     return ranges[-1][1], [task(ensemble, request, runs) for runs in ranges]
 
 
-def _block_of(ensemble: Ensemble, request: Request, runs: Range) -> Block:
+def _block_of(ensemble: Ensemble, request: Request, runs: Range) -> RunBlock:
     if request.device == "cpu":
         job = request.job(*runs)
         fill(ensemble, request, job, threads=1)
-        return Block(slice(*runs), job.counts, job.reals, job.drawn, job.stop_times)
+        return RunBlock(slice(*runs), job.counts, job.reals, job.drawn, job.stop_times)
     require_gpu()
     from rxnlang.solvers.ssa.gpu.launch import run_on_gpu
 
     job = run_on_gpu(ensemble, request, runs)
     results: tuple[Any, ...] = job.counts, job.reals, job.drawn, job.stop_times
-    block = Block(slice(*runs), *(values.copy_to_host() for values in results))
+    block = RunBlock(slice(*runs), *(values.copy_to_host() for values in results))
     _check_last_counts(request, block.counts)
     return block
 

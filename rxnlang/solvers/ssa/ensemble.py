@@ -12,8 +12,8 @@ from rxnlang.solvers.ssa.driver import layout
 from rxnlang.solvers.ssa.driver.layout import Job
 from rxnlang.solvers.ssa.engines import Engine
 from rxnlang.solvers.ssa.faults import explain, hopeless
-from rxnlang.solvers.ssa.pace import PaceWatch
 from rxnlang.solvers.ssa.request import Request
+from rxnlang.solvers.ssa.runaways import RunawayCheck
 from rxnlang.support.arguments import as_count
 from rxnlang.support.arrays import Floats
 from rxnlang.support.processors import usable_processors
@@ -45,11 +45,11 @@ class Ensemble:
     def carry_out(self, job: Job, on_full_log: Callable[[], None] | None = None) -> None:
         """Do all the runs in a job's range, on this thread."""
         request = self._request
-        engine, watch = Engine(request, job), PaceWatch(request)
+        engine, runaways = Engine(request, job), RunawayCheck(request)
         first, done = job.cursor[layout.NEXT_RUN], 0.0
         for number, spent in enumerate(self._slices(engine, on_full_log)):
             under_way = engine.runs_under_way
-            self.judge(watch, under_way, under_way.shape[1])
+            self.judge(runaways, under_way, under_way.shape[1])
             gained = _runs_reached(job, under_way) - first - done
             done += gained
             self.add_done(gained)
@@ -60,23 +60,23 @@ class Ensemble:
                 engine.note_time(spent, 0.0 if request.variant.halt and done < 1 else ahead)
         self.add_done(job.cursor[layout.END_RUN] - first - done)
 
-    def judge(self, watch: PaceWatch, state: Floats, side_by_side: int) -> None:
+    def judge(self, runaways: RunawayCheck, state: Floats, side_by_side: int) -> None:
         """Raise if one of these runs is hopeless."""
-        suspect = watch.check(state, side_by_side)
+        suspect = runaways.check(state, side_by_side)
         if suspect and suspect.is_tried:
             raise hopeless(self._request, suspect.registers)
         if suspect:
             run, steps = suspect.registers[[layout.RUN, layout.STEPS]]
-            watch.cleared_steps = _BEYOND_CLEARED * self._try_alone(int(run), steps)
+            runaways.cleared_steps = _BEYOND_CLEARED * self._try_alone(int(run), steps)
 
     def _try_alone(self, run: int, steps: float) -> float:
         """Repeat a run until, past these steps, it is in no doubt. Give how far that was."""
         request = self._request
         engine = Engine(request, request.job(run, run + 1), is_alone=True)
-        watch = PaceWatch(request)
+        runaways = RunawayCheck(request)
         for spent in self._slices(engine):
-            self.judge(watch, engine.runs_under_way, 1)
-            if engine.state[layout.STEPS, 0] > _BEYOND_CLEARED * max(steps, watch.last_doubt):
+            self.judge(runaways, engine.runs_under_way, 1)
+            if engine.state[layout.STEPS, 0] > _BEYOND_CLEARED * max(steps, runaways.last_doubt):
                 break
             self.add_done(0.0)
             engine.note_time(min(spent, 2 * _SLICE_SECONDS), 0.0)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from rxnlang.kernels.compiling import kernel
 from rxnlang.kernels.simd import LANES
 from rxnlang.network.network import Network
-from rxnlang.network.stoichiometry import Indices
 from rxnlang.results.moments import Moments
 from rxnlang.results.runs import POINT
 from rxnlang.solvers.ssa.api import settings
@@ -20,7 +19,7 @@ from rxnlang.solvers.ssa.ensemble import Ensemble, Range, count_threads, split
 from rxnlang.solvers.ssa.gpu.availability import require_gpu
 from rxnlang.solvers.ssa.request import Request, make_request
 from rxnlang.support.arguments import Times, as_times
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Positions
 from rxnlang.support.errors import SimulationError
 from rxnlang.support.executors import count_workers
 from rxnlang.support.memory import fits_in_memory
@@ -32,7 +31,7 @@ MOST_NAMES_WITH_COVARIANCE = 200
 MOST_COVARIANCES = 3 * 10**7
 
 
-class Sums(NamedTuple):
+class MomentSums(NamedTuple):
     """For some runs at each of some points: means (point, name, time), and the sums of products
     of deviations (point, pair, time)."""
 
@@ -40,11 +39,11 @@ class Sums(NamedTuple):
     mean: Floats
     products: Floats
 
-    def merged(self, other: "Sums", pairs: Indices) -> "Sums":
+    def merged(self, other: "MomentSums", pairs: Positions) -> "MomentSums":
         """Chan, Golub and LeVeque's update, which loses no digits to a large mean."""
         runs, gap = self.runs + other.runs, other.mean - self.mean
         between = gap[:, pairs[:, 0]] * gap[:, pairs[:, 1]] * (self.runs * other.runs / runs)
-        return Sums(
+        return MomentSums(
             runs, self.mean + gap * (other.runs / runs), self.products + other.products + between
         )
 
@@ -70,7 +69,7 @@ def statistics(
     size = _chunk_size(request)
     threads = min(threads, math.ceil(request.total_runs / size))
     batch = 1 if executor is None else _chunks_per_task(request, size, count_workers(executor))
-    parts: list[Sums] = []
+    parts: list[MomentSums] = []
     results = each_range(summarise, request, _chunks(request, size), threads, executor, batch)
     with closing(results):
         for sums in results:
@@ -80,7 +79,7 @@ def statistics(
     return _as_moments(request, parts, pairs)
 
 
-def name_pairs(request: Request) -> Indices:
+def name_pairs(request: Request) -> Positions:
     """The pairs of recorded names whose covariance is kept, by position: counts, then reals."""
     names = len(request.variant.recorded)
     size = names**2 * request.times.size * request.points
@@ -120,18 +119,18 @@ def _chunks(request: Request, size: int) -> Iterator[Range]:
             yield from split(first, last, size)
 
 
-def summarise(ensemble: Ensemble, request: Request, chunk: Range) -> Sums:
+def summarise(ensemble: Ensemble, request: Request, chunk: Range) -> MomentSums:
     runs, pairs = min(request.runs, chunk[1] - chunk[0]), name_pairs(request)
     if request.device == "cuda":
         require_gpu()
         from rxnlang.solvers.ssa.gpu.statistics import sums_on_gpu
 
-        return Sums(runs, *sums_on_gpu(ensemble, request, chunk, runs, pairs))
+        return MomentSums(runs, *sums_on_gpu(ensemble, request, chunk, runs, pairs))
     job = request.job(*chunk)
     fill(ensemble, request, job, threads=1)
     points, times = (chunk[1] - chunk[0]) // runs, request.times.size
     names = len(job.counts) + len(job.reals)
-    sums = Sums(runs, np.zeros((points, names, times)), np.zeros((points, len(pairs), times)))
+    sums = MomentSums(runs, np.zeros((points, names, times)), np.zeros((points, len(pairs), times)))
     _accumulate(job.counts, job.reals, pairs, sums.mean, sums.products, np.empty((names, times)))
     return sums
 
@@ -140,7 +139,7 @@ def summarise(ensemble: Ensemble, request: Request, chunk: Range) -> Sums:
 def _accumulate(
     counts: NDArray[np.int64],
     reals: Floats,
-    pairs: Indices,
+    pairs: Positions,
     mean: Floats,
     products: Floats,
     gaps: Floats,
@@ -167,7 +166,7 @@ def _accumulate(
                 total[time] += (1.0 - share) * first[time] * second[time]
 
 
-def _as_moments(request: Request, parts: list[Sums], pairs: Indices) -> Moments:
+def _as_moments(request: Request, parts: list[MomentSums], pairs: Positions) -> Moments:
     stored = {key: i for i, key in enumerate((*request.count_names, *request.real_names))}
     names = request.variant.recorded
     order = [stored[key] for key in names]

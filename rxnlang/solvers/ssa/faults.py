@@ -14,8 +14,8 @@ from rxnlang.network.statements import Event, Reaction
 from rxnlang.solvers.capabilities import HONOURED
 from rxnlang.solvers.event_table import endless_cascade, impossible_time
 from rxnlang.solvers.ssa.driver import layout
-from rxnlang.solvers.ssa.pace import MOST_STEPS
 from rxnlang.solvers.ssa.request import Request
+from rxnlang.solvers.ssa.runaways import MOST_STEPS
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import ModelError, RxnError, SimulationError
 
@@ -144,8 +144,8 @@ def _bad_variable(moment: _Moment) -> RxnError:
     network = moment.network
     for variable in network.variables:
         assert variable.rate
-        slope = evaluate(network.inline(variable.rate), moment.values)
-        if not np.isfinite(slope + moment.values[variable.name]):
+        derivative = evaluate(network.inline(variable.rate), moment.values)
+        if not np.isfinite(derivative + moment.values[variable.name]):
             break
     return SimulationError(
         f"'{variable.name}' or its rate of change stops being finite "
@@ -223,7 +223,7 @@ _EXPLAINERS = {
 
 
 def hopeless(request: Request, registers: Floats) -> RxnError:
-    """The error for a run that `pace.PaceWatch` has given up on."""
+    """The error for a run that `RunawayCheck` has given up on."""
     cause = (
         f"a run has taken {registers[layout.STEPS]:.2g} steps, and if its pace keeps changing "
         f"as it has, it is on course for more than {MOST_STEPS:.0e}"

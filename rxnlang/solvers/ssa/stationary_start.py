@@ -81,14 +81,14 @@ def _read_by_reactions(network: Network) -> frozenset[str]:
 
 def _on_the_way(held: Network, alone: Network, rest: dict[str, float]) -> Distribution:
     """The counts once the variables have nearly come to rest, by way of a staircase of values."""
-    course = ode(alone, _TIME_SCALES)
-    gaps = np.array([abs(course[key].values - value) for key, value in rest.items()])
+    solution = ode(alone, _TIME_SCALES)
+    gaps = np.array([abs(solution[key].values - value) for key, value in rest.items()])
     away = (gaps > _ARRIVED * gaps.max(axis=1, keepdims=True)).any(axis=0)
     times = np.linspace(0, _TIME_SCALES[away].max(initial=_TIME_SCALES[0]), _STEPS + 1)
-    course = ode(alone, times)
+    solution = ode(alone, times)
     events = tuple(
         Event("at", number(time), tuple(Assignment(key, number(row[key])) for key in rest))
-        for time, row in course.to_dataframe().iterrows()
+        for time, row in solution.to_dataframe().iterrows()
     )
     return cme_on_states(replace(held, events=events), times[-1:])
 

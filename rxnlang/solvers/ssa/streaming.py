@@ -11,7 +11,7 @@ import xarray as xr
 
 from rxnlang.network.network import Network
 from rxnlang.results.netcdf import library_errors, open_lazily, whole_netcdf
-from rxnlang.results.runs import Variables
+from rxnlang.results.runs import DataVariables
 from rxnlang.solvers.ssa.api import labelled, settings
 from rxnlang.solvers.ssa.chunks import each_block
 from rxnlang.solvers.ssa.ensemble import count_threads
@@ -86,7 +86,7 @@ def _define(file: Any, request: Request) -> None:
     file.set_auto_maskandscale(False)
 
 
-def _write(file: Any, rows: slice, variables: Variables) -> None:
+def _write(file: Any, rows: slice, variables: DataVariables) -> None:
     file.variables["run"][rows] = np.arange(rows.start, rows.stop)
     for key, (_, values) in variables.items():
         file.variables[key][rows] = values

@@ -15,7 +15,7 @@ from scipy import stats
 import rxnlang
 from rxnlang.solvers.ssa import chunks as ranges
 from rxnlang.solvers.ssa import ensemble_statistics as summaries
-from rxnlang.solvers.ssa import pace
+from rxnlang.solvers.ssa import runaways as pace
 from tests.support.distributions import assert_counts_follow, assert_reals_follow
 
 DEVICE = os.environ["RXNLANG_TEST_DEVICE"]

@@ -8,7 +8,8 @@ import xarray as xr
 
 import rxnlang
 from rxnlang import SimulationError
-from rxnlang.solvers.ssa import ensemble, pace
+from rxnlang.solvers.ssa import ensemble
+from rxnlang.solvers.ssa import runaways as pace
 from tests.support.lanes import ENGINES, use_engine
 
 HOPELESS = r"(?s)on course for more than 1e\+12.*max_steps"

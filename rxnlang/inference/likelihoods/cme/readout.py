@@ -14,11 +14,11 @@ from rxnlang.expr.operations import evaluate, is_count
 from rxnlang.inference.cells import MISSING, Cells
 from rxnlang.network.network import Network
 from rxnlang.numerics.ctmc.arrays import sums
-from rxnlang.numerics.ctmc.log_sums import Positions, log_sums
+from rxnlang.numerics.ctmc.log_sums import log_sums
 from rxnlang.solvers.cme.box.dependence import refusal
 from rxnlang.solvers.cme.box.stages import Stage, too_large
 from rxnlang.solvers.cme.space.lookup import distinct
-from rxnlang.support.arrays import Floats, States
+from rxnlang.support.arrays import Floats, Positions, States
 from rxnlang.support.errors import UnknownNameError, suggest
 
 Capture = float | Mapping[str, float]

@@ -42,7 +42,7 @@ _ROUGH_TAIL = 1e-3
 _TAPE_BYTES = 64.0
 
 # Takes the cotangent of what an operation gave, adds to the gradient, and gives that of its input.
-Pullback = Callable[[Floats, Floats], Floats]
+StagePullback = Callable[[Floats, Floats], Floats]
 
 
 class Resolution(NamedTuple):
@@ -114,7 +114,7 @@ class BoxSolution:
         self._values = {**problem.values, **chosen, "t": 0.0}
         # The derivatives of the live parameters (rows) by the free ones.
         self._jacobian = problem.jacobian
-        self._tape: list[Pullback | int] = []
+        self._tape: list[StagePullback | int] = []
         self.vectors: list[Floats] = []
         self.stages: list[Stage] = []
         if problem.start_steps or problem.dependence.step_parts:
@@ -155,7 +155,7 @@ class BoxSolution:
         self.vectors += [self._vector] * count
         self.stages += [self._stage] * count
 
-    def _note(self, pullback: Pullback, transitions: int = 0) -> None:
+    def _note(self, pullback: StagePullback, transitions: int = 0) -> None:
         if self._mode.taped:
             self._tape.append(pullback)
             ahead = len(self._tape) * _TAPE_BYTES * transitions

@@ -18,7 +18,7 @@ from rxnlang.expr.operations import evaluate
 from rxnlang.network.network import Network
 from rxnlang.numerics.ctmc.adjoint_limit import AdjointLimit
 from rxnlang.numerics.ctmc.adjoint_uniformization import AdjointUniformization
-from rxnlang.numerics.ctmc.log_sums import Positions, log_of, log_sums
+from rxnlang.numerics.ctmc.log_sums import log_of, log_sums
 from rxnlang.solvers.cme.box.dependence import Dependence, deciding_parts
 from rxnlang.solvers.cme.limits import Limits, TooLarge
 from rxnlang.solvers.cme.space.assignments import AssignmentMap, AssignmentStep, StateTable
@@ -27,7 +27,7 @@ from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import reachable
 from rxnlang.solvers.cme.space.lookup import distinct
 from rxnlang.solvers.cme.space.states import WALLED, StateSpace
-from rxnlang.support.arrays import Floats, States
+from rxnlang.support.arrays import Floats, Positions, States
 from rxnlang.support.errors import UnsupportedError
 
 # A fit solves hundreds of times, so anything larger would take hours.

@@ -135,7 +135,7 @@ class _Chronicle:
         self._present = frozenset(before.core_states if before else map(tuple, core.tolist()))
         self._states = dict.fromkeys(before.core_states if before else sorted(self._present))
         self._inherited = before.processes if before else ()
-        self._laws: dict[MarkovProcess, dict[tuple[int, CoreState], tuple[Move, ...]]] = {}
+        self._moves_of: dict[MarkovProcess, dict[tuple[int, CoreState], tuple[Move, ...]]] = {}
         self._reached: dict[
             tuple[MarkovProcess, int, frozenset[CoreState]], frozenset[CoreState]
         ] = {}
@@ -231,15 +231,15 @@ class _Chronicle:
         return maps
 
     def _place(self, process: MarkovProcess) -> int:
-        self._laws.setdefault(process, {})
-        return len(self._inherited) + list(self._laws).index(process)
+        self._moves_of.setdefault(process, {})
+        return len(self._inherited) + list(self._moves_of).index(process)
 
     def _spread(self, process: MarkovProcess) -> None:
         """Note the moves from the states that the core may be in, and where they take it."""
         epoch = len(self._epochs) - 1
         key = process, epoch, self._present
         if process.channels and key not in self._reached:
-            found, values = self._laws[process], self._epochs[-1].values
+            found, values = self._moves_of[process], self._epochs[-1].values
             reached, pending = set(() if process.is_map else self._present), sorted(self._present)
             while pending:
                 state = pending.pop()
@@ -256,7 +256,7 @@ class _Chronicle:
 
     def _written_out(self) -> tuple[MarkovProcess, ...]:
         processes = list(self._inherited)
-        for process, found in self._laws.items():
+        for process, found in self._moves_of.items():
             # A move counts once, however many epochs have it, unless the process has it twice.
             moves = dict.fromkeys(
                 (move, each[:place].count(move))

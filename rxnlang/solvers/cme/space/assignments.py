@@ -16,14 +16,14 @@ from rxnlang.expr.operations import evaluate, is_count
 from rxnlang.network.network import Network
 from rxnlang.network.statements import Event
 from rxnlang.numerics.ctmc.arrays import sums
-from rxnlang.numerics.ctmc.log_sums import Positions, log_sums
+from rxnlang.numerics.ctmc.log_sums import log_sums
 from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.limits import Limits
 from rxnlang.solvers.cme.space.listing import ListingRequest, OutcomeListing
 from rxnlang.solvers.cme.space.lookup import distinct
 from rxnlang.solvers.cme.space.outcomes import Outcomes, distinct_rows
 from rxnlang.solvers.cme.space.pmfs import LOG_TAIL
-from rxnlang.support.arrays import Floats, States
+from rxnlang.support.arrays import Floats, Positions, States
 from rxnlang.support.errors import InvalidStateError, Span, UnsupportedError
 
 

@@ -30,14 +30,13 @@ from rxnlang.kernels.program import Assembler, Program
 from rxnlang.network.kinetics import is_constant
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Reaction
-from rxnlang.numerics.ctmc.log_sums import Positions
 from rxnlang.solvers.cme.limits import Limits
 from rxnlang.solvers.cme.space.bounds import Bounds, as_bounds
 from rxnlang.solvers.cme.space.listing import ListingRequest, OutcomeListing
 from rxnlang.solvers.cme.space.outcomes import Outcomes
 from rxnlang.solvers.cme.space.pmfs import require_domain
 from rxnlang.solvers.cme.space.reactions import reactions_of
-from rxnlang.support.arrays import Floats, States
+from rxnlang.support.arrays import Floats, Positions, States
 from rxnlang.support.errors import InvalidStateError, SimulationError
 
 _PHASE = name("<phase")

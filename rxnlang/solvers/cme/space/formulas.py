@@ -17,8 +17,7 @@ from rxnlang.kernels.compiling import kernel
 from rxnlang.kernels.interpreter import Code, execute_for_each
 from rxnlang.kernels.program import Assembler, Program
 from rxnlang.network.network import Network, per_structure
-from rxnlang.numerics.ctmc.log_sums import Positions
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Positions
 
 
 class _Routine(NamedTuple):

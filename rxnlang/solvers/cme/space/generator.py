@@ -12,14 +12,13 @@ from rxnlang.expr.operations import evaluate
 from rxnlang.kernels.compiling import kernel
 from rxnlang.network.counts import bad_propensity, negative_count
 from rxnlang.numerics.ctmc.arrays import sums
-from rxnlang.numerics.ctmc.log_sums import Positions
 from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.formulas import StateFormulas
 from rxnlang.solvers.cme.space.listing import OutcomeListing
 from rxnlang.solvers.cme.space.pmfs import LOG_TAIL
 from rxnlang.solvers.cme.space.signals import long_signals
-from rxnlang.support.arrays import Floats, Indices, States
+from rxnlang.support.arrays import Floats, Indices, Positions, States
 
 # States whose rates are evaluated together. Every part of a rate is kept for the other rates.
 _BATCH = 50_000

@@ -15,12 +15,12 @@ from rxnlang.expr.nodes import Expr, names_in
 from rxnlang.expr.operations import evaluate, is_count
 from rxnlang.network.network import Network
 from rxnlang.numerics.ctmc.arrays import sums
-from rxnlang.numerics.ctmc.log_sums import Positions, log_of, log_sums
+from rxnlang.numerics.ctmc.log_sums import log_of, log_sums
 from rxnlang.solvers.cme.limits import Limits
 from rxnlang.solvers.cme.space.formulas import StateFormulas
-from rxnlang.solvers.cme.space.outcomes import Columns, Outcomes, distinct_rows, spread
+from rxnlang.solvers.cme.space.outcomes import NamedValues, Outcomes, distinct_rows, spread
 from rxnlang.solvers.cme.space.pmfs import LOG_TAIL, CountDistributions, require_domain
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Positions
 from rxnlang.support.errors import Span
 
 
@@ -52,7 +52,9 @@ class OutcomeListing:
     `beyond[i]` (else -1) has passed its cap. Row `rows[j]` of the table that it was made from can
     have the outcome `outcomes[j]`."""
 
-    def __init__(self, request: ListingRequest, values: Columns, size: int, limits: Limits) -> None:
+    def __init__(
+        self, request: ListingRequest, values: NamedValues, size: int, limits: Limits
+    ) -> None:
         self._span, self._live = request.span, len(request.live)
         read, inputs, kinds = _inputs(request.exprs, values, size)
         given = {**values, **dict(zip(read, inputs.T, strict=True))}
@@ -119,7 +121,7 @@ class _Cases(Outcomes):
     """Each combination of the draws' values. Its weights mean nothing."""
 
     def __init__(
-        self, request: ListingRequest, values: Columns, count: int, limits: Limits
+        self, request: ListingRequest, values: NamedValues, count: int, limits: Limits
     ) -> None:
         super().__init__(values, count, limits)
         self._request, self.beyond = request, np.full(count, -1)
@@ -154,7 +156,7 @@ class _Cases(Outcomes):
 
 
 def _inputs(
-    exprs: Sequence[Expr], values: Columns, size: int
+    exprs: Sequence[Expr], values: NamedValues, size: int
 ) -> tuple[tuple[str, ...], Floats, Positions]:
     """The columns that the expressions read, their distinct rows, and which each row has."""
     read = tuple(sorted(key for key in names_in(*exprs) if np.ndim(values[key])))

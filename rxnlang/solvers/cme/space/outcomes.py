@@ -7,16 +7,15 @@ import numpy as np
 from rxnlang.expr.distributions import DiscreteFamily, distribution_of, draws_in
 from rxnlang.expr.nodes import Expr, name, substitute
 from rxnlang.expr.operations import evaluate
-from rxnlang.numerics.ctmc.log_sums import Positions
 from rxnlang.solvers.cme import costs
 from rxnlang.solvers.cme.limits import Limits
 from rxnlang.solvers.cme.space.lookup import distinct
 from rxnlang.solvers.cme.space.pmfs import CountDistributions
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Positions
 from rxnlang.support.errors import Span, UnsupportedError
 
 # A number for each name, or a column with a value for each case.
-Columns = Mapping[str, float | Floats]
+NamedValues = Mapping[str, float | Floats]
 
 
 class Outcomes:
@@ -26,7 +25,7 @@ class Outcomes:
     first table, and has the probability `weights[i]`.
     """
 
-    def __init__(self, values: Columns, count: int, limits: Limits) -> None:
+    def __init__(self, values: NamedValues, count: int, limits: Limits) -> None:
         self.values, self.weights = dict(values), np.ones(count)
         self.origin = np.arange(count)
         self._limits = limits

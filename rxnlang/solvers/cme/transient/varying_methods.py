@@ -16,7 +16,7 @@ from rxnlang.solvers.cme.transient.step_control import StepController
 from rxnlang.support.arrays import Floats
 
 # The table of the propensities that use t, at each of some times since the step began.
-Tables = Callable[[Floats], Floats]
+TablesAtTimes = Callable[[Floats], Floats]
 
 
 class VaryingMethod(Protocol):
@@ -33,7 +33,7 @@ class VaryingMethod(Protocol):
 
     def work(self, duration: float) -> float: ...
 
-    def take(self, tables: Tables, durations: Floats, allowed: float) -> StepEstimate | None:
+    def take(self, tables: TablesAtTimes, durations: Floats, allowed: float) -> StepEstimate | None:
         """None if the rates have risen so much that the step is now beyond the `longest`."""
 
 
@@ -50,7 +50,7 @@ class PolynomialUniformization:
         uniformization = self._projection.uniformization
         return costs.polynomial_step(uniformization, self._rate * duration, self._shapes)
 
-    def take(self, tables: Tables, durations: Floats, allowed: float) -> StepEstimate | None:
+    def take(self, tables: TablesAtTimes, durations: Floats, allowed: float) -> StepEstimate | None:
         projection, duration = self._projection, float(durations[-1])
         rates, seen = _varying_rates(projection.space), tables(duration * NODES)
         step = PolynomialStep(projection.uniformization, rates, seen, duration, allowed)
@@ -78,7 +78,7 @@ class ExtrapolatedEuler:
             return np.inf
         return costs.extrapolated_step(resolvent)
 
-    def take(self, tables: Tables, durations: Floats, allowed: float) -> StepEstimate:
+    def take(self, tables: TablesAtTimes, durations: Floats, allowed: float) -> StepEstimate:
         projection, (duration,) = self._projection, durations.tolist()
         projection.limits.spend(costs.extrapolated_step(self._resolvent()))
         rates = map(_varying_rates(projection.space).whole, tables(duration * SUBSTEP_ENDS))

@@ -17,10 +17,9 @@ from rxnlang.kernels.interpreter import Code, execute, execute_for_each
 from rxnlang.kernels.program import Assembler, Program
 from rxnlang.network.statements import INSTANT
 from rxnlang.numerics.nordsieck import END, LENGTH, value_at
-from rxnlang.numerics.sparse_lu import Positions
 from rxnlang.solvers.ode.guards.observer import StepObserver, Steps
 from rxnlang.solvers.ode.rate_equations import RateEquations
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Positions
 
 # A cell is sampled at the ends of this many parts, and then cut into them.
 _PARTS = 8

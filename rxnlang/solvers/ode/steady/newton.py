@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 
 from rxnlang.equations.conservation import conservation
 from rxnlang.expr.nodes import ZERO
-from rxnlang.numerics.sparse_lu import Positions
 from rxnlang.solvers.ode.problem import OdeProblem
-from rxnlang.solvers.ode.steady.resolvent import WIDEST_SEPARATION, Resolvent
-from rxnlang.support.arrays import Floats
+from rxnlang.solvers.ode.steady.resolvent import WIDEST_SEPARATION, JacobianResolvent
+from rxnlang.support.arrays import Floats, Positions
 
 # A real part this small beside the rates that it is found with cannot be told from zero.
 _NEUTRAL = 1e-13
@@ -67,7 +66,7 @@ class FixedPointEquations:
     def precise_correction(self, state: Floats) -> Floats:
         """Newton's step in double-doubles, which is defined on a line of fixed points too."""
         horizon = WIDEST_SEPARATION / (self._fastest_rate(state) or 1.0)
-        return Resolvent(self.problem, state).euler_step(horizon)
+        return JacobianResolvent(self.problem, state).euler_step(horizon)
 
     def _fastest_rate(self, state: Floats) -> float:
         """The greatest share of any entry that goes in or out in unit time."""
@@ -82,7 +81,7 @@ class FixedPointEquations:
             return complex(-np.inf)
         found, rounding = linear.eigenvalues, _NEUTRAL * linear.fastest
         if is_precise := self.needs_precision(linear):
-            resolvent = Resolvent(self.problem, _off_zero(state))
+            resolvent = JacobianResolvent(self.problem, _off_zero(state))
             found = resolvent.eigenvalues(found, linear.fastest, linear.free, linear.link)
         leading = found[found.real.argmax()]
         if is_precise:

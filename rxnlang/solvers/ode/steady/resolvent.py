@@ -8,17 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rxnlang.numerics.bdf import new_stepper
-from rxnlang.numerics.sparse_lu import (
-    Positions,
-    blank_factors,
-    factorise_precisely,
-    substitute_precisely,
-)
+from rxnlang.numerics.sparse_lu import blank_factors, factorise_precisely, substitute_precisely
 from rxnlang.solvers.ode.extended import BASE_BITS, add_up_extended, add_up_extended_address
 from rxnlang.solvers.ode.problem import OdeProblem
 from rxnlang.solvers.ode.right_side import evaluate_extended
 from rxnlang.solvers.ode.sums import SparseSums
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Positions
 
 # Rates this many times slower than the fastest count as 0. Rounding in 32 digits allows no more.
 WIDEST_SEPARATION = 1e21
@@ -26,7 +21,7 @@ WIDEST_SEPARATION = 1e21
 _WINDOW = 1e7
 
 
-class Resolvent:
+class JacobianResolvent:
     """Its problem must have an `elimination`."""
 
     def __init__(self, problem: OdeProblem, state: Floats) -> None:

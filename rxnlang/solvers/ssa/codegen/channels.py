@@ -10,20 +10,20 @@ from rxnlang.network.kinetics import is_constant, rate_table
 from rxnlang.network.network import Network
 from rxnlang.network.statements import Reaction
 
-Steps = dict[str, Expr]
+Changes = dict[str, Expr]
 
 BURST = name("#burst")
 
 
 class Channel(NamedTuple):
-    """The rate is `coefficient` times the reaction's factors. `chance` thins the candidates."""
+    """The rate is `coefficient` times the reaction's factors. `acceptance` thins the candidates."""
 
     reaction: int
     coefficient: Expr
-    steps: Steps
+    steps: Changes
     is_plain: bool
     drives_variables: bool
-    chance: Expr | None = None
+    acceptance: Expr | None = None
 
 
 class MovingRate(NamedTuple):
@@ -64,14 +64,14 @@ def sort_channels(
         for rate in table.coefficients
     ]
     bounds = [enclose(rate, ranges, enclosed) for rate in rates]
-    in_slopes = names_in(*network.slopes)
+    in_derivatives = names_in(*network.slopes)
     channels, moving = [], []
     for index, position in enumerate(table.coefficient.tolist()):
         reaction = network.reactions[index]
         steps = _steps(network, reaction)
         if reaction.label in counted:
             steps[counter(reaction.label)] = ONE
-        drives_variables = not in_slopes.isdisjoint(steps)
+        drives_variables = not in_derivatives.isdisjoint(steps)
         in_step = _plain_steps(network, steps, is_direct) if reaction.updates else steps
         if not whole_counts:
             steps = _stopping_at_zero(steps)
@@ -86,18 +86,18 @@ def sort_channels(
             # Counting the doubt from a bound below 0 sends candidates to where the rate may be
             # negative. A rate that is surely negative is passed on, for the engine to report.
             doubt = choose(apply("lt", high, 0), high, apply("max", high - low, 0))
-            chance = choose(is_rate(rate), (rate - sure) / doubt, math.nan)
-            channels.append(Channel(index, doubt, steps, False, drives_variables, chance))
+            acceptance = choose(is_rate(rate), (rate - sure) / doubt, math.nan)
+            channels.append(Channel(index, doubt, steps, False, drives_variables, acceptance))
     return sorted(channels, key=lambda channel: not channel.is_plain), moving
 
 
-def _steps(network: Network, reaction: Reaction) -> Steps:
+def _steps(network: Network, reaction: Reaction) -> Changes:
     if not reaction.updates:
         return reaction.change
     return {species: network.inline(step) for species, step in reaction.change.items()}
 
 
-def _stopping_at_zero(steps: Steps) -> Steps:
+def _stopping_at_zero(steps: Changes) -> Changes:
     """A jump from real counts, shortened so that none goes below 0."""
     if not steps or draws_in(*steps.values()):
         return steps
@@ -106,7 +106,7 @@ def _stopping_at_zero(steps: Steps) -> Steps:
     return {key: apply("max", share * step, -name(key)) for key, step in steps.items()}
 
 
-def _plain_steps(network: Network, steps: Steps, is_direct: bool) -> Steps | None:
+def _plain_steps(network: Network, steps: Changes, is_direct: bool) -> Changes | None:
     """The steps in a form that an engine can take by itself, if there is one."""
     draws = [draw for step in steps.values() for draw in draws_in(step)]
     if not draws:

@@ -33,7 +33,7 @@ from rxnlang.solvers.ssa.codegen.channels import (
 from rxnlang.solvers.ssa.codegen.events import Events, any_of
 from rxnlang.solvers.ssa.codegen.ordinary import Ordinary
 from rxnlang.solvers.ssa.codegen.thresholds import (
-    Thresholds,
+    ThresholdTests,
     add_thresholds,
     reach_names,
     threshold_tests,
@@ -74,7 +74,7 @@ class Compiled(NamedTuple):
     # Whether there are only plain channels, and no events, windows or drawn start values.
     is_simple: bool
     # What a leap must not pass over.
-    thresholds: Thresholds
+    thresholds: ThresholdTests
     # With separate rates: the block that bounds each one that has a bound, and that block's inputs.
     bounds: dict[Expr, tuple[int, list[tuple[int, int]]]]
 
@@ -186,8 +186,8 @@ class _Planner:
         slot_of = self._assembler.slots
         rows = []
         changes: list[tuple[int, int]] = []
-        for reaction, coefficient, steps, is_plain, drives_variables, chance in channels:
-            first_change, amounts_block, chance_block = len(changes), layout.EMPTY, layout.EMPTY
+        for reaction, coefficient, steps, is_plain, drives_variables, acceptance in channels:
+            first_change, amounts_block, acceptance_block = len(changes), layout.EMPTY, layout.EMPTY
             if is_plain:
                 changes += [(slot_of[key], amount[step]) for key, step in steps.items()]
             else:
@@ -196,10 +196,10 @@ class _Planner:
                 changes += [(slot_of[k], p.outputs[0]) for k, p in zip(steps, parts, strict=True)]
                 if parts:
                     amounts_block = self._blocks.add(joined(parts))
-                if chance:
-                    chance_block = self._blocks.add(self._assembler.block([chance]))
+                if acceptance:
+                    acceptance_block = self._blocks.add(self._assembler.block([acceptance]))
             slot, rate_block = rates[coefficient]
-            blocks = rate_block, amounts_block, chance_block
+            blocks = rate_block, amounts_block, acceptance_block
             rows.append(
                 (slot, 0, 0, first_change, len(changes), *blocks, reaction, drives_variables)
             )

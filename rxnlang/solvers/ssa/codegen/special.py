@@ -57,18 +57,18 @@ def _firing(plan: Plan, index: int) -> list[Statement]:
     firing = _with_inputs(amounts, {amount for _, amount in changes})
     for slot, amount in changes:
         # Whether a candidate is kept cannot be guessed, so only a draw is worth a branch.
-        step = Select(("kept", amount, "0.0")) if channel["chance"] else amount
+        step = Select(("kept", amount, "0.0")) if channel["acceptance"] else amount
         firing += [
             Assign(f"r[{amount}]", amount),
             Assign(f"r[{slot}]", step, "+="),
             f"fine &= is_count(r[{slot}])",
         ]
-    if not channel["chance"]:
+    if not channel["acceptance"]:
         return ["fine = True", *firing]
-    acceptance = int(plan.blocks[channel["chance"]]["output"])
+    acceptance = int(plan.blocks[channel["acceptance"]]["output"])
     has_draws = any(isinstance(statement.value, DrawCall) for statement in amounts)
     return [
-        *_with_inputs(block_statements(plan, channel["chance"]), {acceptance}),
+        *_with_inputs(block_statements(plan, channel["acceptance"]), {acceptance}),
         Suite("if", infix("!=", acceptance, acceptance), ["continue"]),
         f"r[{layout.MISSES}] += 1.0",
         "fine = True",

@@ -22,7 +22,7 @@ _ROUNDINGS = ("floor", "ceil", "round")
 _SMOOTH_FROM = 30
 
 
-class Thresholds(NamedTuple):
+class ThresholdTests(NamedTuple):
     """A row of `tests` has a block, and the first and last of its rows in `reaches`.
 
     A row of `reaches` has the register of a count and that of its reach.
@@ -68,12 +68,12 @@ def reach_names(tests: Mapping[Expr, list[str]]) -> list[str]:
 
 def add_thresholds(
     assembler: Assembler, tests: Mapping[Expr, list[str]], number_of: Callable[[Block], int]
-) -> Thresholds:
+) -> ThresholdTests:
     rows, reaches = [], []  # type: list[tuple[int, int, int]], list[tuple[int, int]]
     for test, keys in tests.items():
         rows.append((number_of(assembler.block([test])), len(reaches), len(reaches) + len(keys)))
         reaches += [(assembler.slots[key], assembler.slots[_reach(key)]) for key in keys]
-    return Thresholds(
+    return ThresholdTests(
         np.array(rows, np.uint32).reshape(-1, 3), np.array(reaches, np.uint32).reshape(-1, 2)
     )
 

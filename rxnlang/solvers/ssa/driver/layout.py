@@ -78,10 +78,10 @@ def _record(*fields: str) -> np.dtype[np.void]:
 
 
 BLOCK = _record("start", "stop", "output")
-# The rate is r[coefficient] times its factors. `rate`, `amounts` and `chance` are blocks.
+# The rate is r[coefficient] times its factors. `rate`, `amounts` and `acceptance` are blocks.
 CHANNEL = _record(
     *("coefficient", "first_factor", "last_factor", "first_change", "last_change"),
-    *("rate", "amounts", "chance", "reaction", "drives_variables"),
+    *("rate", "amounts", "acceptance", "reaction", "drives_variables"),
 )
 FACTOR = np.dtype([("slot", np.uint32), ("offset", np.float64)], align=True)
 CHANGE = _record("slot", "amount")

@@ -134,12 +134,12 @@ def _fire_special(plan: Plan, job: Job, r: Floats, time: float) -> int:
     """Fire a channel that is thinned, draws its amounts, or changes a variable's derivative."""
     channel = plan.channels[int(r[CHOICE])]
     r[FIRED] = r[CHOICE]
-    if channel["chance"]:
-        chance = run_block(plan, channel["chance"], r)
-        if chance != chance:
+    if channel["acceptance"]:
+        acceptance = run_block(plan, channel["acceptance"], r)
+        if acceptance != acceptance:
             return BAD_RATE
         r[MISSES] += 1.0
-        if uniform(r) >= chance:
+        if uniform(r) >= acceptance:
             return RUNNING
     run_random_block(plan, channel["amounts"], r)
     if not apply_changes(plan, channel, r):

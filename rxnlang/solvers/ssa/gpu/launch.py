@@ -19,18 +19,18 @@ from rxnlang.solvers.ssa.engines import idle_state
 from rxnlang.solvers.ssa.ensemble import Ensemble, Range
 from rxnlang.solvers.ssa.faults import explain
 from rxnlang.solvers.ssa.gpu.device import BLOCK_THREADS, IS_SIMULATED, gpu_kernel
-from rxnlang.solvers.ssa.pace import PaceWatch
 from rxnlang.solvers.ssa.request import Request
+from rxnlang.solvers.ssa.runaways import RunawayCheck
 from rxnlang.support.arrays import Floats
 from rxnlang.support.errors import SimulationError
 
-Tables = TypeVar("Tables", Plan, Job, EventTable)
+DeviceRecord = TypeVar("DeviceRecord", Plan, Job, EventTable)
 
 _THREADS_PER_MULTIPROCESSOR = 1024
 # Nothing can interrupt a launch, and a card that also drives a screen kills a long one.
 _SLICE_SECONDS = 0.05
 _FIRST_STEPS = 32
-_WATCHED_THREADS = 32
+_SAMPLED_THREADS = 32
 
 # Small jobs and the helper kernels leave most of the card idle, and nothing can be done about it.
 cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = 0
@@ -48,7 +48,7 @@ def run_on_gpu(ensemble: Ensemble, request: Request, runs: Range) -> Any:
     state = device_array((job.template.size, threads), np.float64)
     launch(_set_columns, threads, cuda.to_device(idle_state(job.template.size, 1)[:, 0]), state)
     advance = model_kernel(request.network, request.variant)
-    watch, steps, done = PaceWatch(request), _FIRST_STEPS, 0.0
+    runaways, steps, done = RunawayCheck(request), _FIRST_STEPS, 0.0
     while True:
         started = time.perf_counter()
         launch(advance, threads, plan, job, cursors, statuses, state, steps)
@@ -63,10 +63,10 @@ def run_on_gpu(ensemble: Ensemble, request: Request, runs: Range) -> Any:
             return job
         # The first threads that are busy stay the first until they finish, so an endless run
         # comes to be watched in the end.
-        watched = _columns(state, busy[:_WATCHED_THREADS])
-        ensemble.judge(watch, watched, max(busy.size, _WATCHED_THREADS))
+        sampled = _columns(state, busy[:_SAMPLED_THREADS])
+        ensemble.judge(runaways, sampled, max(busy.size, _SAMPLED_THREADS))
         begun = (cursors.copy_to_host()[:, NEXT_RUN] - edges[:-1]).sum()
-        left = (1 - watched[CLOCK] / max(request.times[-1], 1e-300)).clip(0, 1).mean() * busy.size
+        left = (1 - sampled[CLOCK] / max(request.times[-1], 1e-300)).clip(0, 1).mean() * busy.size
         gained = max(0.0, begun - left - done)
         ensemble.add_done(gained)
         done += gained
@@ -105,7 +105,7 @@ def _most_threads() -> int:
     return _THREADS_PER_MULTIPROCESSOR * cuda.get_current_device().MULTIPROCESSOR_COUNT
 
 
-def _on_device(tables: Tables) -> Tables:
+def _on_device(tables: DeviceRecord) -> DeviceRecord:
     parts: list[Any] = [cuda.to_device(x) if isinstance(x, np.ndarray) else x for x in tables]
     parts = [_on_device(x) if isinstance(x, EventTable) else x for x in parts]
     return type(tables)(*parts)

@@ -5,13 +5,12 @@ from numba import cuda
 from numpy.typing import NDArray
 
 from rxnlang.expr.operations import LARGEST_COUNT
-from rxnlang.network.stoichiometry import Indices
 from rxnlang.solvers.ssa.ensemble import Ensemble, Range
 from rxnlang.solvers.ssa.faults import too_many_molecules
 from rxnlang.solvers.ssa.gpu.device import gpu_kernel
 from rxnlang.solvers.ssa.gpu.launch import device_array, launch, run_on_gpu
 from rxnlang.solvers.ssa.request import Request
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Positions
 
 # Each point's runs are cut into parts to make about this many threads. It must not depend on the
 # card, or the rounding would.
@@ -20,7 +19,7 @@ _LEAST_RUNS_IN_PART = 8
 
 
 def sums_on_gpu(
-    ensemble: Ensemble, request: Request, chunk: Range, runs: int, pairs: Indices
+    ensemble: Ensemble, request: Request, chunk: Range, runs: int, pairs: Positions
 ) -> tuple[Floats, Floats]:
     """The fields of `ensemble_statistics.Sums` for a chunk with `runs` at each point."""
     job = run_on_gpu(ensemble, request, chunk)
@@ -41,7 +40,7 @@ def sums_on_gpu(
 
 
 def _pooled(
-    sizes: Indices, means: Floats, products: Floats, pairs: Indices
+    sizes: Positions, means: Floats, products: Floats, pairs: Positions
 ) -> tuple[Floats, Floats]:
     """Join all the parts at once. Measuring from the first loses no digits to a large mean."""
     weights = sizes.reshape(-1, 1, 1, 1)
@@ -61,8 +60,8 @@ def _value(counts: NDArray[np.int64], reals: Floats, name: int, row: int, time: 
 def _sum_parts(
     counts: NDArray[np.int64],
     reals: Floats,
-    pairs: Indices,
-    edges: Indices,
+    pairs: Positions,
+    edges: Positions,
     mean: Floats,
     products: Floats,
     too_large: NDArray[np.int64],

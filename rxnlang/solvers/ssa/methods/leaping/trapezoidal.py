@@ -78,7 +78,7 @@ def _thin(plan: Plan, r: Floats, index: int, candidates: int, start: float, widt
     r[MISSES] += candidates
     for _ in range(candidates):
         move_to(plan, r, start + uniform(r) * width)
-        acceptance = run_block(plan, plan.channels[index]["chance"], r)
+        acceptance = run_block(plan, plan.channels[index]["acceptance"], r)
         if acceptance != acceptance:
             return math.nan
         kept += uniform(r) < acceptance

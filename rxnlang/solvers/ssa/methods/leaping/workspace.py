@@ -13,14 +13,14 @@ from rxnlang.expr.operations import evaluate
 from rxnlang.kernels.interpreter import Code
 from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network, per_structure
-from rxnlang.network.stoichiometry import Indices, starts
+from rxnlang.network.stoichiometry import starts
 from rxnlang.solvers.ssa.codegen.plan import Compiled, Variant, compile_plan
-from rxnlang.solvers.ssa.codegen.thresholds import Thresholds
+from rxnlang.solvers.ssa.codegen.thresholds import ThresholdTests
 from rxnlang.solvers.ssa.driver.layout import AMOUNTS, FIRST_COUNT, Plan, Records
 from rxnlang.solvers.ssa.methods import costs
 from rxnlang.solvers.ssa.methods.groups import counts_in_general_rates
 from rxnlang.solvers.ssa.methods.method import Option, Setup
-from rxnlang.support.arrays import Floats
+from rxnlang.support.arrays import Floats, Positions
 
 OPTIONS = (
     Option("dt", "the longest leap"),
@@ -48,13 +48,13 @@ _LEDGER = np.dtype([("credit", np.float64), ("jumps_left", np.int64), ("has_carr
 
 class LeapTables(NamedTuple):
     # By channel: the plain channel whose changes it makes when it leaps, or -1 if it never does.
-    leaps_as: Indices
+    leaps_as: Positions
     roots: Records
     # Rows of (count's register, channel) for the rates that are not products. Those from
     # first_probe[i] to first_probe[i + 1] are probed at once: their counts share no rate.
     probes: Code
     first_probe: Code
-    thresholds: Thresholds
+    thresholds: ThresholdTests
     # The registers from here on count the firings of labels.
     first_counter: int
     # Whether an observable tests a count for one value, so that outputs must show whole counts.
@@ -110,7 +110,7 @@ def leap_workspace(
     leap = review + costs.leap_cost(size, setup.compiled.is_simple)
     stretch = math.ceil(_STRETCH_PER_REVIEW * (review + costs.handover_cost(size)) / firing)
     # An exact engine sets itself up for a run in its first step, which it must not skip.
-    first = 0.0 if _firings_at_first_pace(setup) > 2 * stretch else float(stretch)
+    first = 0.0 if _firings_at_first_rates(setup) > 2 * stretch else float(stretch)
     return LeapWorkspace(
         tables,
         LeapCosts(review, leap, firing, enough_firings if whole_counts else 0.0),
@@ -131,7 +131,7 @@ def leap_workspace(
     )
 
 
-def _firings_at_first_pace(setup: Setup) -> float:
+def _firings_at_first_rates(setup: Setup) -> float:
     """The firings of a run that kept its first rates; or 0, if that is dear to find or says little.
 
     Where they are many, a look at the very start costs little and may spare many exact steps.
@@ -169,7 +169,7 @@ def _leap_tables(network: Network, variant: Variant) -> LeapTables:
     )
 
 
-def _leaps_as(plan: Plan) -> Indices:
+def _leaps_as(plan: Plan) -> Positions:
     """Plain channels leap, but for bursts; and so do the thinned channels of their reactions."""
     channels, plain = plan.channels, plan.channels[: plan.plain]
     start, stop, _ = plan.blocks[AMOUNTS].tolist()

@@ -38,7 +38,7 @@ class Suspect(NamedTuple):
     is_tried: bool
 
 
-class PaceWatch:
+class RunawayCheck:
     """Watches the runs of one job."""
 
     def __init__(self, request: Request) -> None:
