@@ -48,7 +48,7 @@ class Box:
         jumps = network.signal.jumps if network.signal else ()
         stops = {0.0, *times, *jumps, *(time for e in network.events for time in e.times)}
         for before, after in itertools.pairwise(sorted(t for t in stops if t <= times[-1])):
-            p = self._advance(p, before, after)
+            p = self._checked(self._advance(p, before, after))
             # A path stops before or after the events of one instant, and not between them.
             p, stopped = p * self.going, p * (1 - self.going)
             for event in network.events:
