@@ -232,3 +232,22 @@ def test_an_interrupt_ends_a_command_whatever_becomes_of_it(tmp_path, fate):
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (130, "interrupted\n")
     assert not list(tmp_path.iterdir())
+
+
+def test_ode_may_go_negative_as_its_error_advises(run, tmp_path):
+    (tmp_path / "b.rxn").write_text("species x = 1\nx -> x-1 @ 2 + x")
+    assert "--allow-negative" in run("ode b.rxn --until 1")[2]
+    last = table(run("ode b.rxn --until 1 --points 1 --allow-negative"))["x"].item()
+    assert last == pytest.approx(3 / np.e - 2)
+
+
+def test_the_master_equation_may_be_given_more_work(run):
+    assert "max_work" in run("cme a.rxn --until 1 --max-work 1")[2]
+    probabilities = table(run("cme a.rxn --until 1 --max-work inf"))["probability"]
+    assert probabilities[0] == pytest.approx(np.exp(-4 * (1 - 1 / np.e)), abs=1e-6)
+    assert "left out" in run("compare a.rxn --until 1 --runs 10 --seed 1 --max-work 1")[1]
+
+
+def test_linear_noise_takes_a_tolerance(run, tmp_path):
+    assert run("lna a.rxn --until 1 --rtol 1e-5 -o noise.nc")[0] == 0
+    assert xr.load_dataset(tmp_path / "noise.nc").attrs["rtol"] == 1e-5

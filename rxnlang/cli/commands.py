@@ -130,8 +130,11 @@ def ode(
     file: given.File,
     until: given.UntilOrSteady = None,
     points: given.Points = 101,
-    rtol: Annotated[float | None, Option(help="The relative tolerance.")] = None,
+    rtol: given.RelativeTolerance = None,
     atol: Annotated[float | None, Option(help="By default it follows each amount.")] = None,
+    allow_negative: Annotated[
+        bool, Option("--allow-negative", help="Let species go below zero.")
+    ] = False,
     start: given.Start = None,
     settings: given.Settings = None,
     scale: given.Scale = None,
@@ -140,7 +143,13 @@ def ode(
 ) -> None:
     """Solve the rate equations, in time or for the stable steady state."""
     model, to = open_model(file, settings, scale), Destination(output, plot)
-    result = model.ode(output_times(until, points), rtol=rtol, atol=atol, start=start)
+    result = model.ode(
+        output_times(until, points),
+        rtol=rtol,
+        atol=atol,
+        start=start,
+        allow_negative=allow_negative or None,
+    )
     to.write(result)
     to.draw(result)
 
@@ -150,6 +159,7 @@ def lna(
     file: given.File,
     until: given.UntilOrSteady = None,
     points: given.Points = 101,
+    rtol: given.RelativeTolerance = None,
     start: given.Start = None,
     settings: given.Settings = None,
     scale: given.Scale = None,
@@ -158,7 +168,7 @@ def lna(
 ) -> None:
     """Give means and variances by the linear-noise approximation."""
     model, to = open_model(file, settings, scale), Destination(output, plot)
-    result = model.lna(output_times(until, points), start=start)
+    result = model.lna(output_times(until, points), rtol=rtol, start=start)
     _write_moments(result, to)
     to.draw(result)
 
@@ -176,6 +186,7 @@ def cme(
     boundary: Annotated[str | None, Option(help="At the bounds: reflect or absorb.")] = None,
     start: given.Start = None,
     max_memory: Annotated[float | None, Option(help="The bytes allowed, such as 8e9.")] = None,
+    max_work: given.MaxWork = None,
     settings: given.Settings = None,
     scale: given.Scale = None,
     output: given.Output = None,
@@ -190,6 +201,7 @@ def cme(
         boundary=boundary,
         start=start,
         max_memory=max_memory,
+        max_work=max_work,
     )
     tell(repr(result))
     to.write(result.to_xarray() if to.is_netcdf else None, _marginals(result))
@@ -207,6 +219,7 @@ def compare(
     dt: given.Step = None,
     epsilon: given.Epsilon = None,
     max_steps: given.MaxSteps = None,
+    max_work: given.MaxWork = None,
     record: given.Record = None,
     start: given.Start = None,
     threads: given.Threads = None,
@@ -219,6 +232,7 @@ def compare(
     model, to = open_model(file, settings, scale), Destination(output, plot)
     chosen = {"method": method, "dt": dt, "record": record, "start": start, "threads": threads}
     chosen |= {"epsilon": epsilon, "max_steps": max_steps}
+    chosen |= {} if max_work is None else {"max_work": max_work}
     result = model.compare(output_times(until, points), runs, seed=seed, **chosen)
     print(result, flush=True)
     if output:

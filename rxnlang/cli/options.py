@@ -56,6 +56,11 @@ MaxSteps = Annotated[
         help="Stop if a run needs more steps. By default a run is stopped once it looks endless.",
     ),
 ]
+MaxWork = Annotated[
+    float | None,
+    Option(metavar="COUNT", help="The work allowed to the master equation; inf for no limit."),
+]
+RelativeTolerance = Annotated[float | None, Option(help="The relative tolerance.")]
 Record = Annotated[
     list[str] | None,
     Option(metavar="NAME", help="Keep only this variable or label's firings. May be repeated."),

@@ -21,6 +21,9 @@ from rxnlang.support.errors import DivergenceError, SimulationError, Span
 _HUGE = 1e100
 # An amount is exploding if it would grow by this many factors of e in the time so far.
 _EXPLOSIVE = 1e6
+IF_NEGATIVE_IS_MEANT = (
+    "If negative values are meant, use ode with allow_negative=True (--allow-negative)."
+)
 
 
 def explain_stall(problem: OdeProblem, state: Floats, time: float) -> SimulationError:
@@ -52,7 +55,7 @@ def explain_stall(problem: OdeProblem, state: Floats, time: float) -> Simulation
                 return SimulationError(f"the rate of {what} is {value} {where}", NOT_FINITE, span)
     return SimulationError(
         f"the ODE stalls {describe_state(problem, own, time, {equations.names[fastest]})}",
-        "Look for a rate that becomes infinite there, or give a looser rtol and atol.",
+        "Look for a rate that becomes infinite there, or give a looser rtol, or ode an atol.",
     )
 
 
@@ -82,7 +85,7 @@ def bad_assignment(
     key = next(key for key, slot in problem.equations.program.slots.items() if slot == register)
     value, remedy = problem.registers[register], NOT_FINITE
     if math.isfinite(value):
-        remedy = "Write max(0, ...). If negative values are meant, use allow_negative=True."
+        remedy = f"Write max(0, ...). {IF_NEGATIVE_IS_MEANT}"
     cause = f"this event sets '{key}' to {value:.6g} at t = {time:.6g}"
     return SimulationError(cause, remedy, event.span)
 

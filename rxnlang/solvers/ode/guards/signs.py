@@ -6,7 +6,7 @@ from rxnlang.expr.operations import evaluate
 from rxnlang.network.counts import describe_reaction
 from rxnlang.network.kinetics import flux
 from rxnlang.numerics.nordsieck import END, LENGTH, values_at
-from rxnlang.solvers.ode.diagnostics import describe_state
+from rxnlang.solvers.ode.diagnostics import IF_NEGATIVE_IS_MEANT, describe_state
 from rxnlang.solvers.ode.guards.observer import StepObserver, Steps
 from rxnlang.solvers.ode.layout import CELLS, OVERSHOOT
 from rxnlang.solvers.ode.rate_equations import RateEquations
@@ -54,6 +54,6 @@ class Signs(StepObserver):
                     f"{describe_reaction(network, reaction)} has made '{key}' negative "
                     + describe_state(problem, state, time, {key}),
                     f"Its rate should fall to 0 as '{key}' runs out, as in k*{key} or "
-                    f"if({key} > 0, k, 0). If negative values are meant, use allow_negative=True.",
+                    f"if({key} > 0, k, 0). {IF_NEGATIVE_IS_MEANT}",
                     reaction.span,
                 )
