@@ -35,6 +35,8 @@ from rxnlang.support.errors import UnsupportedError
 _TRUNCATION_SHARE = 1e-3
 # About a tenth of a second.
 _CHECKING_WORK = 1e8
+# The default `tol`. Each digit costs far more on a plane than on a line, and more again in time.
+_TOL_ON_LINE, _TOL_ON_PLANE, _TOL_ON_PLANE_IN_TIME = 1e-3, 0.02, 0.05
 
 
 def fokker_planck(
@@ -70,7 +72,8 @@ def fokker_planck(
     with suppress(UnsupportedError):
         exact = solve_exactly(max_work=_CHECKING_WORK)
     dimensions = len(domain.free)
-    tol = tol or (1e-3 if dimensions == 1 else 0.02 if grid is None else 0.05)
+    on_plane = _TOL_ON_PLANE if grid is None else _TOL_ON_PLANE_IN_TIME
+    tol = tol or (_TOL_ON_LINE if dimensions == 1 else on_plane)
     in_all = Limits.given(DEFAULT_MEMORY, max_work)
 
     def solve(spacings: Floats, count: int) -> tuple[Sequence[Snapshot], float]:

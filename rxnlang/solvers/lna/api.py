@@ -45,6 +45,9 @@ from rxnlang.support.errors import DivergenceError, UnsupportedError
 _FEW_SPECIES, _RTOL_FOR_MANY = 15, 1e-6
 # The means that are solved with the covariances must be within this many rtol of the ODE's own.
 _AGREEMENT = 1e4
+# Absolute tolerances are `rtol` times these shares of a scale: the peak of the mean, or at least
+# the last. A covariance may be rounding alone, so it is held the most loosely.
+_MEAN_DEPTH, _VARIANCE_DEPTH, _COVARIANCE_DEPTH, _LEAST_SCALE = 1e-3, 1e-3, 0.1, 1e-6
 
 
 def lna(
@@ -123,10 +126,11 @@ def _covariances(
 ) -> Floats:
     """Following traces costs much here, so it is done only if the means show that they matter."""
     # A covariance may stay at 0 by cancellation, so its scale must come from the means.
-    scale = np.where(peaks > 0, np.maximum(peaks, 1e-6), 1.0)
+    scale = np.where(peaks > 0, np.maximum(peaks, _LEAST_SCALE), 1.0)
     rows, columns = equations.triangle
-    shared = np.sqrt(scale[rows] * scale[columns]) * np.where(rows == columns, 1e-3, 0.1)
-    for_means = np.minimum(scale, 1.0) * (DEPTH if equations.size <= _FEW_SPECIES else 1e-3)
+    depths = np.where(rows == columns, _VARIANCE_DEPTH, _COVARIANCE_DEPTH)
+    shared = np.sqrt(scale[rows] * scale[columns]) * depths
+    for_means = np.minimum(scale, 1.0) * (DEPTH if equations.size <= _FEW_SPECIES else _MEAN_DEPTH)
     absolute = rtol * np.concatenate([for_means, shared])
     allowed = min(_AGREEMENT * rtol, 0.1) * (np.abs(means) + for_means)
     for follows_traces in (False, True):

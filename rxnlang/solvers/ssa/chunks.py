@@ -29,6 +29,8 @@ BLOCK_VALUES = 2**21
 _BLOCK_VALUES_ON_GPU = 2**25
 # A range this large is done in a moment if its runs are trivial, which keeps Ctrl-C alive.
 _MOST_VALUES_IN_RANGE = 2**24
+# What a run holds besides its outputs, so that a block of runs with few outputs is bounded too.
+_OTHER_VALUES_PER_RUN = 30
 _RANGES_PER_THREAD = 8
 _TASKS_PER_WORKER = 16
 # A cluster that shows no more than one worker is probably still starting.
@@ -63,6 +65,10 @@ def fill(ensemble: Ensemble, request: Request, job: Job, threads: int) -> None:
         pass
 
 
+def runs_per_block(request: Request) -> int:
+    return BLOCK_VALUES // (request.values_per_run + _OTHER_VALUES_PER_RUN)
+
+
 def each_block(request: Request, threads: int, executor: Any) -> Generator[RunBlock, None, None]:
     """All the request's results in order, with only a few blocks in memory at once."""
     workers = threads if executor is None else count_workers(executor)
@@ -74,7 +80,7 @@ def each_block(request: Request, threads: int, executor: Any) -> Generator[RunBl
     else:
         size = runs_per_task(request, workers)
     if request.device == "cpu":
-        size = min(size, BLOCK_VALUES // (request.values_per_run + 30))
+        size = min(size, runs_per_block(request))
     ranges = split(0, request.total_runs, max(1, size))
     return each_range(_block_of, request, ranges, threads, executor)
 

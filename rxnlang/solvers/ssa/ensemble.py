@@ -21,12 +21,18 @@ from rxnlang.support.processors import usable_processors
 T = TypeVar("T")
 Range = tuple[int, int]
 
-_SLICE_SECONDS = 0.05
+# Kernels return this often, for Ctrl-C and progress. A slice grows by at most the second factor.
+_SLICE_SECONDS, _MOST_GROWTH = 0.05, 4.0
 # The first slice's steps times the channels: a millisecond or so on tables.
 _FIRST_SLICE_WORK = 200_000
 # A run is cleared once it has gone this many times as far as when it was last in doubt.
 _BEYOND_CLEARED = 1.5
 _MOST_THREADS = 1024
+
+
+def next_slice(steps: int, seconds: float, most: float = _MOST_GROWTH) -> int:
+    """The steps that should fill a slice, given the seconds that the last ones took."""
+    return int(steps * min(most, _SLICE_SECONDS / max(seconds, 1e-6)))
 
 
 class _CancelledError(Exception):
@@ -102,8 +108,8 @@ class Ensemble:
                 raise explain(request, status, engine.state[:, lane])
             yield spent
             # A slice that a full log cut short does not show that a longer one would fit.
-            most = 4.0 if status == layout.RUNNING else 1.0
-            steps = max(1, int(steps * min(most, _SLICE_SECONDS / max(spent, 1e-6))))
+            most = _MOST_GROWTH if status == layout.RUNNING else 1.0
+            steps = max(1, next_slice(steps, spent, most))
         raise _CancelledError
 
     def in_order(

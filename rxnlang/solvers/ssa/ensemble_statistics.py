@@ -14,7 +14,7 @@ from rxnlang.network.network import Network
 from rxnlang.results.moments import Moments
 from rxnlang.results.runs import POINT
 from rxnlang.solvers.ssa.api import settings
-from rxnlang.solvers.ssa.chunks import BLOCK_VALUES, each_range, fill, runs_per_task
+from rxnlang.solvers.ssa.chunks import BLOCK_VALUES, each_range, fill, runs_per_block, runs_per_task
 from rxnlang.solvers.ssa.ensemble import Ensemble, Range, count_threads, split
 from rxnlang.solvers.ssa.gpu.availability import require_gpu
 from rxnlang.solvers.ssa.request import Request, make_request
@@ -99,7 +99,7 @@ def _chunk_size(request: Request) -> int:
         least = min(LANES, math.ceil(total / 4))
     # Enough chunks for a machine's threads, and for a cluster's if they are still not small.
     wanted = max(least, min(total // 32, 32 * least), total // 256)
-    return max(1, min(wanted, BLOCK_VALUES // (request.values_per_run + 30)))
+    return max(1, min(wanted, runs_per_block(request)))
 
 
 def _chunks_per_task(request: Request, size: int, workers: int) -> int:

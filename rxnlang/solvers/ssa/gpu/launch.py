@@ -16,7 +16,7 @@ from rxnlang.solvers.ssa.codegen.plan import Variant, compile_plan
 from rxnlang.solvers.ssa.driver.layout import CLOCK, END_RUN, FINISHED, NEXT_RUN, RUNNING, Job, Plan
 from rxnlang.solvers.ssa.driver.slow_path import Callees, callees_for
 from rxnlang.solvers.ssa.engines import idle_state
-from rxnlang.solvers.ssa.ensemble import Ensemble, Range
+from rxnlang.solvers.ssa.ensemble import Ensemble, Range, next_slice
 from rxnlang.solvers.ssa.faults import explain
 from rxnlang.solvers.ssa.gpu.device import BLOCK_THREADS, IS_SIMULATED, gpu_kernel
 from rxnlang.solvers.ssa.request import Request
@@ -27,8 +27,7 @@ from rxnlang.support.errors import SimulationError
 DeviceRecord = TypeVar("DeviceRecord", Plan, Job, EventTable)
 
 _THREADS_PER_MULTIPROCESSOR = 1024
-# Nothing can interrupt a launch, and a card that also drives a screen kills a long one.
-_SLICE_SECONDS = 0.05
+# A launch is one slice: nothing can interrupt it, and a card that drives a screen kills a long one.
 _FIRST_STEPS = 32
 _SAMPLED_THREADS = 32
 
@@ -70,7 +69,7 @@ def run_on_gpu(ensemble: Ensemble, request: Request, runs: Range) -> Any:
         gained = max(0.0, begun - left - done)
         ensemble.add_done(gained)
         done += gained
-        steps = max(_FIRST_STEPS, int(steps * min(4.0, _SLICE_SECONDS / max(spent, 1e-6))))
+        steps = max(_FIRST_STEPS, next_slice(steps, spent))
 
 
 @per_structure
