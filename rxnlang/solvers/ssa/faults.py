@@ -14,6 +14,7 @@ from rxnlang.network.statements import Event, Reaction
 from rxnlang.solvers.capabilities import HONOURED
 from rxnlang.solvers.event_table import endless_cascade, impossible_time
 from rxnlang.solvers.ssa.driver import layout
+from rxnlang.solvers.ssa.driver.variables import TINY
 from rxnlang.solvers.ssa.request import Request
 from rxnlang.solvers.ssa.runaways import MOST_STEPS
 from rxnlang.support.arrays import Floats
@@ -155,10 +156,22 @@ def _bad_variable(moment: _Moment) -> RxnError:
     )
 
 
+def _underflowed(moment: _Moment) -> RxnError:
+    slots, slot = moment.request.compiled.program.slots, moment.registers[layout.FIRED]
+    (variable,) = (item for item in moment.network.variables if slots[item.name] == slot)
+    return SimulationError(
+        f"'{variable.name}' fell below {TINY:g}, too far to follow, and is growing again at "
+        f"t = {moment.time:.6g}",
+        "Make its logarithm the `var`, or set it to 0 with an event when it is very small.",
+        variable.span,
+    )
+
+
 def _unbounded(moment: _Moment) -> RxnError:
     return SimulationError(
-        "a rate or a condition that depends on time cannot be bounded " + moment.describe(set()),
-        "Look for a division by zero, or for a comparison of two expressions that stay equal.",
+        "a rate or a condition changes too fast to follow " + moment.describe(set()),
+        "Look for events that switch each other ever faster, and leave a gap between their "
+        "thresholds. Or look for a division by zero, or a comparison whose two sides stay equal.",
     )
 
 
@@ -217,6 +230,7 @@ _EXPLAINERS = {
     layout.BAD_SCHEDULE: _bad_schedule,
     layout.ENDLESS_EVENTS: _endless_events,
     layout.BAD_VARIABLE: _bad_variable,
+    layout.UNDERFLOWED: _underflowed,
     layout.UNBOUNDED: _unbounded,
     layout.TOO_COARSE: _too_coarse,
 }

@@ -48,9 +48,26 @@ def test_a_rate_sees_the_same_path(case, mean, rate):
     assert made.mean() == pytest.approx(mean, abs=4.5 * np.sqrt(mean / made.size))
 
 
-def test_a_variable_that_makes_itself_returns_from_any_depth():
+def test_a_variable_that_makes_itself_returns_from_a_great_depth():
     model = parse("var v = 1; v' = (t - 30)*v")
     np.testing.assert_allclose(model.simulate([30, 60], seed=1).v[0], [np.exp(-450), 1], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "text", ["v' = (t - 100)*v", "param k = -50; v' = k*v; at 100: k = 50", "v' = v*(t - 100 - v)"]
+)
+def test_a_return_from_below_all_floats_is_refused(text):
+    model = parse(f"var v = 1; {text}")
+    assert model.simulate([100], seed=1).v.item() < 1e-280
+    with pytest.raises(SimulationError, match="'v' fell below"):
+        model.simulate([200], seed=1)
+    cleared = parse(f"var v = 1; {text}; once v < 1e-20: v = 0")
+    assert cleared.simulate([200], seed=1).v.item() == 0
+
+
+def test_a_dose_revives_a_variable_that_has_faded():
+    model = parse("var v = 1; v' = -1e4*v*(2 + sin(t)); every 1: v = v + 1")
+    assert model.simulate([3], seed=1, max_steps=50_000).v.item() == 1
 
 
 # An explicit method would take 1e9 steps or more over each of these.

@@ -12,6 +12,7 @@ from rxnlang.expr.nodes import (
     TIME,
     ZERO,
     Expr,
+    all_of,
     apply,
     choose,
     fold,
@@ -31,7 +32,7 @@ from rxnlang.solvers.ssa.codegen.newton import Update
 from rxnlang.solvers.ssa.codegen.sliding import with_sliding
 from rxnlang.solvers.ssa.driver import layout, radau
 from rxnlang.solvers.ssa.driver.layout import Records
-from rxnlang.solvers.ssa.driver.variables import PATH_REGISTERS
+from rxnlang.solvers.ssa.driver.variables import PATH_REGISTERS, START, TINY
 
 # No step is much shorter than this share of the time so far, at which floats run out.
 _SHORT_STEP = 1e-13
@@ -75,7 +76,14 @@ class Variables:
         slots = blocks.compute(layout.DERIVATIVES, self._sliding.rates.values())
         unfed = self._self_made()
         rows = [
-            (*self._places(assembler.slots, key), slot, 0, 0, key not in unfed)
+            (
+                *self._places(assembler.slots, key),
+                slot,
+                0,
+                0,
+                key not in unfed,
+                self._grows_alone(key),
+            )
             for key, slot in zip(self.integrated, slots, strict=True)
         ]
         formulas = []
@@ -88,7 +96,14 @@ class Variables:
             ]
         slots = blocks.compute(layout.EXPONENTIALS, formulas)
         for position, key in enumerate(self._exact):
-            rows.append((*self._places(assembler.slots, key), *slots[3 * position :][:3], False))
+            rows.append(
+                (
+                    *self._places(assembler.slots, key),
+                    *slots[3 * position :][:3],
+                    False,
+                    self._grows_alone(key),
+                )
+            )
         return np.array(rows, layout.VARIABLE)
 
     def _places(self, slots: Mapping[str, int], key: str) -> list[int]:
@@ -100,6 +115,9 @@ class Variables:
         return self._reads[key] <= {key} and key not in names_in(
             differentiate(rate, key), *switches_in([rate])
         )
+
+    def _grows_alone(self, key: str) -> bool:
+        return vanishes_with(self._rates[key], {key})
 
     def _self_made(self) -> set[str]:
         """The most variables that stay at 0 once all are. They matter however small they get."""
@@ -146,6 +164,12 @@ class Variables:
         rate, in_time = self._rates[key], {"t": self._ranges["t"]}
         ranges = {other: self._ranges[other] for other in ("t", *sorted(self._reads[key]))}
         height = choose(_may_be_narrow(rate, ranges), peak_range(rate, ranges, jumps=True), 0)
+        if self._grows_alone(key) and self._reads[key] != {key}:
+            # Once it is too small for its error to count, a long step would damp its growth.
+            (begun, ended), start = in_time["t"], _memory(key, START)
+            at_zero = substitute(differentiate(rate, key), {name(key): ZERO})
+            may_grow = apply("gt", enclose(at_zero, ranges)[1] * (ended - begun), 1)
+            height += choose(all_of((start, apply("lt", abs(start), TINY), may_grow)), math.inf, 0)
         if "t" not in self._reads[key]:
             return height
         ends = (substitute(rate, {TIME: end}) for end in in_time["t"])

@@ -54,7 +54,7 @@ NOTHING, SERVED, CHANGED, NEW_RUN = -1.0, -2.0, -3.0, -4.0
 # What a kernel returns.
 RUNNING, FINISHED, HALTED, LOG_FULL = range(4)
 BAD_RATE, BAD_COUNT, BAD_START, BAD_EVENT, BAD_SCHEDULE = range(4, 9)
-ENDLESS_EVENTS, BAD_VARIABLE, UNBOUNDED, TOO_COARSE = range(9, 13)
+ENDLESS_EVENTS, BAD_VARIABLE, UNBOUNDED, TOO_COARSE, UNDERFLOWED = range(9, 14)
 AT_CHECKPOINT = -1
 
 # The blocks that every plan has; those of channels follow. Block 0 is empty.
@@ -87,7 +87,10 @@ FACTOR = np.dtype([("slot", np.uint32), ("offset", np.float64)], align=True)
 CHANGE = _record("slot", "amount")
 # `memory` is the first register of the variable's path. `exponent` and `rest` are the registers of
 # an exact path's constants, and `is_fed` tells whether an integrated one can rise from nothing.
-VARIABLE = _record("slot", "low", "high", "memory", "derivative", "exponent", "rest", "is_fed")
+# One that `grows_alone` has a rate that is 0 whenever it is.
+VARIABLE = _record(
+    "slot", "low", "high", "memory", "derivative", "exponent", "rest", "is_fed", "grows_alone"
+)
 
 
 class Plan(NamedTuple):

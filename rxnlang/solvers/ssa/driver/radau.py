@@ -29,6 +29,7 @@ from rxnlang.solvers.ssa.driver.layout import (
     STEP_WIDTH,
     TIME,
     TO,
+    UNDERFLOWED,
     Job,
     Plan,
     has_block,
@@ -45,6 +46,7 @@ from rxnlang.solvers.ssa.driver.variables import (
     TINY,
     as_seen,
     bound_variables,
+    has_resurfaced,
     least_width,
     on_path,
     on_tangent,
@@ -103,6 +105,8 @@ _PAST_JUMPS = 10.0
 @kernel(no_cpython_wrapper=True)
 def start_all_paths(plan: Plan, job: Job, r: Floats, time: float) -> int:
     """Start the exact paths, and fit the cubics for one step from `time`. Gives a status."""
+    if has_resurfaced(plan, r, time):
+        return UNDERFLOWED
     latest = start_exponentials(plan, r, time)
     if latest != latest:
         return BAD_VARIABLE

@@ -12,12 +12,14 @@ from rxnlang.solvers.ssa.driver.layout import (
     BAD_VARIABLE,
     EVENT,
     EXPONENTIALS,
+    FIRED,
     FROM,
     RUNNING,
     STEP_FROM,
     STEP_TO,
     TIME,
     TO,
+    UNDERFLOWED,
     Job,
     Plan,
     run_block,
@@ -28,10 +30,14 @@ from rxnlang.support.arrays import Floats
 # since STEP_FROM. With any other, it runs from START towards or away from REST, and LINEAR is the
 # signed distance between them. Either way, what the model sees is kept within LEAST and MOST.
 START, LINEAR, SQUARE, CUBE, EXPONENT, REST, LEAST, MOST = range(8)
-PATH_REGISTERS = 8
+# This holds the variable's sign once it has fallen too far for floats to follow, and is 0 before.
+_LOST = 8
+PATH_REGISTERS = 9
 
 # The smallest size that keeps all its digits through a step's arithmetic.
 TINY = 1e-290
+# A lost variable is kept from reaching 0, to show if it ever climbs back to where it matters.
+_KEPT_AT, _MATTERS_FROM = 1e-303, 1e-100
 # A variable never arrives at its resting value: it stops this share short, past the rounding in it.
 _SHORT_OF_REST = 1e-15
 # An exponent under this is 0 over any time, and dividing by it could overflow.
@@ -113,9 +119,32 @@ def bound_variables(plan: Plan, r: Floats) -> None:
 @kernel(no_cpython_wrapper=True)
 def start_exact_paths(plan: Plan, job: Job, r: Floats, time: float) -> int:
     """For a model whose variables all have one. Gives a status."""
+    if has_resurfaced(plan, r, time):
+        return UNDERFLOWED
     until = start_exponentials(plan, r, time)
     r[STEP_FROM], r[STEP_TO] = time, until
     return RUNNING if until == until else BAD_VARIABLE
+
+
+@inlined
+def has_resurfaced(plan: Plan, r: Floats, time: float) -> bool:
+    """Whether a variable has grown back from an unknown depth. If so, FIRED has its register."""
+    for index in range(plan.variables.size):
+        variable = plan.variables[index]
+        memory, seen = variable["memory"], r[variable["slot"]]
+        if variable["grows_alone"] and 0.0 < abs(seen) <= TINY:
+            r[memory + _LOST] = math.copysign(1.0, seen)
+        if not r[memory + _LOST]:
+            continue
+        was_assigned = seen != as_seen(memory, r, on_path(memory, r, time - r[STEP_FROM]))
+        if was_assigned and (seen == 0.0 or abs(seen) > _MATTERS_FROM):
+            r[memory + _LOST] = 0.0
+        elif abs(seen) > _MATTERS_FROM:
+            r[FIRED] = variable["slot"]
+            return True
+        elif abs(seen) < _KEPT_AT:
+            r[variable["slot"]] = _KEPT_AT * r[memory + _LOST]
+    return False
 
 
 @inlined
