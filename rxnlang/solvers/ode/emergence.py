@@ -19,6 +19,8 @@ _HIGH_POWER, _EARLY_POWER, _MANY_ENTRIES, _EARLY = 20.0, 3.5, 50, 0.1
 _RESOLVED = 0.3
 # An amount this small has only just come into float64's range.
 _BARELY_THERE = 1e-200
+# Below this it has too few digits to show its power.
+_UNMEASURABLE = 1e-270
 
 
 @inlined
@@ -33,7 +35,7 @@ def note_emergence(now: Control, entries: Records, side: RightSide) -> None:
         size, change = abs(entry.past[0]), abs(entry.past[1])
         if entry.sign or (amount.least_power < _EARLY_POWER and size):
             entry.is_emerging = False
-        elif amount.peak < _BARELY_THERE:
+        elif amount.peak < _UNMEASURABLE:
             # One that leaps from 0 later on has been switched on, and is no high power.
             is_gradual = is_startup or amount.peak > 0 or size < _BARELY_THERE
             amount.least_power = math.inf if is_gradual else 0.0
