@@ -106,6 +106,16 @@ def _row(name: str, path: Path, end: float, points: int, target: int | None) -> 
     return [name, *shown, ratio, str(target or "")]
 
 
+def _defaults() -> str:
+    """What it costs to follow every trace, at the default rtol."""
+    file, end, points, _ = CASES["BCR"]
+    model, times = rxnlang.load(REFERENCE / file), np.linspace(0, end, points)
+    given = best_time(lambda: model.ode(times, atol=ATOL), repeats=3, patience=3.0)
+    default = best_time(lambda: model.ode(times), repeats=3, patience=3.0)
+    row = ["BCR", f"{1e3 * default:,.0f}", f"{1e3 * given:,.0f}", f"{default / given:.2f}", "1.5"]
+    return table(["Model", "Defaults, ms", "With atol 1e-9, ms", "Ratio", "At most"], [row])
+
+
 def report() -> str:
     header = ["Model", "rxnlang, ms", "bngsim, ms", "libRoadRunner, ms", "Ratio", "Target"]
     rows = [_row(name, REFERENCE / file, *rest) for name, (file, *rest) in CASES.items()]
@@ -114,7 +124,7 @@ def report() -> str:
             path = Path(folder) / "model.xml"
             rxnlang.parse(text).save(path)
             rows.append(_row(name, path, end, 101, 1))
-    return table(header, rows)
+    return table(header, rows) + "\n\n" + _defaults()
 
 
 if __name__ == "__main__":

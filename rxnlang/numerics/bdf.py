@@ -91,6 +91,7 @@ class Control:
     contraction: float
     last_norm: float
     last_doubt: float
+    is_untested: bool
     trace_share: float
 
 
@@ -222,7 +223,8 @@ def _predict(now: Control, entries: Records, state: Floats) -> None:
         entry.scale = _scale(now, entry, past[0], guess[0])
     shift = now.step / _CORRECTORS[now.order, 1]
     now.request = EVALUATE
-    if shift != now.shift or now.age >= STALE:
+    if shift != now.shift or now.age >= STALE or now.is_untested:
+        now.is_untested = False
         now.shift, now.age, now.contraction, now.request = shift, 0, 0.7, LINEARISE
 
 
@@ -245,6 +247,9 @@ def _correct(now: Control, entries: Records, state: Floats, delta: Floats) -> fl
         is_damped = now.is_wary and abs(entry.residual) > 10 * (entry.scale + abs(delta[i]))
         if is_damped and abs(delta[i]) > 1e-14 * abs(state[i]) + entry.noise:
             doubt = max(doubt, abs(delta[i]) * weight)
+        elif is_damped:
+            # Too small a change to test the Jacobian by, so the next step has a fresh one.
+            now.is_untested = True
     is_diverging = norm == np.inf
     if now.iteration:
         now.contraction = max(0.2 * now.contraction, norm / now.last_norm)

@@ -29,6 +29,8 @@ Shifted = Callable[[float], Solve]
 _MOST_DIRECTIONS = 60
 # The root mean square of the residual, in units of the tolerance.
 _RESIDUAL = 0.02
+# Tolerances far under this share of the median may be lost in rounding, and are tried without.
+_SPREAD = 1e-6
 
 
 def gcr(multiply: Operator, precondition: Operator, b: Floats, scale: Floats) -> Floats | None:
@@ -101,6 +103,10 @@ class ShiftedSolver:
                 return b
             failed_before = complete.cache_info().currsize
             found = None if failed_before else gcr(multiply, precondition, b, scale)
+            if found is None and not failed_before:
+                found = gcr(
+                    multiply, precondition, b, np.maximum(scale, _SPREAD * np.median(scale))
+                )
             return complete()(b) if found is None else found
 
         return solve

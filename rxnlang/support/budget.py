@@ -14,6 +14,8 @@ import numpy as np
 _MARK_SPACING = 2 ** (1 / 8)
 # Gains that grow faster than this show a rush that is wearing off, whose end cannot be foreseen.
 _SPEEDING_UP = 2.006
+# A steady pace wobbles by this much, so a lesser speeding up only puts off the verdict.
+_WOBBLE = 2.1
 # A single rise in pace looks like a blow-up for as long as it lies within the last two doublings.
 _TO_BE_SURE = 4 * _MARK_SPACING**3
 
@@ -38,15 +40,17 @@ class Budget:
             return False
         self._work.append(work)
         self._times.append(time)
-        if work > self._last_hope and self._reach() >= end:
+        quarter, half = np.interp([work / 4, work / 2], self._work, self._times).tolist()
+        earlier, gain = half - quarter, time - half
+        if gain > 0 and _SPEEDING_UP * earlier < gain <= _WOBBLE * earlier:
+            return False
+        if work > self._last_hope and self._reach(earlier, gain) >= end:
             self._last_hope = work
         return work > _TO_BE_SURE * self._last_hope
 
-    def _reach(self) -> float:
-        """The time at which the limit would be used up."""
+    def _reach(self, earlier: float, gain: float) -> float:
+        """The time at which the limit would be used up, given the last two gains."""
         work, time = self._work[-1], self._times[-1]
-        quarter, half = np.interp([work / 4, work / 2], self._work, self._times).tolist()
-        earlier, gain = half - quarter, time - half
         if gain <= 0:
             return time
         if gain > _SPEEDING_UP * earlier:

@@ -9,8 +9,8 @@ from rxnlang.equations.conservation import conservation
 from rxnlang.equations.jumps import event_outcomes, mean_of
 from rxnlang.equations.moments import Hierarchy
 from rxnlang.expr.distributions import draws_in
-from rxnlang.expr.nodes import ONE, ZERO, Expr, name, names_in, number, substitute, total
-from rxnlang.expr.polynomials import NotPolynomialError, Polynomial, degree, expand
+from rxnlang.expr.nodes import ONE, ZERO, Expr, name, names_in, number, substitute, total, walk
+from rxnlang.expr.polynomials import MAX_DEGREE, NotPolynomialError, Polynomial, degree, expand
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.statements import Assignment, Event, Quantity
 from rxnlang.solvers.ode.rate_equations import RateEquations
@@ -65,6 +65,8 @@ def moment_equations(
     """
     totals = conserved_totals(network)
     known = {expr: number(value) for expr, value in fixed}
+    constants = _rate_constants(network)
+    known |= {item.value: name(item.name) for item in constants if item.value}
     for key in dependent:
         known[name(key)] = name(total_name(key)) - _without(totals[key], key)
     species = [item.name for item in network.species if item.name not in dependent]
@@ -80,7 +82,7 @@ def moment_equations(
     # A steady state is isolated only among the moments that can change.
     inputs += [key for key, rate in rates.items() if rate is ZERO]
     moment_network = Network(
-        parameters=tuple(Quantity(key, network.derived.get(key, ZERO)) for key in inputs),
+        parameters=(*(Quantity(key, network.derived.get(key, ZERO)) for key in inputs), *constants),
         variables=tuple(Quantity(key, ZERO, v) for key, v in rates.items() if v is not ZERO),
         events=tuple(_event(network, event, hierarchy) for event in network.events),
     )
@@ -91,6 +93,20 @@ def moment_equations(
         for key, expr in reported.items()
     }
     return MomentEquations(hierarchy, MomentRates(moment_network), outputs)
+
+
+def _rate_constants(network: Network) -> list[Quantity]:
+    """The numbers in the rates, as parameters. Those that may be powers stay as they are.
+
+    Numbers would be added up as the equations are derived, and a slow rate lost beside a fast one.
+    """
+    nodes = walk(network.inline(reaction.rate) for reaction in network.reactions)
+    numbers = (
+        node
+        for node in nodes
+        if node.op == "number" and abs(node.value) not in range(MAX_DEGREE + 1)
+    )
+    return [Quantity(f"#constant {k}", node) for k, node in enumerate(numbers)]
 
 
 def _without(conserved: Expr, species: str) -> Expr:

@@ -50,7 +50,7 @@ def fire_events(
                 registers[target] = value
         load_state(side, stepper.entries, stepper.state, progress)
         if actions.sets_parameters[event]:
-            execute(actions.constants, 0, len(actions.constants), registers)
+            execute(side.constants, 0, len(side.constants), registers)
         if actions.reshapes_time[event]:
             progress.piece = -1
 

@@ -198,6 +198,8 @@ class Integration:
                 self._reuses, self._logarithms = 0, progress.logarithms
             self._solver = self._shifted(now.shift)
         weights = np.maximum(entries["scale"], self._least_weights)
+        if now.trace_rtol and not state.all():
+            weights = np.where(state, weights, np.maximum(weights, entries["absolute"]))
         delta[:] = self._solver(delta, weights)
 
     def _map_crossing(self) -> None:

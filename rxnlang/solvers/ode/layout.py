@@ -87,6 +87,8 @@ class Progress:
     # The shift up to which the entries' noise holds, and the renewals since it was estimated.
     rounded_shift: float
     rounding_age: int
+    # The entries whose tolerance is mostly noise.
+    noisy: int
     has_jump_map: bool
     is_shifted_outside: bool
     # The event in hand, the register that it has spoilt, and the time of the last to fire.
@@ -126,6 +128,8 @@ class RightSide(NamedTuple):
 
     rates: SumTable
     jacobian: SumTable
+    # The code to run when a parameter has changed.
+    constants: Code
     first: Code
     columns: Code
     diagonal: Code
@@ -174,13 +178,9 @@ class System(NamedTuple):
 
 
 class Actions(NamedTuple):
-    """Event k copies the registers `sources` to `targets`, for rows `first[k]:first[k + 1]`.
-
-    `constants` is the code to run when a parameter has changed.
-    """
+    """Event k copies the registers `sources` to `targets`, for rows `first[k]:first[k + 1]`."""
 
     code: Code
-    constants: Code
     table: EventTable
     first: Code
     sources: Code

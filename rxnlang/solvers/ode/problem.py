@@ -62,6 +62,7 @@ class OdeProblem:
         side = RightSide(
             self.rates.table,
             self._jacobian.table,
+            self.equations.code_of(self.equations.program.hoisted[0])[0],
             *self.equations.compressed_rows,
             self.places,
             self.registers,

@@ -198,10 +198,9 @@ class RateEquations:
             [not shaping.isdisjoint(new.keys() - self.index.keys()) for new in self.outcomes],
         )
         first, sources, targets, sets, reshapes = (np.array(part, np.uint32) for part in columns)
-        code, constants = self.program.code, self.code_of(self.program.hoisted[0])[0]
         results = np.empty(len(sources))
         return Actions(
-            code, constants, self.events, first, sources, targets, sets, reshapes, results
+            self.program.code, self.events, first, sources, targets, sets, reshapes, results
         )
 
     @cached_property

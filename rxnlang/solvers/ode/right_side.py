@@ -12,10 +12,15 @@ from rxnlang.numerics.bdf import EPSILON, NEARLY_OVERFLOWING, Entry
 from rxnlang.solvers.ode import extended
 from rxnlang.solvers.ode.extended import read, write
 from rxnlang.solvers.ode.layout import RightSide, Scratch
+from rxnlang.solvers.ode.sums import SumTable
 from rxnlang.support.arrays import Floats
 
 # The error that is allowed for in each operation, with a margin.
 _ROUNDING = 8 * EPSILON
+# An entry hands on its noise if that is this many roundings, up to this many times its own size.
+_NOISY = 1e3
+# The prediction of a step magnifies noise, and steps grow only while errors are well in bounds.
+_HEADROOM = 30.0
 
 
 @helper
@@ -52,6 +57,10 @@ def evaluate_extended(
     for i in range(count):
         if entries[i].sign:
             write(registers, i, extended.exponential(state[i], entries[i].sign))
+    if is_precise:
+        # A sum of parameters, such as a fast rate and a slow one, needs the digits too.
+        no_sums = SumTable(side.constants, side.first[:1], side.rates.factors, side.rates.weights)
+        call_at(address, (no_sums, registers, rates, is_precise))
     call_at(address, (side.rates, registers, rates, is_precise))
     if is_linearised or side.places.size:
         call_at(address, (side.jacobian, registers, values, is_precise))
@@ -115,7 +124,8 @@ def estimate_rounding(
     """Set each entry's `noise`: how far rounding alone may move it in a step.
 
     A tolerance below that would shorten the steps without end. An entry that is mostly noise, as
-    where its terms cancel, hands that on to the entries that it feeds.
+    where its terms cancel, hands that on to the entries that it feeds. It gives how many entries
+    have a tolerance that is mostly noise.
     """
     registers, (_, first, factors, weights) = side.registers, side.rates
     for i in range(side.count):
@@ -127,8 +137,6 @@ def estimate_rounding(
         for i in range(side.count):
             entry: Entry = entries[i]
             size, error = abs(registers[i]), 0.0
-            if errors[i] > _ROUNDING * size:
-                continue
             for k in range(first[i], first[i + 1]):
                 a, b, c = factors[k, 0], factors[k, 1], factors[k, 2]
                 x, y, z = abs(registers[a]), abs(registers[b]), abs(registers[c])
@@ -136,16 +144,23 @@ def estimate_rounding(
                 error += abs(weights[k]) * own
             noise = shift * error / (1 + shift * abs(side.values[side.diagonal[i]]))
             noise = noise if noise < NEARLY_OVERFLOWING else 0.0
-            entry.noise = min(noise / size, 1.0) if entry.sign else noise
-            if noise > 1e3 * _ROUNDING * size and size and not entry.sign:
-                errors[i], has_spread = min(noise, size), True
+            entry.noise = min(_HEADROOM * noise / size, 1.0) if entry.sign else _HEADROOM * noise
+            handed_on = min(noise, _NOISY * size)
+            if handed_on > max(_NOISY * _ROUNDING * size, 4 * errors[i]) and not entry.sign:
+                errors[i], has_spread = handed_on, True
     for i in range(side.count if side.places.size else 0):
         for j in range(i, side.count):
             first_variance = abs(state[side.places[i * side.count + i]]) + abs(state[i])
             second_variance = abs(state[side.places[j * side.count + j]]) + abs(state[j])
             noise = 100 * _ROUNDING * math.sqrt(first_variance) * math.sqrt(second_variance)
             entries[side.places[i * side.count + j]].noise = noise
-    return side.count
+    noisy = 0
+    for i in range(side.count):
+        noisy += (
+            errors[i] > _NOISY * _ROUNDING * abs(registers[i])
+            and entries[i].noise > entries[i].scale / 2
+        )
+    return noisy
 
 
 @inlined

@@ -120,7 +120,7 @@ def _settles(roots: RootFinder, now: Control, entries: Records) -> bool:
         if abs(after) > LEAST_HEADWAY * switch.doubt:
             switch.doubt = 0.0
         headway = abs(after - before) * (now.origin + now.time) / now.last_step
-        has_passed = before * after <= 0 and before != 0
+        has_passed = np.sign(before) * after <= 0 and before != 0
         switch.excursion = max(switch.excursion, abs(before))
         is_closing = has_passed or abs(after) < abs(before)
         is_slow = max(headway, abs(after)) < 1e-3 * switch.farthest

@@ -17,6 +17,8 @@ from rxnlang.solvers.ode.right_side import to_logarithms
 _ROUNDING_SHARE = 0.3
 # A tolerance below this is within the rounding of any long sum, cancelled or not.
 _TIGHTEST = 1e-11
+# The estimate of noise has room for this much cancellation, and an entry may rest on that estimate.
+_MOST_BESIDE_NOISE = 30.0
 # A linear solver in floats cannot tell I - shift * J from its second term once that is this large.
 _MOST_CANCELLATION = 1e14
 # The estimate of rounding is renewed if a step has changed by more than this factor, or is stale.
@@ -76,7 +78,9 @@ def take_steps(system: System, stepper: Stepper) -> int:
                 if at.couple:
                     call_at(at.couple, (side, state, delta))
                 if is_linearised and _needs_rounding(progress, now):
-                    call_at(at.estimate_rounding, (side, scratch.errors, entries, state, now.shift))
+                    progress.noisy = call_at(
+                        at.estimate_rounding, (side, scratch.errors, entries, state, now.shift)
+                    )
             if is_extended:
                 given = side, scratch, entries, state, delta, is_linearised, progress.is_precise
                 call_at(at.evaluate_extended, (at.add_up_extended, *given))
@@ -143,6 +147,8 @@ def _factorise(system: System, stepper: Stepper) -> bool:
     else:
         cancellation = call_for_real(at.factorise, (system.factors, side.values, now.shift))
     allowed = _ROUNDING_SHARE * max(now.rtol, _TIGHTEST) / EPSILON
+    if progress.noisy and not progress.is_shifted_outside:
+        allowed = _MOST_BESIDE_NOISE
     progress.is_precise = cancellation > allowed
     if progress.is_precise and not was_precise:
         return False

@@ -170,6 +170,8 @@ class _Search:
             # Beside fast flows the rates seem to cancel anywhere, but the step does not.
             slack = _SAME * sizes.max(1, keepdims=True) + 1e-15 * self._least
             are_roots &= (np.abs(steps) <= slack).all(1)
+            for row in np.flatnonzero(are_roots & ~vanishing.all(1)):
+                are_roots[row] = not self.balance.is_drifting(states[row], steps[row])
             are_rounded &= are_roots | ~rounded.any(1)
         states[~are_roots] = np.nan
         return np.where(are_rounded[:, None], rounded, states)
@@ -207,7 +209,7 @@ class _Search:
 
     def leading(self, state: Floats) -> complex:
         """At a double root the real part changes sign within the root's own error, and is 0."""
-        nearby = (state * share for share in (1 - 1e-7, 1, 1 + 1e-7))
+        nearby = (state * share for share in (1 - _SAME / 4, 1, 1 + _SAME / 4))
         below, at, above = (self.balance.leading(x, self.balance.linearised(x)) for x in nearby)
         return complex(0.0, at.imag) if below.real * above.real < 0 else at
 

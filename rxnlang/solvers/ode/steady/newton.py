@@ -15,6 +15,8 @@ from rxnlang.support.arrays import Floats, Positions
 _NEUTRAL = 1e-13
 # Where the slowest rate is under this share of the fastest, floats leave it too few digits.
 _STIFF = 1e-7
+# In double-doubles, a speed under this share of the greatest flow is none.
+_STILL = 1e-24
 # Past this size a sparse LU is quicker, unless it fills in.
 _MOST_DENSE = 200
 
@@ -67,6 +69,11 @@ class FixedPointEquations:
         """Newton's step in double-doubles, which is defined on a line of fixed points too."""
         horizon = WIDEST_SEPARATION / (self._fastest_rate(state) or 1.0)
         return JacobianResolvent(self.problem, state).euler_step(horizon)
+
+    def is_drifting(self, state: Floats, step: Floats) -> bool:
+        """Whether a `precise_correction` is short only because its horizon is."""
+        speed = np.abs(step) * self._fastest_rate(state) / WIDEST_SEPARATION
+        return bool((speed > _STILL * np.abs(self.gross(state)).max()).any())
 
     def _fastest_rate(self, state: Floats) -> float:
         """The greatest share of any entry that goes in or out in unit time."""
