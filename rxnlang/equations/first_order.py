@@ -113,7 +113,7 @@ class _Analysis:
     def part(self) -> FirstOrderPart:
         network = self._network
         watchers = [network.inline(event.trigger) for event in network.events]
-        self._exclude(*watchers, *network.slopes)
+        self._exclude(*watchers, *network.derivatives)
         for position, reading in self._readings.items():
             self._judge(position, reading)
         if not self._is_passive:

@@ -97,7 +97,7 @@ class Network:
 
     @property
     @per_structure
-    def slopes(self) -> tuple[Expr, ...]:
+    def derivatives(self) -> tuple[Expr, ...]:
         """The inlined rate of change of each `var`."""
         return tuple(self.inline(item.rate or ZERO) for item in self.variables)
 

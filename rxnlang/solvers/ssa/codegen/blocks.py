@@ -6,8 +6,8 @@ import numpy as np
 
 from rxnlang.expr.nodes import Expr
 from rxnlang.kernels.program import Assembler, Block
+from rxnlang.kernels.records import Records
 from rxnlang.solvers.ssa.driver import layout
-from rxnlang.solvers.ssa.driver.layout import Records
 
 
 class Blocks:

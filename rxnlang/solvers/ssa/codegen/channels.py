@@ -64,7 +64,7 @@ def sort_channels(
         for rate in table.coefficients
     ]
     bounds = [enclose(rate, ranges, enclosed) for rate in rates]
-    in_derivatives = names_in(*network.slopes)
+    in_derivatives = names_in(*network.derivatives)
     channels, moving = [], []
     for index, position in enumerate(table.coefficient.tolist()):
         reaction = network.reactions[index]

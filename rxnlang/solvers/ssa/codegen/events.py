@@ -42,7 +42,7 @@ class Events:
             for position in self._conditions
         ]
 
-    def add_watch(self, blocks: Blocks, ranges: Mapping[str, Interval]) -> list[Expr]:
+    def add_condition_check(self, blocks: Blocks, ranges: Mapping[str, Interval]) -> list[Expr]:
         """Have engines watch for a condition that may differ from its last value in the window.
 
         Gives that test for each condition that time can turn, since it also limits the window.
@@ -55,7 +55,7 @@ class Events:
             if len(bounds) > 1:
                 undecided.append(turned[-1])
         if turned:
-            blocks.compute(layout.WATCH, [any_of(turned)])
+            blocks.compute(layout.CONDITION_CHECK, [any_of(turned)])
         return undecided
 
     def add_to(self, blocks: Blocks) -> EventTable:

@@ -16,7 +16,7 @@ from rxnlang.solvers.ssa.driver.radau import WEIGHTS
 
 # A real number, or the two parts of a complex one.
 Number = tuple[Expr, ...]
-Entry = tuple[int, int]
+MatrixIndex = tuple[int, int]
 # Names that take these values at once.
 Update = dict[str, Expr]
 
@@ -35,7 +35,7 @@ class Pivot(NamedTuple):
     columns: list[int]
 
 
-def elimination_order(size: int, entries: Sequence[Entry]) -> list[Pivot] | None:
+def elimination_order(size: int, entries: Sequence[MatrixIndex]) -> list[Pivot] | None:
     """The pivots, least connected first; None if the work would be too much to write out."""
     columns_of: list[set[int]] = [set() for _ in range(size)]
     rows_of: list[set[int]] = [set() for _ in range(size)]
@@ -58,7 +58,7 @@ def elimination_order(size: int, entries: Sequence[Entry]) -> list[Pivot] | None
 
 
 def factorisation(
-    pivots: list[Pivot], jacobian: Mapping[Entry, Expr], width: Expr
+    pivots: list[Pivot], jacobian: Mapping[MatrixIndex, Expr], width: Expr
 ) -> Iterator[Update]:
     """Both systems' LU factors, with the reciprocals of the pivots on the diagonal."""
     for eigenvalue, _, _ in _modes():

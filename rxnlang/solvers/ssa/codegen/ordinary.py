@@ -10,11 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from rxnlang.expr.nodes import Expr, names_in, number
+from rxnlang.kernels.records import Records
 from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network
 from rxnlang.network.stoichiometry import net_changes, reaction_arrays
 from rxnlang.solvers.ssa.driver import layout
-from rxnlang.solvers.ssa.driver.layout import Records
 
 
 class Ordinary:
@@ -22,7 +22,7 @@ class Ordinary:
 
     def __init__(self, network: Network, counted: Iterable[int]) -> None:
         table, changes = rate_table(network, True), net_changes(network)
-        in_derivatives = names_in(*network.slopes)
+        in_derivatives = names_in(*network.derivatives)
         is_read = np.array([key in in_derivatives for key in network.species_index], bool)
         is_ordinary = table.is_product & ~changes.rows_with(is_read[changes.species])
         is_ordinary[[*reaction_arrays(network).updating, *counted]] = False

@@ -16,6 +16,7 @@ from rxnlang.expr.nodes import (
     total,
 )
 from rxnlang.kernels.program import Assembler, Block, Program
+from rxnlang.kernels.records import Records
 from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.stoichiometry import reaction_arrays
@@ -41,7 +42,7 @@ from rxnlang.solvers.ssa.codegen.thresholds import (
 from rxnlang.solvers.ssa.codegen.variables import Variables
 from rxnlang.solvers.ssa.codegen.whole_counts import is_surely_whole
 from rxnlang.solvers.ssa.driver import layout
-from rxnlang.solvers.ssa.driver.layout import Plan, Records
+from rxnlang.solvers.ssa.driver.layout import Plan
 
 # The thinned candidates that a window may expect. Opening one costs about as much as two, or as
 # twelve in the direct method, whose generated kernels thin candidates themselves.
@@ -120,7 +121,7 @@ class _Planner:
         )
         # What generated kernels use comes first, so that `record` does not move their registers.
         rates = self._add_rates([*ordinary.coefficients, *(item.coefficient for item in channels)])
-        undecided = self._events.add_watch(self._blocks, self._ranges)
+        undecided = self._events.add_condition_check(self._blocks, self._ranges)
         channel_rows, changes = self._add_channels(ordinary, channels, rates)
         self._add_window_rules(moving, undecided)
         events, variables = self._events.add_to(self._blocks), self._variables.add_to(self._blocks)

@@ -44,7 +44,7 @@ def direct_step(compiled: Compiled) -> DirectStep:
         Assign(layout.FIRED, layout.CHOICE),
     ]
     updates = _updates(plan)
-    rates = [*block_statements(plan, layout.RATES), *block_statements(plan, layout.WATCH)]
+    rates = [*block_statements(plan, layout.RATES), *block_statements(plan, layout.CONDITION_CHECK)]
     results = {layout.CLOCK, layout.FIRED, layout.NEXT, layout.CHOICE, *targets_of(updates)}
     # An error tells the state before a burst, for which it needs the burst's size.
     results |= targets_of(start) & set(plan.changes["amount"].tolist())
@@ -126,9 +126,9 @@ def _checks(compiled: Compiled, rates: list[Term], total: Term) -> list[Term]:
         elif any(size < 0 for size in sizes if size):
             signed.append(slot)
     checks += [infix(">=", _least(signed), "0.0"), infix("<", total, "inf")]
-    start, stop, watch = plan.blocks[layout.WATCH].tolist()
+    start, stop, check = plan.blocks[layout.CONDITION_CHECK].tolist()
     if stop > start:
-        checks.append(infix("==", watch, "0.0"))
+        checks.append(infix("==", check, "0.0"))
     return checks
 
 

@@ -24,6 +24,7 @@ from rxnlang.expr.nodes import (
 from rxnlang.expr.operations import expand_macros
 from rxnlang.expr.peaks import hidden_height, peak_range, steepness
 from rxnlang.expr.properties import vanishes_with
+from rxnlang.kernels.records import Records
 from rxnlang.network.network import Network
 from rxnlang.solvers.discontinuities import switches_in
 from rxnlang.solvers.ssa.codegen import newton
@@ -31,7 +32,6 @@ from rxnlang.solvers.ssa.codegen.blocks import Blocks, joined
 from rxnlang.solvers.ssa.codegen.newton import Update
 from rxnlang.solvers.ssa.codegen.sliding import with_sliding
 from rxnlang.solvers.ssa.driver import layout, radau
-from rxnlang.solvers.ssa.driver.layout import Records
 from rxnlang.solvers.ssa.driver.variables import PATH_REGISTERS, START, TINY
 
 # No step is much shorter than this share of the time so far, at which floats run out.
@@ -44,7 +44,7 @@ class Variables:
     def __init__(self, network: Network, ranges: Mapping[str, Interval]) -> None:
         self._ranges = ranges
         keys = [variable.name for variable in network.variables]
-        self._rates = dict(zip(keys, map(expand_macros, network.slopes), strict=True))
+        self._rates = dict(zip(keys, map(expand_macros, network.derivatives), strict=True))
         self._reads = {key: names_in(rate) & ranges.keys() for key, rate in self._rates.items()}
         # A variable that another reads must share its step, whose error then shows a transient.
         read_by_others = {other for key in keys for other in self._reads[key] - {key}}
@@ -131,7 +131,7 @@ class Variables:
         keys, rates = self.integrated, self._sliding.rates
         position = {key: index for index, key in enumerate(keys)}
         start: Update = {}
-        jacobian: dict[newton.Entry, Expr] = {}
+        jacobian: dict[newton.MatrixIndex, Expr] = {}
         done: dict[str, dict[Expr, Expr]] = {key: {} for key in keys}
         row_sums = []
         for row, key in enumerate(keys):

@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from rxnlang.kernels.compiling import inlined
 from rxnlang.kernels.events import EventTable
 from rxnlang.kernels.interpreter import Code, execute
+from rxnlang.kernels.records import Records
 from rxnlang.support.arrays import Floats
-
-Records = NDArray[np.void]
 
 # The first registers of every run. The counts follow at once. No user's name starts with "#".
 REGISTERS = (
@@ -58,7 +57,7 @@ ENDLESS_EVENTS, BAD_VARIABLE, UNBOUNDED, TOO_COARSE, UNDERFLOWED = range(9, 14)
 AT_CHECKPOINT = -1
 
 # The blocks that every plan has; those of channels follow. Block 0 is empty.
-EMPTY, RATES, AMOUNTS, WATCH, START, DERIVED, CONSTANTS, WINDOW = range(8)
+EMPTY, RATES, AMOUNTS, CONDITION_CHECK, START, DERIVED, CONSTANTS, WINDOW = range(8)
 EXCESS, VALID, OBSERVE, EXPONENTIALS = range(8, 12)
 # Those of `radau`: the derivatives; these and the Jacobian at the start of a step, giving the
 # fastest rate; the height of any unseen pulse; and the linear algebra.

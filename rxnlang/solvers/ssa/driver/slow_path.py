@@ -18,6 +18,7 @@ from rxnlang.solvers.ssa.driver.layout import (
     CHANGED,
     CHOICE,
     CLOCK,
+    CONDITION_CHECK,
     EVENT,
     FINISHED,
     FIRED,
@@ -37,7 +38,6 @@ from rxnlang.solvers.ssa.driver.layout import (
     TO,
     UNBOUNDED,
     VALID,
-    WATCH,
     Job,
     Plan,
     has_block,
@@ -122,7 +122,7 @@ def _check_state(plan: Plan, r: Floats) -> int:
     """Find why the engine asked: a bad count or rate, or else a condition or a spoilt window."""
     if not counts_are_valid(plan, r):
         return BAD_COUNT
-    if has_block(plan, WATCH) and run_block(plan, WATCH, r):
+    if has_block(plan, CONDITION_CHECK) and run_block(plan, CONDITION_CHECK, r):
         return RUNNING
     # A window that this very state has passed cannot be to blame.
     spoilt_window = plan.has_windows and r[CLOCK] > r[FROM]

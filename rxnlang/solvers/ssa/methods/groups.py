@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from rxnlang.expr.nodes import names_in
 from rxnlang.kernels.interpreter import Code
+from rxnlang.kernels.records import Records
 from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.stoichiometry import ranks, starts
 from rxnlang.solvers.ssa.codegen.plan import Variant, compile_plan
-from rxnlang.solvers.ssa.driver.layout import FIRST_COUNT, HOLDS_ONE, HOLDS_ZERO, Plan, Records
+from rxnlang.solvers.ssa.driver.layout import FIRST_COUNT, HOLDS_ONE, HOLDS_ZERO, Plan
 from rxnlang.solvers.ssa.methods.weights import BLOCK, LIST_FIELDS
 
 # TOP is the list of the groups themselves.

@@ -14,6 +14,7 @@ from rxnlang.expr.nodes import names_in
 from rxnlang.expr.operations import LARGEST_COUNT
 from rxnlang.kernels.compiling import helper, inlined, kernel
 from rxnlang.kernels.interpreter import Code, Index
+from rxnlang.kernels.records import Records
 from rxnlang.network.kinetics import rate_table
 from rxnlang.solvers.capabilities import PATH_FEATURES
 from rxnlang.solvers.ssa.driver.channels import apply_changes, channel_rate, fill_rates, is_count
@@ -34,7 +35,6 @@ from rxnlang.solvers.ssa.driver.layout import (
     STEPS,
     Job,
     Plan,
-    Records,
     run_block,
 )
 from rxnlang.solvers.ssa.driver.serve import needs_driver
@@ -53,7 +53,7 @@ from rxnlang.solvers.ssa.methods.groups import (
     group_channels,
 )
 from rxnlang.solvers.ssa.methods.method import Method, Setup
-from rxnlang.solvers.ssa.methods.stepping import at_checkpoint, call_driver, is_watched
+from rxnlang.solvers.ssa.methods.stepping import at_checkpoint, call_driver, has_condition_changed
 from rxnlang.solvers.ssa.methods.weights import BLOCK, Weights, pick, set_weight, sum_again
 from rxnlang.support.arrays import Floats
 
@@ -140,7 +140,7 @@ def run_rejection(
         # A bad constant is no fault while its reactants are absent, so then all rates are checked.
         if tables.suspect[0] or not top["sum"] < math.inf:
             fine &= math.isfinite(fill_rates(plan, r, workspace.rates)) and top["sum"] < math.inf
-        if not fine or is_watched(plan, r):
+        if not fine or has_condition_changed(plan, r):
             r[NEXT] = math.nan
         if needs_driver(plan, r):
             status = call_driver(plan, job, state[:, 0])

@@ -22,6 +22,7 @@ from rxnlang.solvers.ssa.driver.layout import (
     CHECKPOINT,
     CHOICE,
     CLOCK,
+    CONDITION_CHECK,
     FIRED,
     LANE_AT_FAULT,
     LOG_FULL,
@@ -30,7 +31,6 @@ from rxnlang.solvers.ssa.driver.layout import (
     RUN,
     RUNNING,
     STEPS,
-    WATCH,
     Job,
     Plan,
     has_block,
@@ -78,7 +78,7 @@ def table_kernel(
             fine = fire_pending(plan, job, r)
             total = fill_rates(plan, r, workspace.rates)
             status = propose(r, workspace, total)
-            if not fine or total != total or is_watched(plan, r):
+            if not fine or total != total or has_condition_changed(plan, r):
                 r[NEXT] = math.nan
             elif status != RUNNING and r[RUN] >= 0.0:
                 return status
@@ -114,8 +114,8 @@ def call_driver(plan: Plan, job: Job, r: Floats) -> int:
 
 
 @inlined
-def is_watched(plan: Plan, r: Floats) -> bool:
-    return has_block(plan, WATCH) and run_block(plan, WATCH, r) != 0.0
+def has_condition_changed(plan: Plan, r: Floats) -> bool:
+    return has_block(plan, CONDITION_CHECK) and run_block(plan, CONDITION_CHECK, r) != 0.0
 
 
 @inlined

@@ -42,7 +42,7 @@ from rxnlang.solvers.ssa.methods.leaping.step_size import (
 )
 from rxnlang.solvers.ssa.methods.leaping.trapezoidal import find_rates, fire_many
 from rxnlang.solvers.ssa.methods.leaping.workspace import JUMP, LeapWorkspace
-from rxnlang.solvers.ssa.methods.stepping import call_driver, fire_pending, is_watched
+from rxnlang.solvers.ssa.methods.stepping import call_driver, fire_pending, has_condition_changed
 from rxnlang.support.arrays import Floats
 
 # Jumps are proposed more often than their rates by this many times epsilon.
@@ -103,7 +103,7 @@ def _step(plan: Plan, job: Job, r: Floats, workspace: LeapWorkspace) -> bool:
         fine = stop_at_zero(plan, r, int(r[CHOICE]))
     r[CHOICE] = NOTHING
     total = find_rates(plan, r, workspace.rates, workspace.whole_counts)
-    if not fine or total != total or is_watched(plan, r):
+    if not fine or total != total or has_condition_changed(plan, r):
         # The driver must see the very state that asked for it, so any rounding comes first.
         if not round_counts(plan, r, workspace, True) or not fine:
             r[NEXT] = math.nan

@@ -11,8 +11,9 @@ import numpy as np
 from rxnlang.kernels.compiling import helper, inlined
 from rxnlang.kernels.draws import normal, poisson
 from rxnlang.kernels.random import uniform
+from rxnlang.kernels.records import Records
 from rxnlang.solvers.ssa.driver.channels import apply_changes, counts_are_valid, fill_rates
-from rxnlang.solvers.ssa.driver.layout import CLOCK, FIRST_COUNT, MISSES, Plan, Records, run_block
+from rxnlang.solvers.ssa.driver.layout import CLOCK, FIRST_COUNT, MISSES, Plan, run_block
 from rxnlang.solvers.ssa.driver.variables import move_to
 from rxnlang.solvers.ssa.methods.leaping.workspace import JUMP, NORMAL, LeapWorkspace
 from rxnlang.support.arrays import Floats

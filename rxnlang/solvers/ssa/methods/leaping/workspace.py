@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from rxnlang.expr.nodes import Expr, names_in, walk
 from rxnlang.expr.operations import evaluate
 from rxnlang.kernels.interpreter import Code
+from rxnlang.kernels.records import Records
 from rxnlang.network.kinetics import rate_table
 from rxnlang.network.network import Network, per_structure
 from rxnlang.network.stoichiometry import starts
 from rxnlang.solvers.ssa.codegen.plan import Compiled, Variant, compile_plan
 from rxnlang.solvers.ssa.codegen.thresholds import ThresholdTests
-from rxnlang.solvers.ssa.driver.layout import AMOUNTS, FIRST_COUNT, Plan, Records
+from rxnlang.solvers.ssa.driver.layout import AMOUNTS, FIRST_COUNT, Plan
 from rxnlang.solvers.ssa.methods import costs
 from rxnlang.solvers.ssa.methods.groups import counts_in_general_rates
 from rxnlang.solvers.ssa.methods.method import Option, Setup
