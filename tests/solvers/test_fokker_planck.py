@@ -233,7 +233,7 @@ def test_a_doubt_that_cannot_be_settled_is_refused(monkeypatch):
     def too_large(*_, **__):
         raise UnsupportedError("too many states")
 
-    monkeypatch.setattr("rxnlang.solvers.fokker_planck.api.cme", too_large)
+    monkeypatch.setattr("rxnlang.solvers.fokker_planck.api.cme_on_states", too_large)
     with pytest.raises(UnsupportedError, match="may not hold, as 'x' comes within"):
         parse("x -> x+1 @ 2; x -> x-1 @ x").fokker_planck()
     assert parse(BIRTH_DEATH).fokker_planck().mean("x") == pytest.approx(100, rel=1e-3)

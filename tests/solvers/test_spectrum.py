@@ -63,7 +63,7 @@ def test_what_never_varies_has_no_correlation():
 
 
 def test_growth_has_no_stationary_noise():
-    with pytest.raises(SimulationError, match="without bound"):
+    with pytest.raises(SimulationError, match=r"'x' has grown[\s\S]*Use simulate"):
         parse("x -> x+1 @ 1").spectrum(1, runs=10)
 
 

@@ -95,7 +95,7 @@ class Domain:
                 self.least = np.array([np.min(solution[key]) for key in self.counts])
         times = None if from_rest else times
         with suppress(RxnError):
-            path = settle(network) if times is None else integrate(network, times)
+            path = settle(network.frozen()) if times is None else integrate(network, times)
             reached = np.array([np.max(path[key]) for key in self.counts])
             self._largest = np.maximum(self._largest, reached)
             # Unless a species can die out, the long way from the start has no say in the limit.

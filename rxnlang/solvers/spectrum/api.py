@@ -1,5 +1,9 @@
 """Stationary noise over frequency and over lag: by linear noise, or by simulation."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 from scipy.linalg import expm, schur
@@ -15,10 +19,21 @@ from rxnlang.solvers.lna.stationary import Stationary, stationary_noise, written
 from rxnlang.solvers.ode.steady.relax import NoSteadyStateError
 from rxnlang.support.arguments import Times, as_positive, even_grid
 from rxnlang.support.arrays import Floats
-from rxnlang.support.errors import Problem
+from rxnlang.support.errors import DivergenceError, Problem
 from rxnlang.support.progress import progress
 
 
+@contextmanager
+def _growth_explained() -> Iterator[None]:
+    """The ODE's own remedy is to give times, which these calls do not take."""
+    try:
+        yield
+    except DivergenceError as error:
+        remedy = "Only a model that settles has stationary noise. Use simulate to follow it."
+        raise DivergenceError(replace(item, remedy=remedy) for item in error.problems) from None
+
+
+@_growth_explained()
 def spectrum(
     network: Network,
     omega: Times,
@@ -44,6 +59,7 @@ def spectrum(
     return _dataset(network, "omega", grid, estimator.power(np.abs(grid)), estimator.settings())
 
 
+@_growth_explained()
 def autocorrelation(
     network: Network,
     lags: Times,
