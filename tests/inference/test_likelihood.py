@@ -216,7 +216,7 @@ def test_what_cannot_be_honoured_is_refused(text, message):
     ("text", "counts", "options", "message"),
     [
         ("m -> m+1 @ t", {"m": [1]}, {}, "no steady state"),
-        (f"m -> m+1 @ 1; {DECAY}", {"m": [10**9]}, {}, "stray count"),
+        (f"m -> m+1 @ 1; {DECAY}", {"m": [10**9]}, {}, "check the data"),
         ("m -> m+1 @ 1", {"m": [1]}, {}, "grows without limit"),
         (TWO, {"m": [1], "both": [2]}, {"capture": 0.5}, "share 'm'"),
         ("species m = 2; m -> m-1 @ 1 + m/9", {"m": [1]}, {"time": 1}, "make 'm' negative"),
