@@ -13,7 +13,7 @@ from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.enumeration import bytes_per_state, reachable
 from rxnlang.solvers.cme.space.expansion import first_space, widened
 from rxnlang.solvers.cme.space.states import ESCAPED, HIT, TALLIES, WALLED, StateSpace, fates_of
-from rxnlang.solvers.cme.stationary.classes import Classes
+from rxnlang.solvers.cme.stationary.classes import ELIMINATION_ROUNDING, ENDS_ROUNDING, Classes
 from rxnlang.solvers.cme.stationary.modes import Modes
 from rxnlang.solvers.cme.stationary.solve import SMALL
 from rxnlang.solvers.first_passage.beyond import are_gone_for_good, ends_of_trapped
@@ -27,8 +27,6 @@ _UNSEEN = 1e-180
 _MEAN_MARGIN = 0.01
 # One widening aims to cut the pressure by no more than this, as it is only a guide that far.
 _DEEPEST_WIDENING = 1e-12
-# Of an answer by elimination, and of the sum of the probabilities of all ends.
-_ROUNDING, _ENDS_ROUNDING = 1e-14, 1e-9
 # Paths that run away are followed over this many states before it is judged whether they end.
 _TRIAL_STATES = 1_000_000
 
@@ -142,7 +140,7 @@ def _solve(
     ends = sums(space.fates, flows, TALLIES)[:TALLIES] + at_once
     probability = float(ends[HIT])
     unfinished = 1 - arrivals.sum() - ends[list(ending)].sum() - _unstarted(supply, at_once)
-    if unfinished > max(tol, _ENDS_ROUNDING):
+    if unfinished > max(tol, ENDS_ROUNDING):
         if classes.closed.any() or (space.fates == WALLED).any():
             raise _too_slow()
         probability, mean_time = probability + unfinished, math.inf
@@ -163,7 +161,7 @@ def _solve(
     pressures = (flows + lingering * arrivals[labels]) * leaving
     weights = trapped if trapped.sum() > 0.5 else times + supply
     centre = weights @ space.states / max(weights.sum(), 1e-300)
-    error = classes.error + _ROUNDING * probability
+    error = classes.error + ELIMINATION_ROUNDING * probability
     return Passage(min(probability, 1.0), mean_time, error, pressures, centre, trapped * space.real)
 
 

@@ -41,6 +41,10 @@ _ROUNDING = 1e-9
 _RAMP_SLOPE = 1000
 # The greatest rise of the potential across one cell; e^-100 is still far from underflow.
 _STEEPEST = 100
+# The least drift beside the diffusion, below which exp(x) - 1 in the fitted rate would be rounding.
+_LEAST_DRIFT = 1e-6
+# The share of the diffusion that each direction is lent, and the most of the drift that it carries.
+_TRACE, _DRIFT_OF_TRACE = 1e-9, 1e-6
 
 
 def diffusion_by_direction(network: Network, free: Sequence[str]) -> dict[Direction, Expr]:
@@ -152,7 +156,7 @@ def _central_rate(drift: Expr, diffusion: Expr) -> Expr:
 
 def _fitted_rate(drift: Expr, diffusion: Expr) -> Expr:
     """Scharfetter and Gummel's rate, which gets the height of a barrier right."""
-    size = apply("max", apply("abs", drift), 1e-6 * diffusion, 1e-300)
+    size = apply("max", apply("abs", drift), _LEAST_DRIFT * diffusion, 1e-300)
     # Capped, so that a steep slope is still climbed now and then, as by the diffusion itself.
     steepness = apply("min", 2 * size / diffusion, _STEEPEST)
     uphill = apply("min", size / (apply("exp", steepness) - 1), diffusion)
@@ -164,7 +168,7 @@ def _shared_drift(drifts: list[Expr], diffusions: dict[Direction, Expr]) -> dict
     if len(diffusions) == len(drifts):
         return dict(zip(diffusions, drifts, strict=True))
     # With a trace of diffusion on every direction, any drift has somewhere to go.
-    trace = 1e-9 * total(diffusions.values()) + 1e-100
+    trace = _TRACE * total(diffusions.values()) + 1e-100
     shares = {direction: diffusion + trace for direction, diffusion in diffusions.items()}
     whole = total(_cross(e, f) ** 2 * shares[e] * shares[f] for e, f in combinations(shares, 2))
     across = {f: drifts[0] * f[1] - drifts[1] * f[0] for f in shares}
@@ -173,7 +177,7 @@ def _shared_drift(drifts: list[Expr], diffusions: dict[Direction, Expr]) -> dict
         for e in shares
     }
     # That trace must not carry a count off a boundary that it cannot leave.
-    least = 1e-6 * total(apply("abs", part) for part in drifts)
+    least = _DRIFT_OF_TRACE * total(apply("abs", part) for part in drifts)
     return {
         e: drift - apply("min", least, apply("max", -least, drift)) * apply("not", diffusions[e])
         for e, drift in parts.items()

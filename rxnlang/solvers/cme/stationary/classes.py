@@ -17,6 +17,8 @@ from rxnlang.support.arrays import Floats
 
 # Paths are given up after about 1/_GIVE_UP jumps, so that no time overflows.
 _GIVE_UP = 1e-200
+# The rounding of an answer by elimination, and of the sum of the probabilities of all ends.
+ELIMINATION_ROUNDING, ENDS_ROUNDING = 1e-14, 1e-9
 
 
 class Classes:

@@ -21,7 +21,7 @@ from rxnlang.solvers.cme.space.enumeration import reachable
 from rxnlang.solvers.cme.space.expansion import widened
 from rxnlang.solvers.cme.space.states import ESCAPED, WALLED, StateSpace
 from rxnlang.solvers.cme.stationary.balance_points import distances
-from rxnlang.solvers.cme.stationary.classes import Classes
+from rxnlang.solvers.cme.stationary.classes import ELIMINATION_ROUNDING, ENDS_ROUNDING, Classes
 from rxnlang.solvers.cme.stationary.first_space import first_stationary_space
 from rxnlang.solvers.cme.stationary.modes import Modes, Points, just_beyond
 from rxnlang.solvers.cme.stationary.pressure import (
@@ -42,8 +42,6 @@ _FAR_TAIL = 1e-30
 _MANY_JUMPS = 1e12
 # Paths that try the edge in this share of their jumps are held up by it.
 _TRAPPED = 1e-6
-# Of a distribution by elimination, and of the probabilities of its ends.
-_ROUNDING, _ENDS_ROUNDING = 1e-14, 1e-9
 # While the edge is pressed, a solve need only be within this many times that pressure, and this.
 _ROUGH_PER_PRESSURE, _ROUGHEST = 1e4, 0.1
 # The edge must be as accurate as a valley this many times less likely.
@@ -216,7 +214,7 @@ def _settle(
     if ends.size == 1:
         arrivals[ends] = 1.0
         flows /= max(1.0, classes.jumps(times) / _MANY_JUMPS)
-    elif abs(arrivals.sum() - 1) > max(accuracy, _ENDS_ROUNDING):
+    elif abs(arrivals.sum() - 1) > max(accuracy, ENDS_ROUNDING):
         if flows[space.fates == ESCAPED].sum() > _TRAPPED * classes.jumps(times):
             pressures = pressures_on(
                 space, np.zeros(space.size), flows, Ends(np.zeros(space.size, bool), True)
@@ -228,5 +226,5 @@ def _settle(
         )
     limit = classes.settled(arrivals / arrivals.sum(), guess)
     pressures = pressures_on(space, limit, flows, Ends(arrivals[classes.labels] > 0, ends.size > 1))
-    error = classes.error + _ROUNDING
+    error = classes.error + ELIMINATION_ROUNDING
     return Steady(space, limit * space.real, error, pressures.moment_errors), pressures
