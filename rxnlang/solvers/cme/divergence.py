@@ -225,7 +225,12 @@ def _rises_on_average(
     unseen = 1 - weights[likeliest].sum() + limit[sources[pressed]].sum()
     least = drift.min(axis=1)
     doubt = (_MARGIN + unseen) * float(falls.max())
-    return float(weights[likeliest] @ least) > doubt
+    # The edge may be all that keeps the others from running out, as a pool that is converted.
+    rise, held = float(weights[likeliest] @ least), limit[sources[pressed & moved[:, column]]].sum()
+    return rise > doubt and (
+        rise > doubt + 2 * held * least.max()
+        or rate_equations_diverge(chain, weights @ others, None)
+    )
 
 
 def _cells(first: int) -> Floats:

@@ -23,6 +23,7 @@ from rxnlang.solvers.cme import costs
         "0 <-> x @ 5, x*(x < 90)",
         "0 <-> y @ 5, y; 0 -> x @ (y >= 60)",
         "0 -> x @ 1; x <-> y @ x, y",
+        "0 -> m @ 1; m -> x @ m",
     ],
 )
 def test_growth_without_bound_is_proved(text):
@@ -53,6 +54,11 @@ def test_a_way_out_that_no_path_can_take_does_not_count():
     # Nothing makes the catalyst, without which x only decays.
     text = "species x, c; 0 <-> x @ 2*(1 - c), x; c, x -> c-1, x + 5 @ c*x"
     assert rxnlang.parse(text).cme().mean("x").item() == pytest.approx(2)
+
+
+def test_a_pool_that_is_used_up_is_not_called_unbounded():
+    result = rxnlang.parse("species x, y ~ poisson(150); y -> 7 x @ y").cme()
+    assert result.mean("x").item() == pytest.approx(1050)
 
 
 def test_a_population_that_barely_declines_dies_out():

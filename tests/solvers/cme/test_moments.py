@@ -50,6 +50,21 @@ def test_rare_cells_that_pass_a_threshold():
     assert model.cme([8]).var("z").item() == pytest.approx(1e8 * passed, rel=1e-3)
 
 
+@pytest.mark.parametrize("rate", ["2e-9*off", "2e-10*off*y"])
+def test_rare_cells_whose_promoter_turns_on(rate):
+    text = f"species off = 1, on, x, y = 10; off -> on @ {rate}; 0 <-> x @ 6 + 5000*on, x"
+    made = 1 - math.exp(-4)
+    mean = 6 * made + 2e-9 * 5000 * (4 - made)
+    spread = 2e-9 * 5000**2 * (4 - 2 * made + (1 - math.exp(-8)) / 2)
+    assert_moments(rxnlang.parse(text).cme([4]), mean, mean + spread)
+
+
+def test_rare_cells_whose_promoter_is_briefly_on():
+    text = "species g, x; 0 <-> g @ 1e-9*(1 - g), 2*g; 0 <-> x @ 6 + 5000*g, x + 1e-15*x^2"
+    mean = 6 + 5000 * 5e-10
+    assert_moments(rxnlang.parse(text).cme([60]), mean, mean + 5000**2 * 5e-10 / 3)
+
+
 @pytest.mark.parametrize("times", [None, [40]])
 def test_an_observable_that_weighs_the_tail(times):
     result = rxnlang.parse("0 <-> x @ 8, x; observe f = 2.5^x").cme(times)
@@ -69,6 +84,14 @@ def test_rare_long_jumps_at_steady_state():
 
 def test_resets_make_a_power_law():
     assert_moments(rxnlang.parse("x -> x+1 @ x + 1; x -> x-x @ 6").cme(), 0.2, 0.36)
+
+
+def test_resets_with_a_tail_too_heavy_for_a_variance():
+    result = rxnlang.parse("x -> x+1 @ x + 1; x -> x-x @ 2.2").cme(max_memory=5e7)
+    counts = np.arange(200)
+    exact = 2.2 / 3.2 * np.cumprod(np.where(counts, counts / (counts + 3.2), 1))
+    np.testing.assert_allclose(result.marginal("x")[:200], exact, rtol=1e-6)
+    assert result.error < 1e-6
 
 
 def test_an_infinite_variance_is_not_given_as_a_number():

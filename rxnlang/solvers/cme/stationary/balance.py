@@ -41,7 +41,9 @@ class Balance:
     def stationary(self, guess: Floats) -> Floats:
         """The stationary distribution, for states that all reach each other."""
         envelope = self._envelope()
-        if not self._allows(envelope, costs.affordable_elimination(self._size, False)):
+        # The band of a hub takes few operations, but each of its bytes must be written.
+        affordable = costs.affordable_elimination(self._size, False) - envelope.bytes
+        if not self._allows(envelope, affordable):
             regenerated = self._from_hub()
             if regenerated is not None:
                 return regenerated

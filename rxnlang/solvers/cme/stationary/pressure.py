@@ -56,10 +56,15 @@ def pressures_on(space: StateSpace, limit: Floats, flows: Floats, ends: Ends) ->
     steps = space.ends - space.states[sources]
     light = 2 + _LIGHT_TAIL * ((steps != 0) * space.extents).max(axis=1, initial=0)
     reaches, powers = _tail_powers(space, probabilities, spread.means)
+    # A state that can hardly be left but outwards, as under resets, has gathered the tail itself.
+    inward = sums(space.sources[space.inner], space.rates[space.inner], space.size)[sources]
+    outward = space.rates[space.exits] * escapes
+    ungathered = np.divide(inward, outward, out=np.ones(inward.size), where=inward < outward)
     masses = np.empty((3, at_edge.size))
     for order, row in enumerate(masses):
         heavy = (steps[:, :species] > 0) * (reaches / np.maximum(powers - order, _LEAST_POWER))
-        row[:] = at_edge * np.maximum(light, heavy.max(axis=1, initial=0))
+        lengths = np.maximum(light, heavy.max(axis=1, initial=0))
+        row[:] = at_edge * (2 + (lengths - 2) * ungathered)
     # On the way to a single end, no detour changes the limit.
     astray = flows * escapes
     moments = (masses[1:] + astray * ends.are_several)[:, :, None] * spread.weights(space.ends)

@@ -6,8 +6,8 @@ It leaves close to the rest, but a threshold, a distant mode or growth can carry
 import numpy as np
 
 from rxnlang.equations.jumps import drift
-from rxnlang.expr.nodes import names_in
-from rxnlang.expr.operations import Sign
+from rxnlang.expr.nodes import Expr, names_in
+from rxnlang.expr.operations import Sign, evaluate
 from rxnlang.expr.properties import sign_of
 from rxnlang.network.features import CHANGING, features_of
 from rxnlang.solvers.cme.boxes import Enclosure, degree_in_counts
@@ -29,6 +29,10 @@ _SIGHT = 3
 _LOSS_TO_SEEK_MODES = 1e-4
 # Growth is extrapolated by no more than this many factors of e, so that its square is finite.
 _MOST_GROWTH = 300
+# An excursion is a distant one if it goes this many times the width of the states from the mean.
+_DISTANT = 3
+# Excursions are followed from so many exits, in steps that end at these shares of the time.
+_EXITS_FOLLOWED, _WAY = 64, np.geomspace(1e-3, 1, 16)
 
 
 def error_at_distant_places(projection: Projection, tol: float) -> float:
@@ -54,6 +58,54 @@ def error_at_distant_places(projection: Projection, tol: float) -> float:
     if (np.abs(corners - spread.means) > sight).any():
         return lost * _THRESHOLD_WEIGHT
     return lost * float(spread.weights(modes.counts)[1].max()) if modes.are_several else 0.0
+
+
+def errors_of_excursions(projection: Projection, vector: Floats, time: float) -> Floats:
+    """Those in the moments, if what was lost by `time` drifted on from its exits.
+
+    The rare cells whose promoter is on leave at an ordinary count, but go much further.
+    """
+    space, species = projection.space, projection.species
+    chain, errors = space.chain, np.zeros_like(projection.moment_errors)
+    flows = vector[space.sources[space.exits]] * space.rates[space.exits] * (space.fates == ESCAPED)
+    lost, exits = float(projection.tallies[ESCAPED]), np.flatnonzero(flows > 0)
+    if not (lost and time and exits.size):
+        return errors
+    starts, shares = space.ends[exits, :species].astype(np.float64), flows[exits] / flows.sum()
+    widths = space.extents[:species] + 1.0
+    try:
+        drifts = drift(chain.network)
+    except RxnError:
+        return errors
+    reaches = (np.abs(_drifted(chain, drifts, starts, time) - starts) / widths).max(axis=1)
+    if not (reaches > 1).any():
+        return errors
+    chosen = np.argsort(shares * reaches**2 * (reaches > 1))[-_EXITS_FOLLOWED:]
+    spread = projection.spread(vector)
+    counts = np.vstack([starts[chosen], spread.means])
+    for share in np.diff(_WAY, prepend=0):
+        counts = _drifted(chain, drifts, counts, share * time)
+        # The rest of the probability drifts too. Only this share of the loss is so far along.
+        away = counts[:-1] - counts[-1]
+        if (is_distant := (np.abs(away) > _DISTANT * widths).any(axis=1)).any():
+            weights = spread.weights(np.maximum(spread.means + away[is_distant], 0))
+            errors += lost * share * shares[chosen][is_distant] @ weights
+    return errors
+
+
+def _drifted(chain: MarkovChain, drifts: dict[str, Expr], starts: Floats, time: float) -> Floats:
+    """Roughly where rows of counts have gone after a time: an Euler step for each species in turn,
+    which is implicit in that species' own decay."""
+    counts = starts.copy()
+    given = {**chain.values, **dict(zip(chain.network.species_index, starts.T, strict=True))}
+    with np.errstate(all="ignore"):
+        for key, column in chain.network.species_index.items():
+            rate = evaluate(drifts[key], given)
+            decay = np.maximum(rate - evaluate(drifts[key], {**given, key: given[key] + 1}), 0)
+            step = time * rate / (1 + time * decay)
+            moved = given[key] + np.where(np.isfinite(step), step, 0)
+            counts[:, column] = given[key] = np.clip(moved, 0, chain.bounds.high[column])
+    return counts
 
 
 def errors_of_lineages(projection: Projection, times: Floats) -> Floats:

@@ -14,6 +14,7 @@ from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE, unresolved
 from rxnlang.solvers.cme.transient.fsp import follow
 from rxnlang.solvers.cme.transient.lost_probability import (
     error_at_distant_places,
+    errors_of_excursions,
     errors_of_lineages,
 )
 from rxnlang.solvers.cme.transient.projection import Projection
@@ -26,12 +27,15 @@ _AIM, _LEAST_GAIN = 5, 30
 _LEAST_LOSS_SHARE = 1e-100
 # A lineage whose variance is this many times what is allowed is too far out to try for.
 _OUT_OF_REACH = 1e12
+# Excursions are sought at the last output, and at each this many times earlier in their order.
+_OUTPUTS_APART = 4
 
 
 class Solution(NamedTuple):
     snapshots: list[Snapshot]
     is_bound: bool
     projection: Projection
+    excursion_error: float
 
 
 def solve_in_time(
@@ -45,20 +49,25 @@ def solve_in_time(
     """`sources` is as in `follow`. With them the chain is no model's own, nor are its moments."""
     limits, allowed = chain.limits, MOMENT_TOLERANCE * tol
     values = dict(chain.values)
+    sought = {(times.size - 1) // _OUTPUTS_APART**power for power in range(4)}
 
     def attempt(loss_share: float) -> Solution:
         chain.values.update(values)
         recorder, is_bound = Recorder(limits, times.size, tol), first.is_bound
         outputs = follow(chain, first[:2], times, tol, report, sources, loss_share)
+        worst = 0.0
         for time, (projection, vector) in zip(times.tolist(), outputs, strict=True):
             tallies = vector[-TALLIES:]
             # Until a blocked move is tried, reflection changes nothing.
             lost = tallies.sum() + chain.bounds.reflect * tallies[WALLED] + projection.slack
             moment_errors = first.moment_error + projection.moment_errors
+            if sources is None and len(recorder.snapshots) in sought:
+                excursions = errors_of_excursions(projection, vector, time)
+                moment_errors, worst = moment_errors + excursions, excursions.max(initial=worst)
             recorder.add(
                 projection.space, vector[:-TALLIES], time, first.error + lost, moment_errors
             )
-        return Solution(recorder.snapshots, is_bound and projection.is_bound, projection)
+        return Solution(recorder.snapshots, is_bound and projection.is_bound, projection, worst)
 
     found, share = attempt(1.0), 1.0
     if sources is not None:
@@ -70,6 +79,7 @@ def solve_in_time(
         lineages = errors_of_lineages(projection, times)
         within_reach = lineages[:, :, lineages[:, 1].max(axis=0) < _OUT_OF_REACH * allowed]
         error = max(projection.moment_errors.max(initial=distant), within_reach.max(initial=0.0))
+        error = max(error, found.excursion_error)
         if error <= allowed or share <= _LEAST_LOSS_SHARE:
             break
         lost = float(projection.tallies[ESCAPED])
