@@ -176,3 +176,29 @@ def test_engines_agree_on_both_kinds_of_path(monkeypatch):
         use_engine(engine, monkeypatch)
         results.append(parse(text).simulate(3, 5, seed=1))
     assert results[0].equals(results[1])
+
+
+INFECTION = "var I = 1, V = 1; param b = 0; I' = b*V - I; V' = 4*I - 2*V\n"
+
+
+def test_variables_that_make_each_other_return_or_are_refused():
+    model = parse(INFECTION + "param T = 600; at T: b = 1.5")
+    # Both fall as exp(-t) with V = 4 I, and then 3/5 of that lies along the mode that is exp(t).
+    assert model.simulate([1200]).V.item() == pytest.approx(2.4, rel=1e-5)
+    with pytest.raises(SimulationError, match="too far to follow"):
+        model.set(T=1000).simulate([2000])
+
+
+def test_an_event_can_seed_variables_that_have_died_out():
+    model = parse(INFECTION + "at 1000: I = 1")
+    assert model.simulate([1001]).V.item() == pytest.approx(4 * (np.exp(-1) - np.exp(-2)))
+
+
+def test_variables_that_have_died_out_take_long_steps():
+    model = parse("var a = 1, b = 0; a' = 1e6*(b - 2*a); b' = 1e6*(a - 3*b)")
+    assert abs(model.simulate([1e3], max_steps=1e5).a.item()) < 1e-280
+
+
+def test_a_variable_grows_from_the_smallest_seed():
+    model = parse("var R = 1, M = 0; R' = -R; M' = (t > 200)*(R + M)")
+    assert model.simulate([400]).M.item() == pytest.approx(0.5, rel=1e-5)

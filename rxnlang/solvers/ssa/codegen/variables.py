@@ -29,6 +29,7 @@ from rxnlang.network.network import Network
 from rxnlang.solvers.discontinuities import switches_in
 from rxnlang.solvers.ssa.codegen import newton
 from rxnlang.solvers.ssa.codegen.blocks import Blocks, joined
+from rxnlang.solvers.ssa.codegen.loops import may_grow, self_making_loops
 from rxnlang.solvers.ssa.codegen.newton import Update
 from rxnlang.solvers.ssa.codegen.sliding import with_sliding
 from rxnlang.solvers.ssa.driver import layout, radau
@@ -57,6 +58,9 @@ class Variables:
         }
         self._sliding = with_sliding({key: self._rates[key] for key in least_moves}, least_moves)
         self._stiffness = ZERO
+        loops = self_making_loops(self._rates)
+        self._loop_of = {key: number for number, loop in enumerate(loops, 1) for key in loop}
+        self._damping = {loop[0]: self._damped(loop) for loop in loops if loop[0] not in exact}
         self._updates = self._step_updates() if self.integrated else {}
         memories = [
             _memory(key, offset).value
@@ -82,7 +86,7 @@ class Variables:
                 0,
                 0,
                 key not in unfed,
-                self._grows_alone(key),
+                self._loop_of.get(key, 0),
             )
             for key, slot in zip(self.integrated, slots, strict=True)
         ]
@@ -101,7 +105,7 @@ class Variables:
                     *self._places(assembler.slots, key),
                     *slots[3 * position :][:3],
                     False,
-                    self._grows_alone(key),
+                    self._loop_of.get(key, 0),
                 )
             )
         return np.array(rows, layout.VARIABLE)
@@ -115,9 +119,6 @@ class Variables:
         return self._reads[key] <= {key} and key not in names_in(
             differentiate(rate, key), *switches_in([rate])
         )
-
-    def _grows_alone(self, key: str) -> bool:
-        return vanishes_with(self._rates[key], {key})
 
     def _self_made(self) -> set[str]:
         """The most variables that stay at 0 once all are. They matter however small they get."""
@@ -159,17 +160,22 @@ class Variables:
             updates[layout.FILTER] = [*newton.real_solution(pivots, [own[0] for own in work])]
         return updates
 
+    def _damped(self, loop: list[str]) -> Expr:
+        """Infinite where a loop is too small for its error to count, and a long step would damp
+        its growth."""
+        if self._reads[loop[0]] == {loop[0]}:
+            return ZERO
+        begun, ended = self._ranges["t"]
+        size = total(abs(_memory(key, START)) for key in loop)
+        grows = may_grow({key: self._rates[key] for key in loop}, self._ranges, ended - begun)
+        return choose(all_of((size, apply("lt", size, len(loop) * TINY), grows)), math.inf, 0)
+
     def _pulse(self, key: str) -> Expr:
         """How far the rate may stray in a step, unseen by the times at which it is evaluated."""
         rate, in_time = self._rates[key], {"t": self._ranges["t"]}
         ranges = {other: self._ranges[other] for other in ("t", *sorted(self._reads[key]))}
         height = choose(_may_be_narrow(rate, ranges), peak_range(rate, ranges, jumps=True), 0)
-        if self._grows_alone(key) and self._reads[key] != {key}:
-            # Once it is too small for its error to count, a long step would damp its growth.
-            (begun, ended), start = in_time["t"], _memory(key, START)
-            at_zero = substitute(differentiate(rate, key), {name(key): ZERO})
-            may_grow = apply("gt", enclose(at_zero, ranges)[1] * (ended - begun), 1)
-            height += choose(all_of((start, apply("lt", abs(start), TINY), may_grow)), math.inf, 0)
+        height += self._damping.get(key, ZERO)
         if "t" not in self._reads[key]:
             return height
         ends = (substitute(rate, {TIME: end}) for end in in_time["t"])

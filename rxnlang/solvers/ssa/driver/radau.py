@@ -93,7 +93,8 @@ _MOST_EXCUSED = 1e7
 # can then not carry a variable onto its resting value, or past it.
 _DEAD_BAND = 1e-13
 # A variable that something else feeds is followed down to this share of its peak, and one that
-# starts at 0 from this size up. Following a fast one further would take thousands of steps.
+# starts at 0 from this share of the smallest other, which may be what seeds it. Following a fast
+# one further would take thousands of steps.
 _SHARE_OF_PEAK, _FIRST_FLOOR = 1e-12, 1e-30
 # The usual limits on the change of the width, and the factor after a failed iteration.
 _SAFETY, _MOST_SHRINKING, _MOST_WIDENING, _RETREAT = 0.85, 0.1, 5.0, 0.25
@@ -147,6 +148,10 @@ def start_all_paths(plan: Plan, job: Job, r: Floats, time: float) -> int:
 
 @inlined
 def _start_cubics(plan: Plan, r: Floats, time: float) -> None:
+    smallest = 1.0
+    for index in range(plan.integrated):
+        size = abs(r[plan.variables[index]["slot"]])
+        smallest = size if 0.0 < size < smallest else smallest
     for index in range(plan.integrated):
         variable = plan.variables[index]
         memory, seen = variable["memory"], r[variable["slot"]]
@@ -156,8 +161,8 @@ def _start_cubics(plan: Plan, r: Floats, time: float) -> None:
         r[variable["slot"]], r[memory + START], r[memory + _SEEN] = start, start, seen
         r[memory + LEAST], r[memory + MOST] = -math.inf, math.inf
         floor = _SHARE_OF_PEAK * abs(start) if variable["is_fed"] else 0.0
-        if r[memory + FLOOR] == 0.0 and start == 0.0:
-            floor = _FIRST_FLOOR
+        if r[memory + FLOOR] <= _FIRST_FLOOR and start == 0.0:
+            floor = _FIRST_FLOOR * smallest
         elif variable["is_fed"] or abs(start) <= r[memory + FLOOR]:
             floor = max(floor, r[memory + FLOOR])
         r[memory + FLOOR] = max(floor, TINY)
@@ -175,7 +180,7 @@ def _prepare(plan: Plan, r: Floats, duration: float, is_stiff: bool) -> None:
     for index in range(plan.integrated):
         memory = plan.variables[index]["memory"]
         size = abs(r[memory + WORK]) + abs(r[memory + START]) + r[memory + FLOOR]
-        r[memory + _NOISE] = _ROUNDING * size
+        r[memory + _NOISE] = _ROUNDING * size + TOLERANCE * TINY
         for stage in range(3):
             r[memory + RISE + stage], r[memory + WORK + stage] = 0.0, r[memory + DERIVATIVE]
 

@@ -132,7 +132,7 @@ def has_resurfaced(plan: Plan, r: Floats, time: float) -> bool:
     for index in range(plan.variables.size):
         variable = plan.variables[index]
         memory, seen = variable["memory"], r[variable["slot"]]
-        if variable["grows_alone"] and 0.0 < abs(seen) <= TINY:
+        if variable["loop"] and 0.0 < abs(seen) <= TINY and _whole_loop(plan, r, index, False):
             r[memory + _LOST] = math.copysign(1.0, seen)
         if not r[memory + _LOST]:
             continue
@@ -140,11 +140,25 @@ def has_resurfaced(plan: Plan, r: Floats, time: float) -> bool:
         if was_assigned and (seen == 0.0 or abs(seen) > _MATTERS_FROM):
             r[memory + _LOST] = 0.0
         elif abs(seen) > _MATTERS_FROM:
-            r[FIRED] = variable["slot"]
-            return True
+            if _whole_loop(plan, r, index, True):
+                r[FIRED] = variable["slot"]
+                return True
+            # An event has given another of its loop a known value, from which it is fed.
+            r[memory + _LOST] = 0.0
         elif abs(seen) < _KEPT_AT:
             r[variable["slot"]] = _KEPT_AT * r[memory + _LOST]
     return False
+
+
+@inlined
+def _whole_loop(plan: Plan, r: Floats, member: int, is_marked: bool) -> bool:
+    """Whether all of a variable's loop are tiny, or with `is_marked` have been marked as lost."""
+    for index in range(plan.variables.size):
+        other = plan.variables[index]
+        is_lost = r[other["memory"] + _LOST] != 0.0 if is_marked else abs(r[other["slot"]]) <= TINY
+        if other["loop"] == plan.variables[member]["loop"] and not is_lost:
+            return False
+    return True
 
 
 @inlined
