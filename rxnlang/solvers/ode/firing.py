@@ -90,6 +90,7 @@ def _assign(side: RightSide, stepper: Stepper, target: int, value: float, raised
         return False
     value = max(value, 0.0) if amount.is_count else value
     amount.least_power, entry.is_emerging = 0.0, False
+    is_fading = amount.may_fade and abs(value) < _STILL_TINY
     if raised and 0 < abs(value) < _STILL_TINY:
         if entry.sign and before == LEAST and abs(value) < 1e40 * LEAST:
             # It is too far below the others to share their factor, and has only been scaled.
@@ -97,7 +98,7 @@ def _assign(side: RightSide, stepper: Stepper, target: int, value: float, raised
         else:
             state[target] = math.log(abs(value)) - raised
         entry.sign = math.copysign(1.0, value)
-    elif entry.sign and 0 < abs(value) <= before:
+    elif 0 < abs(value) <= before and (entry.sign or is_fading):
         state[target], entry.sign = math.log(abs(value)), math.copysign(1.0, value)
     else:
         state[target], entry.sign = value, 0.0
