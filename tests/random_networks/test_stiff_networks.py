@@ -100,10 +100,10 @@ def test_variables_in_a_run(seed):
 def test_linear_noise_and_moments(seed):
     case = Conversions(seed, 1e4)
     model = case.as_species()
-    noise = model.lna(case.times)
-    for time in case.times:
-        assert_exact(case, noise, time, 1e-4, 1e-6)
     for solve in (model.lna, model.moments):
+        result = solve(case.times)
+        for time in case.times:
+            assert_exact(case, result, time, 1e-4, 1e-6)
         assert_exact(case, solve(), 1e40, 1e-4, 1e-6)
 
 

@@ -5,7 +5,6 @@ import pytest
 from scipy.linalg import expm
 
 from rxnlang import SimulationError, UnsupportedError, parse
-from rxnlang.numerics.lyapunov import Lyapunov
 
 GENE = "m -> m+1 @ 2; m -> m-1 @ 0.2*m; p -> p+1 @ 10*m; p -> p-1 @ 0.05*p"
 TELEGRAPH = "species off = 1, on, x; off <-> on @ 2*off, 3*on; on -> on + x @ 50*on; x -> 0 @ x"
@@ -96,14 +95,6 @@ def test_many_species_in_a_stiff_ring_are_multinomial():
         names = [f"x{i}" for i in range(size)]
         found = result.to_xarray().covariance.sel(species=names, species_2=names).squeeze()
         assert np.abs(found - 100 * (np.diag(shares) - np.outer(shares, shares))).max() < 1e-3
-
-
-def test_the_blocked_lyapunov_solver():
-    random = np.random.default_rng(0)
-    matrix, right = random.normal(size=(2, 150, 150))
-    x = Lyapunov(matrix).solve(right + right.T, -20.0)
-    shifted = matrix - 20 * np.eye(150)
-    assert np.abs(shifted @ x + x @ shifted.T - right - right.T).max() < 1e-10
 
 
 @pytest.mark.parametrize(

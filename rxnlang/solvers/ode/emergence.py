@@ -26,10 +26,10 @@ _UNMEASURABLE = 1e-270
 @inlined
 def note_emergence(now: Control, entries: Records, side: RightSide) -> None:
     """After each step."""
-    is_early = side.count > _MANY_ENTRIES and now.time < _EARLY * now.lead_time
+    is_early = side.inputs > _MANY_ENTRIES and now.time < _EARLY * now.lead_time
     high = _EARLY_POWER if is_early else _HIGH_POWER
     is_startup = now.time < 1e3 * shortest_onset(now)
-    for i in range(side.count):
+    for i in range(side.inputs):
         entry: Entry = entries[i]
         amount: Amount = side.amounts[i]
         size, change = abs(entry.past[0]), abs(entry.past[1])

@@ -42,11 +42,11 @@ def fire_events(
         for k in range(first, stop):
             target, value = actions.targets[k], actions.results[k]
             if value != value or (
-                target < side.count and not _assign(side, stepper, target, value, raised)
+                target < side.inputs and not _assign(side, stepper, target, value, raised)
             ):
                 progress.spoilt, registers[target] = target, value
                 return layout.BAD_EVENT
-            if target >= side.count:
+            if target >= side.inputs:
                 registers[target] = value
         load_state(side, stepper.entries, stepper.state, progress)
         if actions.sets_parameters[event]:
@@ -59,22 +59,22 @@ def fire_events(
 def load_state(side: RightSide, entries: Records, state: Floats, progress: Progress) -> None:
     """Put the state in the registers, note its peaks, and count its logarithms."""
     progress.logarithms = 0
-    for i in range(side.count):
+    for i in range(side.inputs):
         sign = entries[i].sign
         side.registers[i] = sign * max(math.exp(state[i]), LEAST) if sign else state[i]
         side.amounts[i].peak = max(side.amounts[i].peak, abs(side.registers[i]))
         progress.logarithms += sign != 0
-    side.registers[side.count] = progress.time
+    side.registers[side.inputs] = progress.time
 
 
 @inlined
 def _raise_tiny(side: RightSide, stepper: Stepper) -> float:
     """It gives the logarithm of the factor."""
     entries, state, largest = stepper.entries, stepper.state, -math.inf
-    for i in range(side.count):
+    for i in range(side.inputs):
         if entries[i].sign and state[i] < _LOG_RAISED:
             largest = max(largest, state[i])
-    for i in range(side.count):
+    for i in range(side.inputs):
         if entries[i].sign and state[i] < _LOG_RAISED:
             size = math.exp(state[i] + _LOG_RAISED - largest)
             side.registers[i] = entries[i].sign * max(size, LEAST)

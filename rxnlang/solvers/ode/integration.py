@@ -21,7 +21,7 @@ from rxnlang.support.arrays import Floats
 from rxnlang.support.budget import Budget
 
 # Takes the time reached, and how often the rates have been evaluated in all.
-Report = Callable[[float, int], None]
+WorkReport = Callable[[float, int], None]
 
 # An amount too small for its absolute tolerance may err by this many times rtol, down to a floor.
 # In a network that needs GCR most amounts are such traces, and each digit of theirs is costly.
@@ -43,7 +43,7 @@ class Integration:
     """Each call of `advance` goes on from where the last one ended."""
 
     def __init__(
-        self, problem: OdeProblem, tolerance: Tolerance, allow_negative: bool, report: Report
+        self, problem: OdeProblem, tolerance: Tolerance, allow_negative: bool, report: WorkReport
     ) -> None:
         self.problem, self.tolerance, self._report = problem, tolerance, report
         equations, size = problem.equations, problem.size

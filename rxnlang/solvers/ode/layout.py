@@ -122,8 +122,9 @@ PROGRESS, ADDRESSES = record_type(Progress), record_type(Addresses)
 class RightSide(NamedTuple):
     """The derivative and the Jacobian, which is in compressed rows, with working memory.
 
-    The registers start with the `count` entries that the formulas read, then t, then whether the
-    switches are held and the side of each. Any further entries are covariances, at `places`.
+    The registers start with the `inputs`, those entries that the formulas read; then t,
+    whether the switches are held, and the side of each. Any further entries are covariances, which
+    lie at `places`.
     """
 
     rates: SumTable
@@ -135,7 +136,7 @@ class RightSide(NamedTuple):
     diagonal: Code
     places: Code
     registers: Floats
-    count: int
+    inputs: int
     values: Floats
     amounts: Records
 

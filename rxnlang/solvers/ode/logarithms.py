@@ -22,7 +22,7 @@ _LOG_SMALLEST = math.log(_SMALLEST)
 _BOTTOM = -1e10
 # A polynomial changes its coordinates only while a step changes the amount by less than this share.
 _RESOLVED = 0.5
-# A fall is near the limit of the tolerance if a step loses this share of what the method's error
+# An amount holds the steps back if one changes it by this share of what the method's error
 # allows. Below the size after it, an amount becomes a logarithm however slowly it falls.
 _LIMITING, _SMALL = 0.5, 1e-200
 # Within so many factors of e of where it began to fade, an amount rises by at most one in a step.
@@ -40,7 +40,7 @@ def _threshold(amount: Amount) -> float:
 def after_step(progress: Progress, now: Control, entries: Records, amounts: Records) -> None:
     """Note the peaks, and change the coordinates of what has faded or come back.
 
-    A logarithm costs more in each step, so it waits until the fall is what holds the steps back.
+    A logarithm costs more in each step, so it waits until its change is what holds the steps back.
     """
     limiting = _LIMITING * now.trace_rtol ** (1 / TERMS)
     # The change needs a new Jacobian, so it also waits until one is due.
@@ -54,7 +54,7 @@ def after_step(progress: Progress, now: Control, entries: Records, amounts: Reco
             if not (is_due and amount.is_fading and size < _threshold(amount)):
                 continue
             least = limiting if size > _SMALL else 0.0
-            if least < -past[1] / past[0] < _RESOLVED and entry.noise < now.trace_rtol * size:
+            if least < abs(past[1] / past[0]) < _RESOLVED and entry.noise < now.trace_rtol * size:
                 entry.sign, entry.noise = math.copysign(1.0, past[0]), 0.0
                 entry.last_correction /= past[0]
                 take_logarithm(past, now.order, entry.guess)
@@ -100,7 +100,7 @@ def review(
     is_sudden = is_start or now.step <= shortest_onset(now)
     horizon = 1e-3 * now.span if is_start else now.step
     moment = math.log(_NEGLIGIBLE_TIME * (now.origin + now.time + now.step))
-    for i in range(side.count):
+    for i in range(side.inputs):
         entry: Entry = entries[i]
         amount: Amount = side.amounts[i]
         last, sign = state[i] if is_start else entry.past[0], entry.sign
@@ -124,6 +124,6 @@ def review(
         if new != last or sign != entry.sign:
             has_changed, entry.sign, entry.noise, amount.is_fading = True, sign, 0.0, False
         amount.coordinate, amount.log_derivative = new, math.inf
-    for i in range(side.count if has_changed else 0):
+    for i in range(side.inputs if has_changed else 0):
         state[i] = side.amounts[i].coordinate
     return has_changed

@@ -40,7 +40,7 @@ def run(
     at: Addresses = system.addresses[0]
     now: Control = stepper.controls[0]
     side, table, registers = system.right_side, actions.table, system.right_side.registers
-    held = side.count + 1
+    held = side.inputs + 1
     while True:
         if progress.phase == SCHEDULING:
             if at.fire_events and not events.start_events(table, registers):
@@ -153,7 +153,7 @@ def _slack(system: System, stepper: Stepper, i: int) -> float:
 def _may_be_negative(system: System, stepper: Stepper) -> bool:
     """Whether a count that could run out is below 0 anywhere in the batch."""
     history, amounts = stepper.history, system.right_side.amounts
-    for i in range(system.right_side.count):
+    for i in range(system.right_side.inputs):
         for row in range(stepper.controls[0].taken if amounts[i].may_run_out else 0):
             least = history[row, WIDTH * i]
             for j in range(1, TERMS):

@@ -27,7 +27,7 @@ _HEADROOM = 30.0
 def to_logarithms(side: RightSide, entries: Records, delta: Floats, is_linearised: bool) -> None:
     """Change the derivative and the Jacobian to where some coordinates are logarithms."""
     registers, values = side.registers, side.values
-    for i in range(side.count):
+    for i in range(side.inputs):
         if entries[i].sign:
             delta[i] /= registers[i]
         for k in range(side.first[i], side.first[i + 1] if is_linearised else side.first[i]):
@@ -51,7 +51,7 @@ def evaluate_extended(
     is_precise: bool,
 ) -> int:
     """The same in extended arithmetic, given the `address` of `add_up_extended`."""
-    registers, rates, values, count = scratch.registers, scratch.rates, scratch.values, side.count
+    registers, rates, values, count = scratch.registers, scratch.rates, scratch.values, side.inputs
     for k in range(side.registers.size):
         write(registers, k, extended.normalised(side.registers[k], 0.0, 0.0))
     for i in range(count):
@@ -85,13 +85,13 @@ def evaluate_extended(
                 if k == side.diagonal[i]:
                     value = extended.plus(value, extended.negated(rate))
             side.values[k], scratch.value_lows[k] = extended.rounded(value)
-    return side.count
+    return side.inputs
 
 
 @kernel
 def couple(side: RightSide, state: Floats, delta: Floats) -> int:
     """Add J C + C J' to the derivative of the covariances C."""
-    first, columns, places, count = side.first, side.columns, side.places, side.count
+    first, columns, places, count = side.first, side.columns, side.places, side.inputs
     for i in range(count):
         for j in range(count):
             total = 0.0
@@ -99,12 +99,12 @@ def couple(side: RightSide, state: Floats, delta: Floats) -> int:
                 term = np.uint64(k)
                 total += side.values[term] * state[places[np.uint64(j * count + columns[term])]]
             delta[places[i * count + j]] += 2 * total if i == j else total
-    return side.count
+    return side.inputs
 
 
 @inlined
 def _couple_extended(side: RightSide, scratch: Scratch, state: Floats) -> None:
-    count = side.count
+    count = side.inputs
     for i in range(count):
         for j in range(count):
             place = side.places[i * count + j]
@@ -128,13 +128,13 @@ def estimate_rounding(
     have a tolerance that is mostly noise.
     """
     registers, (_, first, factors, weights) = side.registers, side.rates
-    for i in range(side.count):
+    for i in range(side.inputs):
         errors[i], entries[i].noise = _ROUNDING * abs(registers[i]), 0.0
     has_spread = True
     while has_spread:
         _carry_errors(side, errors)
         has_spread = False
-        for i in range(side.count):
+        for i in range(side.inputs):
             entry: Entry = entries[i]
             size, error = abs(registers[i]), 0.0
             for k in range(first[i], first[i + 1]):
@@ -148,14 +148,14 @@ def estimate_rounding(
             handed_on = min(noise, _NOISY * size)
             if handed_on > max(_NOISY * _ROUNDING * size, 4 * errors[i]) and not entry.sign:
                 errors[i], has_spread = handed_on, True
-    for i in range(side.count if side.places.size else 0):
-        for j in range(i, side.count):
-            first_variance = abs(state[side.places[i * side.count + i]]) + abs(state[i])
-            second_variance = abs(state[side.places[j * side.count + j]]) + abs(state[j])
+    for i in range(side.inputs if side.places.size else 0):
+        for j in range(i, side.inputs):
+            first_variance = abs(state[side.places[i * side.inputs + i]]) + abs(state[i])
+            second_variance = abs(state[side.places[j * side.inputs + j]]) + abs(state[j])
             noise = 100 * _ROUNDING * math.sqrt(first_variance) * math.sqrt(second_variance)
-            entries[side.places[i * side.count + j]].noise = noise
+            entries[side.places[i * side.inputs + j]].noise = noise
     noisy = 0
-    for i in range(side.count):
+    for i in range(side.inputs):
         noisy += (
             errors[i] > _NOISY * _ROUNDING * abs(registers[i])
             and entries[i].noise > entries[i].scale / 2

@@ -60,10 +60,10 @@ def take_steps(system: System, stepper: Stepper) -> int:
                 call_at(at.substitute, (system.factors, delta))
         else:
             is_linearised, is_extended = request == bdf.LINEARISE, progress.is_precise
-            for i in range(side.count):
+            for i in range(side.inputs):
                 side.registers[i] = value_of(state[i], entries[i].sign)
                 is_extended |= entries[i].sign != 0 and state[i] < logarithms.LOG_EXTENDED
-            side.registers[side.count] = min(now.origin + (now.time + now.step), progress.latest)
+            side.registers[side.inputs] = min(now.origin + (now.time + now.step), progress.latest)
             if is_extended and not (
                 at.factorise_precisely if progress.is_precise else at.add_up_extended
             ):
@@ -122,7 +122,7 @@ def _drop_infinities(side: RightSide) -> None:
 def _fastest_rate(side: RightSide, entries: Records) -> float:
     """An entry of the Jacobian that joins a logarithm to an amount is not a rate."""
     fastest = 0.0
-    for i in range(side.count):
+    for i in range(side.inputs):
         for k in range(side.first[i], side.first[i + 1]):
             if (entries[i].sign == 0) == (entries[side.columns[k]].sign == 0):
                 fastest = max(fastest, abs(side.values[k]))
@@ -162,7 +162,7 @@ def _factorise(system: System, stepper: Stepper) -> bool:
 def _fastest_return(side: RightSide) -> float:
     """Without complete factors, any entry that is both fed and drained fast may be in a cycle."""
     fastest = 0.0
-    for i in range(side.count):
+    for i in range(side.inputs):
         if side.first[i + 1] > side.first[i] + 1:
             fastest = max(fastest, -side.values[side.diagonal[i]])
     return fastest
