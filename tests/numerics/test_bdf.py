@@ -1,5 +1,7 @@
 """The BDF method, driven from Python with dense matrices and no model."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy.linalg import expm
@@ -72,3 +74,23 @@ def test_it_fails_at_a_blow_up():
     stepper, request = integrate(lambda _, y: y**2, lambda y: 2 * y[None], [1.0], 2.0, 1e-6, 1e-6)
     assert request == bdf.FAILED
     assert stepper.controls[0].time == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("order", range(1, 6))
+def test_each_formula_has_its_order(order):
+    def error(steps):
+        """At a fixed step and order, from the exact past of x' = -x."""
+        stepper, step = bdf.new_stepper(np.ones(1), 1.0, 1.0, steps), 1 / steps
+        now, entry = stepper.controls[0], stepper.entries[0]
+        entry.past[: order + 1] = [(-step) ** j / math.factorial(j) for j in range(order + 1)]
+        now.span, now.step, now.last_step, now.order = 2.0, step, step, order
+        now.request, now.hold = bdf.ACCEPTED, 10 * steps
+        while now.taken < steps:
+            request = bdf.advance(stepper)
+            if request == bdf.SOLVE:
+                stepper.delta[:] /= 1 + now.shift
+            elif request != bdf.ACCEPTED:
+                stepper.delta[:] = -stepper.state
+        return abs(entry.past[0] - math.exp(-1))
+
+    assert math.log2(error(40) / error(80)) == pytest.approx(order, abs=0.15)

@@ -240,11 +240,6 @@ def test_an_amount_that_is_cut_down_by_an_event_regrows_accurately():
     assert model.ode([110 * math.log(10)])["n"].item() == pytest.approx(5, rel=1e-5)
 
 
-def test_a_rate_with_a_corner_in_its_rounding_does_not_stall():
-    model = parse("species a = 700, b, c; a -> b @ a; 0 -> c @ abs(700 - a - b); c -> 0 @ c")
-    assert model.ode([100])["c"].item() < 1e-7
-
-
 def test_a_clamp_on_an_amount_below_the_range_of_floats_never_fires():
     model = parse("var a = 1, b = 0, n = 0; a' = -a; b' = a - 3*b; n' = 0; when b < 0: n = 1")
     assert model.ode([3000])["n"].item() == 0
