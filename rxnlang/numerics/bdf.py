@@ -28,6 +28,13 @@ _MOST_ITERATIONS = 4
 _MOST_CREEPING, _CREEPING_SHARE = 10_000, 1e-12
 # A step is this many times shorter than one that would just meet the tolerance.
 _SAFETY = 1.4
+# The factors by which a step may change at once. Between the last two it stays, to keep its LU.
+_MOST_SHRINKING, _MOST_GROWTH, _KEEP_ABOVE, _KEEP_BELOW = 0.2, 10.0, 0.9, 1.3
+# Another order must promise a step this much longer, since its error is less well known.
+_ORDER_BIAS = 1.1
+# Newton's rate of contraction is taken to be the first with new factors, and one iteration lowers
+# it by no more than the second factor, so that one lucky iteration is not trusted.
+_FIRST_CONTRACTION, _CONTRACTION_MEMORY = 0.7, 0.2
 # No relative error is asked of an entry that leaves 0 in a step within the first share of the time
 # so far, or within both the second of the lead time and the third of the quickest time scale.
 _ONSET, _ONSET_OF_LEAD, _ONSET_OF_QUICKEST = 1e-9, 1e-6, 1e-4
@@ -181,18 +188,18 @@ def _scale(now: Control, entry: Entry, last: float, other: float) -> float:
 @helper
 def _start(now: Control, entries: Records, state: Floats, derivative: Floats) -> None:
     """The first step is within the quickest time scale, which the derivative at rest hides."""
-    root, pace, step = now.rtol**0.5, 2 * now.fastest, now.longest
+    root, rate, step = now.rtol**0.5, 2 * now.fastest, now.longest
     now.trace_share = np.inf
-    now.onset = min(_ONSET_OF_LEAD * now.lead_time, _ONSET_OF_QUICKEST / (pace + 1e-300))
+    now.onset = min(_ONSET_OF_LEAD * now.lead_time, _ONSET_OF_QUICKEST / (rate + 1e-300))
     for i in range(state.size):
         entry: Entry = entries[i]
-        pace = max(pace, root * abs(derivative[i]) / _scale(now, entry, state[i], 1.0))
+        rate = max(rate, root * abs(derivative[i]) / _scale(now, entry, state[i], 1.0))
         if not abs(state[i]) + abs(derivative[i]) < NEARLY_OVERFLOWING:
             now.request = FAILED
         if entry.floor < entry.absolute:
             step = min(step, now.onset)
     step = min(root * now.span, step)
-    now.step = max(1 / pace, 1e-300 * now.span) if step * pace > 1 else step
+    now.step = max(1 / rate, 1e-300 * now.span) if step * rate > 1 else step
     now.last_step = now.step
     for i in range(state.size):
         past = entries[i].past
@@ -225,7 +232,7 @@ def _predict(now: Control, entries: Records, state: Floats) -> None:
     now.request = EVALUATE
     if shift != now.shift or now.age >= STALE or now.is_untested:
         now.is_untested = False
-        now.shift, now.age, now.contraction, now.request = shift, 0, 0.7, LINEARISE
+        now.shift, now.age, now.contraction, now.request = shift, 0, _FIRST_CONTRACTION, LINEARISE
 
 
 @helper
@@ -252,7 +259,7 @@ def _correct(now: Control, entries: Records, state: Floats, delta: Floats) -> fl
             now.is_untested = True
     is_diverging = norm == np.inf
     if now.iteration:
-        now.contraction = max(0.2 * now.contraction, norm / now.last_norm)
+        now.contraction = max(_CONTRACTION_MEMORY * now.contraction, norm / now.last_norm)
         is_diverging = norm > 2 * now.last_norm or now.iteration + 1 == _MOST_ITERATIONS
     is_converged = norm * min(1.0, 1.5 * now.contraction) <= 0.5 / (now.order + 2)
     if doubt > (0.3 * now.last_doubt if now.iteration else 0.0):
@@ -269,7 +276,7 @@ def _conclude(now: Control, entries: Records, history: Floats, error: float) -> 
     now.creeping += 1
     if error > 1:
         now.failures += 1
-        ratio = max(0.2, _growth(error, order))
+        ratio = max(_MOST_SHRINKING, _growth(error, order))
         if error == np.inf and now.age:
             ratio, now.age = 1.0, STALE
         elif now.failures > 2 and order > 1:
@@ -280,13 +287,14 @@ def _conclude(now: Control, entries: Records, history: Floats, error: float) -> 
         ratio = 1.0
         if now.hold == 0:
             ratio = _growth(error, order)
-            lower, higher = _growth(below, order - 1) / 1.1, _growth(above, order + 1) / 1.1
+            lower = _growth(below, order - 1) / _ORDER_BIAS
+            higher = _growth(above, order + 1) / _ORDER_BIAS
             if order > 1 and lower > ratio:
                 ratio, change = lower, -1
             if order < TERMS - 1 and higher > ratio:
                 ratio, change = higher, 1
             now.hold = order + change + 1
-            if change == 0 and 0.9 < ratio < 1.3:
+            if change == 0 and _KEEP_ABOVE < ratio < _KEEP_BELOW:
                 ratio, now.hold = 1.0, 2
     if change:
         # What is added is 0 at the steps that both orders share.
@@ -301,7 +309,7 @@ def _conclude(now: Control, entries: Records, history: Floats, error: float) -> 
             if change < 0:
                 past[order] = 0.0
         now.order += change
-    now.step = min(now.step * min(ratio, 10.0), now.longest)
+    now.step = min(now.step * min(ratio, _MOST_GROWTH), now.longest)
 
 
 @helper

@@ -168,9 +168,9 @@ def integrate(
 
             stretch = schedule.stretches[index]
             rule, length = stretch["rule"], stretch["end"] - stretch["start"]
-            pace = set_coefficients(space, system, schedule, index, STAGES, 0.0, 0.0)
-            if last != (rule, stretch["registers"], pace):
-                step, last = min(step, _FIRST_STEP / pace), (rule, stretch["registers"], pace)
+            fastest = set_coefficients(space, system, schedule, index, STAGES, 0.0, 0.0)
+            if last != (rule, stretch["registers"], fastest):
+                step, last = min(step, _FIRST_STEP / fastest), (rule, stretch["registers"], fastest)
                 _clear_shift(work, system)
             if is_map(system, rule):
                 rescale(work, layout, control, tol, notes)

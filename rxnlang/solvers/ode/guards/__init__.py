@@ -3,9 +3,9 @@
 from rxnlang.solvers.ode.guards.observer import StepObserver
 from rxnlang.solvers.ode.guards.peaks import Peaks
 from rxnlang.solvers.ode.guards.signs import Signs
-from rxnlang.solvers.ode.guards.sliding import Sliding
+from rxnlang.solvers.ode.guards.sliding import SlidingGuard
 from rxnlang.solvers.ode.guards.soft_roots import SoftRoots
 from rxnlang.solvers.ode.guards.thresholds import UndecidedEvents
 
 # Each sees only the steps that those before it have kept.
-GUARDS: tuple[type[StepObserver], ...] = (Peaks, Signs, SoftRoots, Sliding, UndecidedEvents)
+GUARDS: tuple[type[StepObserver], ...] = (Peaks, Signs, SoftRoots, SlidingGuard, UndecidedEvents)

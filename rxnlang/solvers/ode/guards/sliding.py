@@ -17,7 +17,7 @@ from rxnlang.solvers.ode.rewriting import with_rates
 _TOUCHING, _LEAST_WIDTH = 100, 1e3
 
 
-class Sliding(StepObserver):
+class SlidingGuard(StepObserver):
     @staticmethod
     def is_needed(equations: RateEquations) -> bool:
         return bool(equations.switches) and equations.has_formulas

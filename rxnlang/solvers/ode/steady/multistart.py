@@ -28,7 +28,20 @@ MAX_SPECIES = 1500
 _ITERATIONS = 80
 # A step may shrink an amount by at most this factor, which keeps it positive.
 _LEAST_SHARE = 1e-3
-_SAME = 1e-5
+# Roots this close are one, and an amount below the second share of the least start value is 0.
+_SAME, _NEGLIGIBLE = 1e-5, 1e-15
+# Newton's method has stopped once no amount moves by this share, and it flushes amounts to 0 below
+# the second share of the least start value.
+_STILL, _FLUSHED = 1e-13, 1e-20
+# An amount whose last step was this share of it is still on its way to 0.
+_VANISHING = 0.01
+# Where the Jacobian is singular, an implicit step of this many time scales stands in for Newton's.
+_LONG_STEP = 1e6
+# At a root the rates cancel, and the totals hold, to these shares of their terms.
+_CANCELLED, _CONSERVED = 1e-10, 1e-9
+# A direction has no restoring force if its singular value is below this share of the largest.
+# Its entries below the second size are rounding, and it is probed by the third share of the state.
+_SINGULAR, _LEAST_ENTRY, _PROBE = 1e-11, 1e-9, 1e-3
 # Guesses are followed together, as many as have this many entries in their Jacobians.
 _BATCH_FLOATS = 2**17
 # Rounds of guesses between known roots go on until so many in a row have found nothing.
@@ -152,23 +165,22 @@ class _Search:
             moved = np.where(
                 self._is_count, np.maximum(state + step, _LEAST_SHARE * state), state + step
             )
-            moved[np.abs(moved) < 1e-20 * self._least] = 0.0
+            moved[np.abs(moved) < _FLUSHED * self._least] = 0.0
             # What is held at zero against its step would stay so.
-            moves = np.isfinite(step).all(1) & (np.abs(moved - state) > 1e-13 * np.abs(state)).any(
-                1
-            )
+            has_moved = (np.abs(moved - state) > _STILL * np.abs(state)).any(1)
+            moves = np.isfinite(step).all(1) & has_moved
             going = going[moves]
             states[going] = moved[moves]
             if not going.size:
                 break
         # Amounts that are only tending to zero are tried at zero first.
         sizes = np.abs(states)
-        vanishing = ~(np.abs(steps) < 0.01 * sizes) | (sizes < self.balance.rounding(states))
+        vanishing = ~(np.abs(steps) < _VANISHING * sizes) | (sizes < self.balance.rounding(states))
         rounded = np.where(vanishing, 0.0, states)
         are_roots, are_rounded = self._are_roots(states), self._are_roots(rounded)
         if is_precise:
             # Beside fast flows the rates seem to cancel anywhere, but the step does not.
-            slack = _SAME * sizes.max(1, keepdims=True) + 1e-15 * self._least
+            slack = _SAME * sizes.max(1, keepdims=True) + _NEGLIGIBLE * self._least
             are_roots &= (np.abs(steps) <= slack).all(1)
             for row in np.flatnonzero(are_roots & ~vanishing.all(1)):
                 are_roots[row] = not self.balance.is_drifting(states[row], steps[row])
@@ -182,7 +194,7 @@ class _Search:
         steps = self.balance.correction(states)
         is_lost = ~np.isfinite(steps).all(1)
         if is_lost.any():
-            horizon = 1e6 * time_scale(self._problem, states[is_lost])[:, None]
+            horizon = _LONG_STEP * time_scale(self._problem, states[is_lost])[:, None]
             steps[is_lost] = self.balance.correction(states[is_lost], horizon)
         return steps
 
@@ -204,8 +216,9 @@ class _Search:
         shifts = np.abs(problem.jacobian(states)) @ np.abs(states)[..., None]
         gross = np.abs(balance.gross(states)) + shifts[..., 0]
         drift = np.abs(states @ balance.laws.T - balance.totals)
-        cancel = np.isfinite(gross) & (np.abs(problem.derivative(states)) <= 1e-10 * gross)
-        return cancel.all(1) & (drift <= 1e-9 * np.abs(balance.laws) @ np.abs(problem.start)).all(1)
+        cancel = np.isfinite(gross) & (np.abs(problem.derivative(states)) <= _CANCELLED * gross)
+        allowed = _CONSERVED * np.abs(balance.laws) @ np.abs(problem.start)
+        return cancel.all(1) & (drift <= allowed).all(1)
 
     def leading(self, state: Floats) -> complex:
         """At a double root the real part changes sign within the root's own error, and is 0."""
@@ -229,11 +242,11 @@ class _Search:
         """A short step in such a direction, or 0."""
         linear = self.balance.linearised(state)
         _, strengths, directions = np.linalg.svd(linear.jacobian)
-        if not linear.free.size or strengths[-1] > 1e-11 * strengths[0]:
+        if not linear.free.size or strengths[-1] > _SINGULAR * strengths[0]:
             return np.zeros(len(state))
         direction = linear.link @ directions[-1]
-        direction[np.abs(direction) <= 1e-9] = 0.0
-        return 1e-3 * max(np.abs(state).max(), self._least) * direction
+        direction[np.abs(direction) <= _LEAST_ENTRY] = 0.0
+        return _PROBE * max(np.abs(state).max(), self._least) * direction
 
     def _is_out_of_range(self, state: Floats) -> bool:
         """Far out, a rate such as exp(-x) is 0 only in floating point."""
@@ -244,7 +257,7 @@ class _Search:
         return any(np.isinf(y) or (node.op == "exp" and y == 0) for node, y in done.items())
 
     def _are_same(self, first: Floats, second: Floats) -> NDArray[np.bool_]:
-        allowed = _SAME * np.abs(first + second) + 1e-15 * self._least
+        allowed = _SAME * np.abs(first + second) + _NEGLIGIBLE * self._least
         return np.asarray((np.abs(first - second) <= allowed).all(-1))
 
     def _unknown(self, states: Floats) -> Floats:

@@ -10,7 +10,7 @@ from rxnlang.network.kinetics import is_constant, rate_table
 from rxnlang.network.network import Network
 from rxnlang.network.statements import Reaction
 
-Changes = dict[str, Expr]
+SpeciesSteps = dict[str, Expr]
 
 BURST = name("#burst")
 
@@ -20,7 +20,7 @@ class Channel(NamedTuple):
 
     reaction: int
     coefficient: Expr
-    steps: Changes
+    steps: SpeciesSteps
     is_plain: bool
     drives_variables: bool
     acceptance: Expr | None = None
@@ -91,13 +91,13 @@ def sort_channels(
     return sorted(channels, key=lambda channel: not channel.is_plain), moving
 
 
-def _steps(network: Network, reaction: Reaction) -> Changes:
+def _steps(network: Network, reaction: Reaction) -> SpeciesSteps:
     if not reaction.updates:
         return reaction.change
     return {species: network.inline(step) for species, step in reaction.change.items()}
 
 
-def _stopping_at_zero(steps: Changes) -> Changes:
+def _stopping_at_zero(steps: SpeciesSteps) -> SpeciesSteps:
     """A jump from real counts, shortened so that none goes below 0."""
     if not steps or draws_in(*steps.values()):
         return steps
@@ -106,7 +106,7 @@ def _stopping_at_zero(steps: Changes) -> Changes:
     return {key: apply("max", share * step, -name(key)) for key, step in steps.items()}
 
 
-def _plain_steps(network: Network, steps: Changes, is_direct: bool) -> Changes | None:
+def _plain_steps(network: Network, steps: SpeciesSteps, is_direct: bool) -> SpeciesSteps | None:
     """The steps in a form that an engine can take by itself, if there is one."""
     draws = [draw for step in steps.values() for draw in draws_in(step)]
     if not draws:
