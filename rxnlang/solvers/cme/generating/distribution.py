@@ -177,8 +177,7 @@ class GeneratingDistribution(Distribution):
                 else as_snapshot(solution, block, output)
                 for block, output in zip(blocks, outputs, strict=True)
             ]
-        is_joint = len(coordinates.directions) > 1 and self._costs.states_fit
-        if snapshots is None or (is_joint and any(item.unresolved for item in snapshots)):
+        if snapshots is None or (self._costs.states_fit and any(x.unresolved for x in snapshots)):
             columns, snapshots, exprs = self.species, self._listed(), self._exprs
         else:
             columns, exprs = coordinates.names, dict(zip(names, coordinates.exprs, strict=True))

@@ -48,7 +48,7 @@ class Passes:
     time that has gone by matters. Any other output needs a pass of its own."""
 
     def __init__(self, history: History, equations: BackwardEquations, limits: Limits) -> None:
-        self.equations, self._limits = equations, limits
+        self.equations, self.limits = equations, limits
         program, blocks, outputs = _program(equations.inputs, equations.coefficients)
         rows = [
             (
@@ -105,11 +105,11 @@ class Passes:
         done, size = 0, 4
         while done < batches.size:
             results.counts[0], chunk = 0, batches[done : done + size]
-            most = int(min((self._limits.work - self._limits.spent) / work, 2.0**62))
+            most = int(min((self.limits.work - self.limits.spent) / work, 2.0**62))
             given = system, self.schedule, control, itinerary, chunk, states
             integrate(*given, space, results, tape, most)
             spent = work * float(results.counts[0])
-            self._limits.spend(spent)
+            self.limits.spend(spent)
             done, size = (
                 done + size,
                 int(np.clip(size * _WORK_PER_CALL / (spent + 1), 1, 16 * size)),

@@ -60,7 +60,9 @@ def by_generating_function(
         """The estimates see only the outputs, and the way to them may be much wider."""
         work, memory = min(work, limits.work), min(memory, limits.memory)
         with suppress(SimulationError, UnsupportedError):
-            return on_states(times, tol=tol, max_work=work, max_memory=memory)
+            found = on_states(times, tol=tol, max_work=work, max_memory=memory)
+            if not any(snapshot.unresolved for snapshot in found.snapshots):
+                return found
         return None
 
     tried = trial_work(history) if may_list else 0.0

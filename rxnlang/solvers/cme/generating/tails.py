@@ -14,6 +14,7 @@ from rxnlang.numerics.collocation.problem import COMPLEX_STEP
 from rxnlang.solvers.cme.generating.inversion import TAIL_SHARE, CountTable, invert
 from rxnlang.solvers.cme.generating.transform import GeneratingFunction
 from rxnlang.solvers.cme.generating.windows import highest_log, windows
+from rxnlang.solvers.cme.limits import TooLong
 from rxnlang.support.arrays import Floats, Integers
 
 # The L1 error on each circle; and the multiples of the noise at which a tilted entry is kept,
@@ -28,6 +29,8 @@ _LEAST_LOG = math.log(1e-300)
 _MOST_CIRCLES = 60
 # A tilt that spreads the counts over this many times their whole range is not worth its points.
 _MOST_WIDENING = 64
+# Nor is one worth more than this work, about a second's.
+_MOST_WORK = 1e9
 
 
 class _Tilt(NamedTuple):
@@ -44,7 +47,7 @@ def with_tails(
     deviation: float,
 ) -> tuple[CountTable, bool]:
     """The block of one sum, carried out to the counts in `reach` or to underflow; and whether it
-    has a valley, which no circle can bring up."""
+    has a valley or an end that no circle could bring up."""
     low, high = reach
     counts, outputs = np.arange(low, high + 1), np.array([output])
     probabilities, quality = np.zeros((2, counts.size))
@@ -65,6 +68,7 @@ def with_tails(
         probabilities[own - low] = values * (values > least) * np.exp(log_factors)
 
     take(block, 0.0, 0.0)
+    is_cut_short = False
     for sign, limit in ((1, high), (-1, low)):
         tilt, reached = _Tilt(0.0, deviation), None
         for _ in range(_MOST_CIRCLES):
@@ -82,10 +86,13 @@ def with_tails(
             if found is None or found.deviation > _MOST_WIDENING * counts.size:
                 break
             tilt, reached = found, edge
-            take(*_tilted(function, weights, outputs, tilt))
+            if (circle := _tilted(function, weights, outputs, tilt)) is None:
+                is_cut_short = True
+                break
+            take(*circle)
     resolved = np.flatnonzero(quality >= min(_RESOLVED, quality.max()))
     has_valley = bool((quality[resolved[0] : resolved[-1]] < _SHALLOW).any())
-    return CountTable((low,), probabilities), has_valley
+    return CountTable((low,), probabilities), has_valley or is_cut_short
 
 
 def _next_tilt(
@@ -122,15 +129,25 @@ def _next_tilt(
 
 def _tilted(
     function: GeneratingFunction, weights: Integers, outputs: Integers, tilt: _Tilt
-) -> tuple[CountTable, float, float]:
-    """The tilted probabilities, the tilt, and the logarithm of the generating function there."""
+) -> tuple[CountTable, float, float] | None:
+    """The tilted probabilities, the tilt, and the logarithm of the generating function there.
+
+    None if their range cannot be bounded, or they take too long.
+    """
     circle = function.circle(np.expm1(tilt.exponent * weights), weights != 0, outputs)
     size: Floats = np.array([circle.mean * np.abs(weights).max()])
     deviations, mass = np.array([tilt.deviation]), TAIL_SHARE * _ALLOWED
     lows, highs = windows(function, weights, outputs, size, deviations, mass, tilt.exponent)
+    if not np.isfinite([lows, highs]).all():
+        return None
     ranges = lows[:, None].astype(np.int64), highs[:, None].astype(np.int64)
-    (block,) = invert(function, weights[None], outputs, ranges, circle, _ALLOWED)
-    log_scale = function.logs(circle.w[None].astype(complex), circle, outputs, _ALLOWED).log_bound[
-        0
-    ]
-    return block, tilt.exponent, float(log_scale)
+    limits = function.passes.limits
+    given, limits.work = limits.work, min(limits.work, limits.spent + _MOST_WORK)
+    try:
+        (block,) = invert(function, weights[None], outputs, ranges, circle, _ALLOWED)
+    except TooLong:
+        return None
+    finally:
+        limits.work = given
+    at_circle = function.logs(circle.w[None].astype(complex), circle, outputs, _ALLOWED)
+    return block, tilt.exponent, float(at_circle.log_bound[0])

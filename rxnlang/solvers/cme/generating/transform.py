@@ -34,6 +34,11 @@ _ROUNDING = 3e-14
 # within its tolerance until their estimates add up to this many times that.
 _SAFE_SUM = 200.0
 _CEILING = 1e30
+# One molecule's factor of G is held as its distance from 1, and a core state's as a share of the
+# largest. Under these, or this many times the error, too few of its digits are left.
+_LEAST_FACTOR, _LEAST_CORE_FACTOR, _ABOVE_ERROR = 1e-6, 1e-30, 30
+# A factor that has fallen by more powers of e than this is mostly error, whose dips mean nothing.
+_DEEPEST_DAMPING = 8.0
 # The most complex numbers that one call holds at a time.
 _CHUNK = 2_000_000
 
@@ -83,7 +88,7 @@ class GeneratingFunction:
         """log G by output and point, on or very near the real axis. It is NaN where G diverges.
 
         `relative` is the relative error of each, or the absolute one if it is small. A point is
-        given up, as NaN, once its logarithm passes `most`.
+        given up, as NaN, once its logarithm passes `most`, or a factor of G is mostly error.
         """
         padded = np.pad(w, ((0, -len(w) % LANES), (0, 0))).reshape(-1, LANES, w.shape[1])
         control = self._control(np.abs(w).sum(axis=0) > 0, False)._replace(
@@ -91,7 +96,14 @@ class GeneratingFunction:
         )
         starts = self._starts(padded.astype(complex))
         ends, _ = self.passes.run(starts, outputs, relative, control, self.places.read)
-        return np.hstack(list(self._read(ends.values)[0]))[:, : len(w)]
+        logs, places = self._read(ends.values)[0], self.places
+        least = np.full(places.read.size - 1, _LEAST_CORE_FACTOR)
+        least[: places.molecules] = max(_LEAST_FACTOR, _ABOVE_ERROR * relative)
+        factors = (
+            ends.values[..., :-1, :].real + (np.arange(least.size) < places.molecules)[:, None]
+        )
+        logs[(factors < least[:, None]).any(axis=-2)] = np.nan
+        return np.hstack(list(logs))[:, : len(w)]
 
     def circle(self, w: Floats, moving: NDArray[np.bool_], outputs: Integers) -> Circle:
         """Its mean is NaN if G diverges at `w`."""
@@ -238,7 +250,9 @@ class GeneratingFunction:
         members, molecules = self.places.members, self.places.molecules
         logs = self._factors(ends)
         terms = members @ logs
-        exponents = members[0, :molecules, None] * logs[..., :molecules, :].real
+        sizes = logs[..., :molecules, :].real
+        sizes = np.maximum(sizes, sizes[..., :1] - _DEEPEST_DAMPING)
+        exponents = members[0, :molecules, None] * sizes
         if len(members) == 1:
             return terms[..., 0, :], exponents
         top = terms.real.max(axis=-2, keepdims=True)

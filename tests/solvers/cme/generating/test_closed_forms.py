@@ -209,3 +209,17 @@ def test_the_moments_are_those_of_the_moment_equations():
     ours, theirs = model.cme([30, 150]), model.moments([30, 150])
     for pair in (("p", "p"), ("m", "p"), ("on", "p"), ("q", "m"), ("on", "off")):
         np.testing.assert_allclose(ours.cov(*pair), theirs.cov(*pair), 1e-6)
+
+
+def test_one_molecule_that_is_sure_to_make_very_many():
+    # Its generating function is far closer to 0 than a distance from 1 can tell.
+    text = "species a = 1, x; a, x -> a-1, x + poisson(4000) @ 50*a"
+    assert_follows(text, 2, "x", stats.poisson(4000))
+
+
+def test_a_cycle_that_releases_a_batch_at_each_turn():
+    text = "species a = 1, b, x; a -> b @ 90*a; b -> a + 300 x @ 90*b"
+    steps = stats.poisson(270).pmf(np.arange(600))
+    table = np.zeros(300 * 300)
+    table[::300] = steps.reshape(-1, 2).sum(axis=1)
+    assert_follows(text, 3, "x", table)

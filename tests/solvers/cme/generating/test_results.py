@@ -198,3 +198,16 @@ def test_a_deep_valley_keeps_its_digits():
     assert result.attrs["representation"] == "generating function"
     exact = on_states(model).marginal("m").sel(m=130).item()
     assert result.marginal("m").sel(m=130).item() == pytest.approx(exact, rel=1e-4, abs=0)
+
+
+def test_a_function_of_a_count_weighs_rare_cells_beyond_the_table():
+    model = rxnlang.parse("x -> x+1 @ 8; x -> x + 9000 @ 5e-10; observe square = x^2")
+    mean, variance = 8 + 9000 * 5e-10, 8 + 9000**2 * 5e-10
+    assert transformed(model, [1]).mean("square").item() == pytest.approx(mean**2 + variance, 1e-5)
+
+
+def test_a_variance_that_a_trial_of_states_cannot_give_is_still_given():
+    text = "species g, x; g -> g+1 @ 1e-10*(1 - g); 0 <-> x @ 10 + 3e4*g, x; observe f = x^2"
+    made = 1 - np.exp(-5)
+    spread = 1e-10 * 3e4**2 * (5 - 2 * made + (1 - np.exp(-10)) / 2)
+    assert rxnlang.parse(text).cme([5]).var("x").item() == pytest.approx(10 * made + spread, 1e-5)
