@@ -95,6 +95,8 @@ def peak_range(rate: Expr, ranges: Mapping[str, Interval], *, jumps: bool) -> Ex
         if node.op in CONDITIONS and not jumps:
             return node
         is_power = node.op == "pow" and node.args[1].value in range(2, 5)
+        # Alone, abs() makes no more of a peak than a square does.
+        is_power |= node.op == "abs" and sum(other.op == "abs" for other in walk([rate])) == 1
         if is_power or node.op in _POLYNOMIAL or (node.op == "if" and not jumps):
             return node.with_args(args)
         return spanned(node)

@@ -202,3 +202,22 @@ def test_variables_that_have_died_out_take_long_steps():
 def test_a_variable_grows_from_the_smallest_seed():
     model = parse("var R = 1, M = 0; R' = -R; M' = (t > 200)*(R + M)")
     assert model.simulate([400]).M.item() == pytest.approx(0.5, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "time", "expected"),
+    [
+        ("var x = 1; x' = 1e-200 + x*(t - 20)", 40, 1),
+        ("var x = 1; x' = 1e-20 + if(t < 100, -1, 1)*x*(1 - x/1e9)", 100 + np.log(1e20), 2),
+        ("var x = 1, y = 1; x' = 1e-200 + y*t - 20*x; y' = x*t - 20*y", 40, 1),
+    ],
+)
+def test_a_trickle_does_not_hide_a_deep_trough(text, time, expected):
+    assert parse(text).simulate([time], seed=1)["x"].item() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("rate", ["abs(h)", "max(0, h)", "h^2", "exp(h) - 1", "log(1 + h)"])
+def test_a_function_of_a_remainder_that_is_only_rounding(rate):
+    text = f"var A = 1000, B = 0, C = 0; let h = 1000 - A - B; A' = -A; B' = A; C' = {rate} - C"
+    for result in (parse(text).simulate([100], seed=1, max_steps=1e5), parse(text).ode([100])):
+        assert (result["B"].item(), result["C"].item()) == pytest.approx((1000, 0), abs=1e-6)

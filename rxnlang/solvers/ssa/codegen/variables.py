@@ -21,9 +21,9 @@ from rxnlang.expr.nodes import (
     substitute,
     total,
 )
-from rxnlang.expr.operations import expand_macros
+from rxnlang.expr.operations import Sign, expand_macros
 from rxnlang.expr.peaks import hidden_height, peak_range, steepness
-from rxnlang.expr.properties import vanishes_with
+from rxnlang.expr.properties import sign_of, vanishes_with
 from rxnlang.kernels.records import Records
 from rxnlang.network.network import Network
 from rxnlang.solvers.discontinuities import switches_in
@@ -37,6 +37,8 @@ from rxnlang.solvers.ssa.driver.variables import PATH_REGISTERS, START, TINY
 
 # No step is much shorter than this share of the time so far, at which floats run out.
 _SHORT_STEP = 1e-13
+# These pass on the rounding of a sum, as is seen by moving the sum by this share of its terms.
+_CONTINUOUS, _NUDGE = ("abs", "min", "max", "pow", "sqrt", "exp", "log"), 1e-14
 
 
 class Variables:
@@ -78,14 +80,14 @@ class Variables:
                 parts.append(assembler.block([self._stiffness], hoist=False))
             blocks[index] = joined(parts)
         slots = blocks.compute(layout.DERIVATIVES, self._sliding.rates.values())
-        unfed = self._self_made()
+        followed = self._self_made() | self._amplifying()
         rows = [
             (
                 *self._places(assembler.slots, key),
                 slot,
                 0,
                 0,
-                key not in unfed,
+                key not in followed,
                 self._loop_of.get(key, 0),
             )
             for key, slot in zip(self.integrated, slots, strict=True)
@@ -126,6 +128,19 @@ class Variables:
         while fed := {key for key in group if not vanishes_with(self._rates[key], group)}:
             group -= fed
         return group
+
+    def _amplifying(self) -> set[str]:
+        """Those that may multiply themselves, or are in or after a loop, and so may grow back."""
+        reads = {key: self._reads[key] - {key, "t"} for key in self.integrated}
+        looped = set(reads)
+        while ends := {key for key in looped if looped.isdisjoint(reads[key])}:
+            looped -= ends
+        return looped | {
+            key
+            for key in reads
+            if sign_of(differentiate(self._rates[key], key), {}, Sign.NOT_NEGATIVE)
+            not in Sign.NOT_POSITIVE
+        }
 
     def _step_updates(self) -> dict[int, list[Update]]:
         """What each block of `radau` assigns, in turn."""
@@ -204,4 +219,12 @@ def _magnitude(node: Expr, args: list[Expr]) -> Expr:
         return args[0] / abs(node.args[1])
     if node.op == "if":
         return choose(node.args[0], args[1], args[2])
+    if node.op in _CONTINUOUS:
+        nudged = [
+            arg + _NUDGE * size if arg.op in ("add", *_CONTINUOUS) else arg
+            for arg, size in zip(node.args, args, strict=True)
+        ]
+        if (moved := node.with_args(nudged)) is not node:
+            shift = abs(moved - node) / _NUDGE
+            return abs(node) + choose(apply("lt", shift, math.inf), shift, 0)
     return abs(node)

@@ -85,7 +85,7 @@ CHANNEL = _record(
 FACTOR = np.dtype([("slot", np.uint32), ("offset", np.float64)], align=True)
 CHANGE = _record("slot", "amount")
 # `memory` is the first register of the variable's path. `exponent` and `rest` are the registers of
-# an exact path's constants, and `is_fed` tells whether an integrated one can rise from nothing.
+# an exact path's constants, and `is_fed` tells that an integrated one rises only as it is fed.
 # Those that share a `loop` other than 0 make each other, and nothing else makes them.
 VARIABLE = _record(
     "slot", "low", "high", "memory", "derivative", "exponent", "rest", "is_fed", "loop"
