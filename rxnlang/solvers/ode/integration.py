@@ -185,8 +185,9 @@ class Integration:
             raise diagnostics.bad_assignment(problem, event, int(progress.spoilt), time)
 
     def _solve(self) -> None:
-        now, (_, entries, state, delta, _) = self._now, self._stepper
-        if now.age == now.iteration == 0:
+        now, (controls, entries, state, delta, _) = self._now, self._stepper
+        # This runs at every iteration, and a record's fields are far quicker to read by index.
+        if controls["age"][0] == controls["iteration"][0] == 0:
             self._reuses += 1
             progress = self._progress
             # A new logarithm changes the Jacobian's meaning, as well as its values.
@@ -198,7 +199,7 @@ class Integration:
                 self._reuses, self._logarithms = 0, progress.logarithms
             self._solver = self._shifted(now.shift)
         weights = np.maximum(entries["scale"], self._least_weights)
-        if now.trace_rtol and not state.all():
+        if self.tolerance.follows_traces and not state.all():
             weights = np.where(state, weights, np.maximum(weights, entries["absolute"]))
         delta[:] = self._solver(delta, weights)
 

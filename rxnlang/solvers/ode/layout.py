@@ -28,8 +28,9 @@ class Amount:
     """What is known of an entry's size, beyond what the method keeps."""
 
     peak: float
-    # The least power of time that it has risen as, since it was last 0.
+    # The least power of time that it has risen as, since it was last 0, and when it set out.
     least_power: float
+    rising_since: float
     # The logarithm of the size of its derivative, where that is out of range.
     log_derivative: float
     derivative_sign: float

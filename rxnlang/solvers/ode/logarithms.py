@@ -53,6 +53,8 @@ def after_step(progress: Progress, now: Control, entries: Records, amounts: Reco
             amount.peak = max(amount.peak, size)
             if not (is_due and amount.is_fading and size < _threshold(amount)):
                 continue
+            if entry.is_emerging or size == amount.peak:
+                continue
             least = limiting if size > _SMALL else 0.0
             if least < abs(past[1] / past[0]) < _RESOLVED and entry.noise < now.trace_rtol * size:
                 entry.sign, entry.noise = math.copysign(1.0, past[0]), 0.0

@@ -35,6 +35,8 @@ _HUGE = 1e100
 _CLOSE = 1e-6
 # In floats, an implicit Euler step of this many of the shortest time scales stands for Newton's.
 _HORIZON = 1e9
+# The same for a stiff model that is too large for double-doubles, and the time that counts as late.
+_STIFF_HORIZON, _LATE = 1e13, 1e6
 _GIVE_TIMES = "Give the times to solve for (--until); steady_states() lists the fixed points."
 
 
@@ -177,21 +179,30 @@ class _Relaxation:
         sizes, present = np.abs(state) + 1e-3 * peaks + rounding / _CLOSE, peaks > 0
         if (np.abs(state - before) > 0.01 * sizes).any():
             return None
-        horizon = max(_HORIZON * float(time_scale(self._problem, state)), 100 * self._time)
-        linear = balance.linearised(state, present)
-        if linear.is_stiff:
-            # Without double-doubles, this is as far as the slow rates can be seen.
-            horizon *= 1e4
-        is_precise = balance.needs_precision(linear)
-        if not (
-            np.abs(_step(balance, state, horizon, is_precise) * present) <= self._close * sizes
-        ).all():
+        quickest = float(time_scale(self._problem, state))
+        horizon = max(_HORIZON * quickest, 100 * self._time)
+
+        def refined(horizon: float, is_precise: bool) -> SteadyState | None:
+            step = _step(balance, state, horizon, is_precise) * present
+            if not (np.abs(step) <= self._close * sizes).all():
+                return None
+            return _linearised(
+                balance, self._polished(state, present, horizon, is_precise), present
+            )
+
+        steady = refined(horizon, False)
+        # In a stiff model floats may miss a slow drift, or after a long time see a false one.
+        if steady.linear.is_stiff if steady else self._time > _LATE * quickest:
+            linear = steady.linear if steady else balance.linearised(state, present)
+            if linear.is_stiff:
+                steady = refined(
+                    _STIFF_HORIZON / _HORIZON * horizon, balance.needs_precision(linear)
+                )
+        if steady is None:
             return None
-        polished = self._polished(state, present, horizon, is_precise)
-        steady = _linearised(balance, polished, present)
         faded = np.flatnonzero((state != 0) & (np.abs(state) < self._close * peaks))
         if steady.leading.real > 0 and faded.size:
-            rates = np.linalg.eigvals(self._problem.jacobian(polished)[np.ix_(faded, faded)])
+            rates = np.linalg.eigvals(self._problem.jacobian(steady.state)[np.ix_(faded, faded)])
             if rates.real.max() > 0:
                 # What is left of them will grow back.
                 return None
