@@ -59,6 +59,14 @@ def test_rare_cells_whose_promoter_turns_on(rate):
     assert_moments(rxnlang.parse(text).cme([4]), mean, mean + spread)
 
 
+def test_krylov_steps_do_not_cut_rare_cells_as_noise():
+    text = "species g, x; 0 -> g @ 1e-10*(1 - g); 0 <-> x @ 10 + 2e4*g, x; observe f = x^2"
+    made = 1 - math.exp(-5)
+    mean = 10 * made + 2e-6 * (5 - made)
+    spread = 0.04 * (5 - 2 * made + (1 - math.exp(-10)) / 2)
+    assert_moments(rxnlang.parse(text).cme([5]), mean, mean + spread)
+
+
 def test_rare_cells_whose_promoter_is_briefly_on():
     text = "species g, x; 0 <-> g @ 1e-9*(1 - g), 2*g; 0 <-> x @ 6 + 5000*g, x + 1e-15*x^2"
     mean = 6 + 5000 * 5e-10

@@ -84,7 +84,8 @@ def take_krylov_step(
         resolvent,
         start,
         durations * (IMPLICIT_STEPS / span),
-        _BASIS_SHARE * allowed,
+        # What is rarer than the basis's error is cut as noise, and so is lost too.
+        _BASIS_SHARE * allowed * loss,
         lambda count: limits.spend(costs.krylov_vector(resolvent, count)),
         has_moments,
     )

@@ -10,6 +10,7 @@ from rxnlang.expr.nodes import Expr, names_in
 from rxnlang.expr.operations import Sign, evaluate
 from rxnlang.expr.properties import sign_of
 from rxnlang.network.features import CHANGING, features_of
+from rxnlang.network.network import per_structure
 from rxnlang.solvers.cme.boxes import Enclosure, degree_in_counts
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.states import ESCAPED
@@ -33,6 +34,8 @@ _MOST_GROWTH = 300
 _DISTANT = 3
 # Excursions are followed from so many exits, in steps that end at these shares of the time.
 _EXITS_FOLLOWED, _WAY = 64, np.geomspace(1e-3, 1, 16)
+
+_drifts = per_structure(drift)
 
 
 def error_at_distant_places(projection: Projection, tol: float) -> float:
@@ -74,7 +77,7 @@ def errors_of_excursions(projection: Projection, vector: Floats, time: float) ->
     starts, shares = space.ends[exits, :species].astype(np.float64), flows[exits] / flows.sum()
     widths = space.extents[:species] + 1.0
     try:
-        drifts = drift(chain.network)
+        drifts = _drifts(chain.network)
     except RxnError:
         return errors
     reaches = (np.abs(_drifted(chain, drifts, starts, time) - starts) / widths).max(axis=1)
@@ -142,7 +145,7 @@ def errors_of_lineages(projection: Projection, times: Floats) -> Floats:
 def _falls_beyond(chain: MarkovChain, top: Floats) -> bool:
     """Whether each count drifts down once past its `top`, so that no mode lies out there."""
     try:
-        drifts = drift(chain.network)
+        drifts = _drifts(chain.network)
     except RxnError:
         return False
     enclosure = Enclosure(chain, (drifts[key] for key in chain.network.species_index))

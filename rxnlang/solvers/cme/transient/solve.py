@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from rxnlang.expr.nodes import Expr
 from rxnlang.results.distribution import Snapshot
 from rxnlang.solvers.cme import costs
@@ -10,7 +12,7 @@ from rxnlang.solvers.cme.initial import InitialDistribution
 from rxnlang.solvers.cme.recorder import Recorder
 from rxnlang.solvers.cme.space.chain import MarkovChain
 from rxnlang.solvers.cme.space.states import ESCAPED, TALLIES, WALLED
-from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE, unresolved
+from rxnlang.solvers.cme.tails import MOMENT_TOLERANCE, no_errors, unresolved
 from rxnlang.solvers.cme.transient.fsp import follow
 from rxnlang.solvers.cme.transient.lost_probability import (
     error_at_distant_places,
@@ -28,14 +30,14 @@ _LEAST_LOSS_SHARE = 1e-100
 # A lineage whose variance is this many times what is allowed is too far out to try for.
 _OUT_OF_REACH = 1e12
 # Excursions are sought at the last output, and at each this many times earlier in their order.
-_OUTPUTS_APART = 4
+_OUTPUTS_APART = 6
 
 
 class Solution(NamedTuple):
     snapshots: list[Snapshot]
     is_bound: bool
     projection: Projection
-    excursion_error: float
+    excursion_errors: Floats
 
 
 def solve_in_time(
@@ -55,7 +57,7 @@ def solve_in_time(
         chain.values.update(values)
         recorder, is_bound = Recorder(limits, times.size, tol), first.is_bound
         outputs = follow(chain, first[:2], times, tol, report, sources, loss_share)
-        worst = 0.0
+        worst = no_errors(chain.network)
         for time, (projection, vector) in zip(times.tolist(), outputs, strict=True):
             tallies = vector[-TALLIES:]
             # Until a blocked move is tried, reflection changes nothing.
@@ -63,7 +65,7 @@ def solve_in_time(
             moment_errors = first.moment_error + projection.moment_errors
             if sources is None and len(recorder.snapshots) in sought:
                 excursions = errors_of_excursions(projection, vector, time)
-                moment_errors, worst = moment_errors + excursions, excursions.max(initial=worst)
+                moment_errors, worst = moment_errors + excursions, np.maximum(worst, excursions)
             recorder.add(
                 projection.space, vector[:-TALLIES], time, first.error + lost, moment_errors
             )
@@ -77,9 +79,9 @@ def solve_in_time(
     while True:
         projection = found.projection
         lineages = errors_of_lineages(projection, times)
-        within_reach = lineages[:, :, lineages[:, 1].max(axis=0) < _OUT_OF_REACH * allowed]
+        is_in_reach = lineages[:, 1].max(axis=0) < _OUT_OF_REACH * allowed
+        within_reach = np.maximum(lineages, found.excursion_errors)[:, :, is_in_reach]
         error = max(projection.moment_errors.max(initial=distant), within_reach.max(initial=0.0))
-        error = max(error, found.excursion_error)
         if error <= allowed or share <= _LEAST_LOSS_SHARE:
             break
         lost = float(projection.tallies[ESCAPED])
