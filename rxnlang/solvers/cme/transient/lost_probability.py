@@ -103,9 +103,9 @@ def _drifted(chain: MarkovChain, drifts: dict[str, Expr], starts: Floats, time: 
     given = {**chain.values, **dict(zip(chain.network.species_index, starts.T, strict=True))}
     with np.errstate(all="ignore"):
         for key, column in chain.network.species_index.items():
-            rate = evaluate(drifts[key], given)
-            decay = np.maximum(rate - evaluate(drifts[key], {**given, key: given[key] + 1}), 0)
-            step = time * rate / (1 + time * decay)
+            pair = np.array([given[key], given[key] + 1])
+            rate, above = evaluate(drifts[key], {**given, key: pair}) + 0 * pair
+            step = time * rate / (1 + time * np.maximum(rate - above, 0))
             moved = given[key] + np.where(np.isfinite(step), step, 0)
             counts[:, column] = given[key] = np.clip(moved, 0, chain.bounds.high[column])
     return counts
