@@ -15,6 +15,7 @@ from rxnlang.network.stoichiometry import net_changes, reaction_arrays
 from rxnlang.support.errors import InvalidStateError, ModelError, Problem, Span
 
 NOT_FINITE = "Look for a division by zero, an overflow, or a log or root of a negative number."
+ROOT_AT_ZERO = "For a `var` that drains to 0, write its root as in sqrt(max(v, 0))."
 NET_RATE = "For a net rate, give each direction its own, as in `A <-> B @ kf*A, kr*B`."
 _SHOWN_SPECIES = 8
 

@@ -9,7 +9,7 @@ from rxnlang.equations.jumps import mean_of, reaction_amounts
 from rxnlang.expr.nodes import Expr, names_in
 from rxnlang.expr.operations import evaluate
 from rxnlang.kernels.events import last_event
-from rxnlang.network.counts import NOT_FINITE, describe_moment
+from rxnlang.network.counts import NOT_FINITE, ROOT_AT_ZERO, describe_moment
 from rxnlang.network.kinetics import flux
 from rxnlang.network.network import Network
 from rxnlang.network.statements import Event
@@ -52,7 +52,9 @@ def explain_stall(problem: OdeProblem, state: Floats, time: float) -> Simulation
             value = evaluate(equations.prepared(rate), values)
             if not np.isfinite(value):
                 where = describe_state(problem, own, time, names_in(rate))
-                return SimulationError(f"the rate of {what} is {value} {where}", NOT_FINITE, span)
+                is_root = equations.network.variables and np.isnan(value)
+                remedy = f"{NOT_FINITE} {ROOT_AT_ZERO}" if is_root else NOT_FINITE
+                return SimulationError(f"the rate of {what} is {value} {where}", remedy, span)
     return SimulationError(
         f"the ODE stalls {describe_state(problem, own, time, {equations.names[fastest]})}",
         "Look for a rate that becomes infinite there, or give a looser rtol, or ode an atol.",

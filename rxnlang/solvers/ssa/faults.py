@@ -151,7 +151,8 @@ def _bad_variable(moment: _Moment) -> RxnError:
     return SimulationError(
         f"'{variable.name}' or its rate of change stops being finite "
         + moment.describe({variable.name}),
-        "Look for unlimited growth, a division by zero, or a root of a negative number.",
+        "Look for unlimited growth, a division by zero, or a root of a negative number. "
+        + counts.ROOT_AT_ZERO,
         variable.span,
     )
 

@@ -221,3 +221,11 @@ def test_a_function_of_a_remainder_that_is_only_rounding(rate):
     text = f"var A = 1000, B = 0, C = 0; let h = 1000 - A - B; A' = -A; B' = A; C' = {rate} - C"
     for result in (parse(text).simulate([100], seed=1, max_steps=1e5), parse(text).ode([100])):
         assert (result["B"].item(), result["C"].item()) == pytest.approx((1000, 0), abs=1e-6)
+
+
+@pytest.mark.parametrize("solver", ["simulate", "ode"])
+def test_a_tank_drains_once_its_root_is_written_as_advised(solver):
+    with pytest.raises(SimulationError, match=r"sqrt\(max\(v, 0\)\)"):
+        getattr(parse("var v = 1; v' = -sqrt(v)"), solver)([3])
+    levels = getattr(parse("var v = 1; v' = -sqrt(max(v, 0))"), solver)([1, 3])["v"]
+    np.testing.assert_allclose(levels.squeeze(), [0.25, 0], atol=1e-6)
