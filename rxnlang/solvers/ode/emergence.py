@@ -39,7 +39,9 @@ def note_emergence(now: Control, entries: Records, side: RightSide) -> None:
         entry: Entry = entries[i]
         amount: Amount = side.amounts[i]
         size, change = abs(entry.past[0]), abs(entry.past[1])
-        if entry.sign or (amount.least_power < _EARLY_POWER and size):
+        if entry.sign:
+            amount.least_power, entry.is_emerging = 0.0, False
+        elif amount.least_power < _EARLY_POWER and size:
             entry.is_emerging = False
         elif amount.peak < _UNMEASURABLE:
             # One that leaps from 0 later on has been switched on, and is no high power.

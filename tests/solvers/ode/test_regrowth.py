@@ -7,7 +7,7 @@ import pytest
 from rxnlang import parse
 
 
-@pytest.mark.parametrize("wait", [60, 95, 110, 125, 150])
+@pytest.mark.parametrize("wait", [60, 95, 110, 113, 115, 125, 150])
 def test_a_faded_reservoir_seeds_a_population_of_two_stages(wait):
     """J + 2A grows at rate 1, and a quarter of it is A. The seed is worth exp(-5 wait)/6."""
     model = parse(f"""
