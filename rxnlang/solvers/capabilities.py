@@ -1,6 +1,9 @@
 """Which solver honours which feature, and the one place that refuses the rest."""
 
+from collections.abc import Iterable
+
 from rxnlang.network.counts import require_possible_draws
+from rxnlang.network.equalities import tests_of_switches
 from rxnlang.network.features import CHANGING, Feature, features_of
 from rxnlang.network.network import Network
 from rxnlang.support.errors import Problem, UnsupportedError
@@ -32,8 +35,8 @@ HONOURED: dict[str, frozenset[Feature]] = {
 }
 _RESPELLINGS = {
     Feature.EQUALITIES: "Here amounts are real numbers, which pass any one value in an instant. "
-    "For a count of 0 or 1, write `g` for `g == 1` and `1 - g` for `g == 0`; otherwise give each "
-    "state a species, or write a threshold such as `x < 0.5`. "
+    "For a count of 0 or 1, write `g` for `g == 1` or `g > 0`, and `1 - g` for `g == 0` or "
+    "`g < 1`; otherwise give each state a species, or write a threshold such as `x < 0.5`. "
 }
 _GIVE_TIMES = "Give the times to solve for (--until)."
 _DETERMINISTIC = ("ode", "steady_states")
@@ -53,10 +56,14 @@ def require(
     if network.not_stochastic and solver not in _DETERMINISTIC:
         raise UnsupportedError(network.not_stochastic)
     problems, honoured = [], HONOURED[solver] if honoured is None else honoured
-    for feature, span in features_of(network).items():
+    used = features_of(network)
+    if Feature.EQUALITIES not in honoured:
+        for span in tests_of_switches(network):
+            used = {Feature.EQUALITIES: span} | used
+    for feature, span in used.items():
         if feature not in honoured:
             cause = f"{solver} does not take a model with {feature.value}"
-            advice = _RESPELLINGS.get(feature, "") + _other_solvers(network)
+            advice = _RESPELLINGS.get(feature, "") + _other_solvers(network, used)
             problems.append(Problem(cause, advice, span))
         elif steady and feature in CHANGING and not _can_rest(feature, solver):
             cause = f"{solver} seeks no steady state in a model with {feature.value}"
@@ -72,9 +79,9 @@ def _can_rest(feature: Feature, solver: str) -> bool:
     return feature is Feature.VARIABLES and solver in _DETERMINISTIC
 
 
-def _other_solvers(network: Network) -> str:
+def _other_solvers(network: Network, used: Iterable[Feature]) -> str:
     """The solvers that take the whole model, so that the advice leads to no second refusal."""
-    solvers = [key for key, honoured in HONOURED.items() if honoured >= features_of(network).keys()]
+    solvers = [key for key, honoured in HONOURED.items() if honoured.issuperset(used)]
     if network.not_stochastic:
         solvers = [solver for solver in solvers if solver in _DETERMINISTIC] or ["simulate"]
     return f"Use {' or '.join(solvers)}." if solvers else "No solver takes this model as it is."

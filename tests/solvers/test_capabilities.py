@@ -184,6 +184,9 @@ def test_each_cell(feature, solver):
         "m -> m+1 @ 100*(g == 1)",
         "m -> m+1 @ if(g != 0, 100, 0)",
         "m -> m + 2*(g == 1) @ 50",
+        "m -> m+1 @ 100*(g > 0)",
+        "m -> m+1 @ if(1 <= g, 100, 0)",
+        "m -> m+1 @ 100*(1 - (g < 1))",
         "let on = 1 - (2*g == 0); m -> m+1 @ if(t > 3, 100*on, 0)",
         "fn is_on(x) = x == 1; m -> m + poisson(is_on(g)) @ 100",
         "m -> m+1 @ 100*g; observe odd = mod(m, 2) == 1",
@@ -209,6 +212,17 @@ def test_a_test_for_one_count_is_refused_where_amounts_are_real(rest):
 def test_an_equality_that_real_amounts_honour_is_taken(rate, area):
     model = rxnlang.parse(f"species x, y, on; x -> x+1 @ 1; y -> y+1 @ {rate}; at 0.5: on = 1")
     assert model.ode([2])["y"].item() == pytest.approx(area, rel=1e-6)
+
+
+@pytest.mark.parametrize("view", ["ode", "lna"])
+def test_a_threshold_is_an_equality_only_on_a_single_molecule(view):
+    model = rxnlang.parse("""
+        species off = 1, on, TF = 30, m
+        off + TF <-> on @ 0.1*off*TF, on; m -> m+1 @ 8*(on >= 1); m -> m-1 @ m
+    """)
+    with pytest.raises(rxnlang.UnsupportedError, match="one exact count"):
+        getattr(model, view)([20])
+    assert model.set(off=20).ode([20])["m"].item() == pytest.approx(8)
 
 
 def test_a_refusal_offers_only_solvers_that_take_the_whole_model():

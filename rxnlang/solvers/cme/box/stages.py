@@ -208,7 +208,7 @@ def too_large(network: Network, high: States) -> UnsupportedError:
     return UnsupportedError(
         f"the likelihood needs too many states, with '{network.species[widest].name}' "
         f"reaching {high[widest]:,}",
-        "The states are every combination of the counts, so fit a model with fewer species that "
-        "vary widely. If the model cannot reach that count, check the data and the bounds.",
+        "Fit a model with fewer species that vary widely, and none that grows without limit. If "
+        "the model cannot reach that count, check the data and the bounds.",
         network.species[widest].span,
     )
