@@ -48,6 +48,7 @@ def losing_cases():
         "30 exchanges, one run": (exchanges(5, 3), 10_000, 1),
         "90 exchanges, 16 runs": (exchanges(15, 100), 10, 16),
         "Hill ring of 20": (hill_ring(20, 30), 20, 128),
+        "Hill ring of 30, a short job": (hill_ring(30, 30), 20, 20),
         "1,000 reactions": (births_and_deaths(500, 20), 10, 4),
     }
 

@@ -21,7 +21,7 @@ from rxnlang.solvers.ssa.codegen.syntax import KernelSource
 from rxnlang.solvers.ssa.driver import layout
 from rxnlang.solvers.ssa.driver.layout import Job
 from rxnlang.solvers.ssa.driver.slow_path import callees_for
-from rxnlang.solvers.ssa.methods.costs import MOST_LINES_TO_COMPILE
+from rxnlang.solvers.ssa.methods.costs import MOST_LINES_TO_COMPILE, seconds_to_compile
 from rxnlang.solvers.ssa.methods.lanes import GeneratedStep, run_lanes, run_single
 from rxnlang.solvers.ssa.methods.leaping.hybrid import EXACT_STEPS, HybridWorkspace, run_hybrid
 from rxnlang.solvers.ssa.methods.leaping.workspace import LeapWorkspace
@@ -62,7 +62,7 @@ class LaneKernel:
         if seconds < _SECONDS_TO_LOAD or not 0 < 3 * channels < MOST_LINES_TO_COMPILE:
             return
         lines = self.source.lines
-        worthwhile = seconds > _seconds_to_compile(lines) and lines < MOST_LINES_TO_COMPILE
+        worthwhile = seconds > seconds_to_compile(lines) and lines < MOST_LINES_TO_COMPILE
         if worthwhile or is_compiled(load_module(self.source.text).step, self._types):
             self.compile()
 
@@ -72,11 +72,6 @@ class LaneKernel:
                 self.draw = address_of(draw, (float64[:], int64, float64, float64), float64)
             if not self.address:
                 self.address = address_of(load_module(self.source.text).step, self._types)
-
-
-def _seconds_to_compile(lines: int) -> float:
-    """A fit to measured times."""
-    return 0.4 + lines / 200 + (lines / 250) ** 2
 
 
 @per_structure

@@ -183,7 +183,7 @@ def make_request(
     whole_counts = _has_whole_counts(network, swept, sampler)
     if sampler.between_leaps:
         total_runs = runs * next((values.size for values in swept.values()), 1)
-        stepper = sampler.between_leaps(network, total_runs)
+        stepper = sampler.between_leaps(network, total_runs, float(times[-1]))
     if stop is not None and not isinstance(stop, str):
         raise TypeError(f'stop must be a condition in text, such as "I == 0", not {stop!r}')
     variant = Variant(

@@ -239,14 +239,32 @@ def chain(species, count):
 
 
 @pytest.mark.parametrize(
-    ("species", "runs", "exact"),
+    ("species", "runs", "until", "exact"),
     [
-        (2, 1, "direct"),
-        (45, 1, "rejection"),
-        (45, 3, "rejection"),
-        (45, 64, "direct"),
-        (300, 64, "rejection"),
+        (2, 1, 1, "direct"),
+        (2, 64, 1, "direct"),
+        (45, 1, 1, "rejection"),
+        (45, 3, 1e4, "rejection"),
+        (45, 64, 1, "rejection"),
+        (45, 64, 1e4, "direct"),
+        (45, 100_000, 1, "direct"),
+        (300, 64, 1e4, "rejection"),
     ],
+)
+def test_the_exact_engine_suits_the_model_and_the_length_of_the_job(species, runs, until, exact):
+    request = make_request(chain(species, 20)._network, np.array([until]), runs, method="tau_leap")
+    assert request.stepper.name == exact
+
+
+def test_a_long_job_is_not_taken_for_a_short_one_because_its_counts_start_at_0():
+    lines = [f"x{i} -> x{i + 1} @ x{i}; x{i + 1} -> x{i} @ x{i + 1}" for i in range(30)]
+    network = rxnlang.parse("\n".join([*lines, "at 1: x0 = 500"]))._network
+    assert make_request(network, np.array([1e4]), 64, method="tau_leap").stepper.name == "direct"
+
+
+@pytest.mark.parametrize(
+    ("species", "runs", "exact"),
+    [(2, 1, "direct"), (2, 64, "direct"), (45, 3, "rejection"), (300, 64, "rejection")],
 )
 def test_where_no_leap_pays_the_faster_exact_engine_runs(species, runs, exact):
     model = chain(species, 20)

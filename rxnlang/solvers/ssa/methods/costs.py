@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnlang.expr.nodes import names_in, walk
-from rxnlang.expr.operations import expand_macros
+from rxnlang.expr.nodes import Expr, names_in, walk
+from rxnlang.expr.operations import evaluate, expand_macros
 from rxnlang.kernels.simd import LANES
 from rxnlang.network.kinetics import is_constant, rate_table
 from rxnlang.network.network import Network, per_structure
@@ -28,6 +28,8 @@ _PRODUCTS_PER_BOUND = 5
 # Below this count, most firings take a species out of the rejection method's bounds. A species that
 # starts at 0 may stay so low or not, and is taken to for this share of the time.
 _LOW_COUNT, _LOW_FROM_ZERO = 10, 0.35
+# Time on tables adds up over the jobs of a model, and this many are taken to share one compile.
+_JOBS_PER_COMPILE = 4
 
 
 class ModelSize(NamedTuple):
@@ -62,6 +64,38 @@ def low_share(network: Network) -> float:
     return sum(_LOW_FROM_ZERO if x == 0 else x < _LOW_COUNT for x in starts) / len(starts)
 
 
+def rate_at_start(network: Network, least_count: float = 0.0) -> float:
+    """The sum of the first rates, with each count in a product taken as `least_count` or more."""
+    table, values = rate_table(network, True), {**network.values(), "t": 0.0}
+    counts = np.maximum([values[key] for key in network.species_index], least_count)
+    done: dict[Expr, float] = {}
+    rates = np.array([evaluate(rate, values, done) for rate in table.coefficients], float)
+    rates, rows = rates[table.coefficient], np.diff(table.first)
+    with np.errstate(all="ignore"):
+        np.multiply.at(
+            rates, np.arange(rows.size).repeat(rows), counts[table.species] - table.offset
+        )
+        return float(rates.sum())
+
+
+def stays_on_tables(network: Network, runs: int, last_time: float) -> bool:
+    """Whether the direct method would not compile a kernel for this job, nor for a few like it."""
+    size = model_size(network)
+    # Species that start at 0 seldom stay there.
+    firings = runs * last_time * rate_at_start(network, _LOW_COUNT)
+    seconds = 1e-9 * firings * table_step_cost(size)
+    return _JOBS_PER_COMPILE * seconds < seconds_to_compile(_kernel_lines(size))
+
+
+def seconds_to_compile(lines: int) -> float:
+    """A fit to measured times."""
+    return 0.4 + lines / 200 + (lines / 250) ** 2
+
+
+def _kernel_lines(size: ModelSize) -> int:
+    return 2 * size.reactions + 5 * size.species + 2 * size.operations
+
+
 def rates_cost(size: ModelSize) -> float:
     """All the rates, from tables."""
     return 1.5 * size.reactions + 3.0 * size.operations
@@ -73,7 +107,7 @@ def table_step_cost(size: ModelSize) -> float:
 
 def direct_cost(size: ModelSize, runs: int = 1) -> float:
     """A firing by the direct method, once a kernel has been generated if it can be."""
-    if 2 * size.reactions + 5 * size.species + 2 * size.operations > MOST_LINES_TO_COMPILE:
+    if _kernel_lines(size) > MOST_LINES_TO_COMPILE:
         return table_step_cost(size)
     alone = 8.0 + 0.6 * size.reactions + 0.25 * (size.terms + size.operations)
     if runs == 1:

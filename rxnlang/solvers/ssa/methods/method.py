@@ -57,9 +57,10 @@ class Method:
     real_counts: bool = False
     # Whether it can log each firing, for `trajectory`.
     logs_firings: bool = False
-    # A leaping method chooses, from the model and the number of runs, the exact method that
-    # takes the steps between its leaps. Its plan is that method's, and `leaping.hybrid` joins them.
-    between_leaps: Callable[[Network, int], Method] | None = None
+    # A leaping method chooses, from the model, the number of runs and the last time, the exact
+    # method for the steps between its leaps. Its plan is that method's, and `leaping.hybrid`
+    # joins them.
+    between_leaps: Callable[[Network, int, float], Method] | None = None
 
     def takes(self, option: str) -> bool:
         return any(own.name == option for own in self.options)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnlang.expr.nodes import Expr, names_in, walk
-from rxnlang.expr.operations import evaluate
+from rxnlang.expr.nodes import names_in, walk
 from rxnlang.kernels.interpreter import Code
 from rxnlang.kernels.records import Records
 from rxnlang.network.kinetics import rate_table
@@ -138,19 +137,12 @@ def _firings_at_first_rates(setup: Setup) -> float:
     Where they are many, a look at the very start costs little and may spare many exact steps.
     """
     network, table = setup.network, rate_table(setup.network, True)
-    values = {**network.values(), "t": 0.0}
+    values = network.values()
     counts = np.array([values[key] for key in network.species_index])
     is_dear = len(table.coefficients) > _MOST_RATES_TO_EVALUATE
     if is_dear or setup.variant.halt or not counts.max(initial=0) >= _LEAST_BUSY_COUNT:
         return 0.0
-    done: dict[Expr, float] = {}
-    rates = np.array([evaluate(rate, values, done) for rate in table.coefficients], float)
-    rates, rows = rates[table.coefficient], np.diff(table.first)
-    with np.errstate(all="ignore"):
-        np.multiply.at(
-            rates, np.arange(rows.size).repeat(rows), counts[table.species] - table.offset
-        )
-        return float(rates.sum() * setup.last_time)
+    return costs.rate_at_start(network) * setup.last_time
 
 
 @per_structure
