@@ -8,8 +8,9 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+from numba import float64, typeof
 
-from rxnlang.kernels.compiling import kernel
+from rxnlang.kernels.compiling import compiled_for, kernel
 from rxnlang.numerics.sparse_lu import (
     Pattern,
     Unsigned,
@@ -70,19 +71,23 @@ class ShiftedSolver:
     def __init__(self, pattern: Pattern) -> None:
         self._elimination = incomplete_elimination(pattern)
         self._columns = pattern.columns.astype(np.uint32)
+        # They are called directly, since numba's look at the types of a record is slow.
+        factors, vector = typeof(blank_factors(self._elimination)), float64[::1]
+        self._factorise = compiled_for(factorise, (factors, vector, float64))
+        self._substitute = compiled_for(substitute, (factors, vector))
 
     def __call__(self, values: Floats, shift: float) -> Solve:
         first, columns = self._elimination.first, self._columns
         factors = blank_factors(self._elimination)
-        factorise(factors, values, shift)
+        self._factorise(factors, values, shift)
 
         def multiply(x: Floats) -> Floats:
             image = np.empty(len(x))
-            _multiply(first, columns, values, x, image)
-            return x - shift * image
+            _multiply(first, columns, values, shift, x, image)
+            return image
 
         def precondition(b: Floats) -> Floats:
-            substitute(factors, b)
+            self._substitute(factors, b)
             return b
 
         @cache
@@ -114,10 +119,10 @@ class ShiftedSolver:
 
 @kernel
 def _multiply(
-    first: Unsigned, columns: Unsigned, entries: Floats, x: Floats, image: Floats
+    first: Unsigned, columns: Unsigned, entries: Floats, shift: float, x: Floats, image: Floats
 ) -> None:
     for row in range(x.size):
         total = 0.0
         for k in range(first[row], first[row + 1]):
             total += entries[np.uint64(k)] * x[columns[np.uint64(k)]]
-        image[row] = total
+        image[row] = x[row] - shift * total
