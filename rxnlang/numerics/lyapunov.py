@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.lapack import dgees, dtrsyl
+from scipy.linalg.lapack import dgebal, dgees, dtrsyl
 
 from rxnlang.support.arrays import Floats
 
@@ -11,6 +11,9 @@ from rxnlang.support.arrays import Floats
 _BLOCK = 32
 # The decades between the time scales that are used, and squarings enough for any damped rotation.
 _DECADES, _MOST_SQUARINGS = 2, 64
+# A Schur form is found without balancing, so its eigenvalues may err more, by the ratio of the
+# balancing scales. Within that ratio, a decay of this share of the largest entry is not rounding.
+_MOST_IMBALANCE, _CLEAR_DECAY = 1e4, 1e-7
 
 
 class Lyapunov:
@@ -18,6 +21,7 @@ class Lyapunov:
         # SciPy's `schur` takes several times as long as LAPACK does on a small matrix.
         found = dgees(lambda *_: 0, matrix, lwork=64 * len(matrix))
         self._triangle, self._basis, status = found[0], found[4], found[-1]
+        self.eigenvalues = found[2] + 1j * found[3]
         if status:
             raise np.linalg.LinAlgError("the Schur form was not found")
 
@@ -27,6 +31,18 @@ class Lyapunov:
         x = basis.T @ right @ basis
         _solve_symmetric(self._triangle + shift * np.eye(len(x)) if shift else self._triangle, x)
         return basis @ x @ basis.T
+
+
+def if_clearly_stable(matrix: Floats) -> Lyapunov | None:
+    """A solver whose own `eigenvalues` prove the matrix stable, so they need not be found again."""
+    size = np.abs(matrix).max(initial=0.0)
+    if not 0 < size < np.inf:
+        return None
+    scales = dgebal(matrix, scale=1)[3].tolist()
+    if max(scales) > _MOST_IMBALANCE * min(scales):
+        return None
+    solver = Lyapunov(matrix)
+    return solver if solver.eigenvalues.real.max() < -_CLEAR_DECAY * size else None
 
 
 def solve_by_resolvents(

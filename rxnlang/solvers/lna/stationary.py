@@ -61,7 +61,8 @@ def written_start(network: Network) -> Gaussian:
 
 def stationary_noise(network: Network, start: Gaussian) -> Stationary:
     equations = noise_equations_of(network)
-    problem, state, linear, leading, _ = steady = relax_to_steady_state(equations, start.values)
+    steady = relax_to_steady_state(equations, start.values, for_noise=True)
+    problem, state, linear, leading, _ = steady
     # Other equations mean that the state is held against a threshold.
     if leading.real == 0 or problem.equations is not equations:
         raise NoSteadyStateError(
@@ -74,11 +75,14 @@ def stationary_noise(network: Network, start: Gaussian) -> Stationary:
     sums, rows, columns, _ = equations.diffusion
     diffusion = np.zeros((len(state),) * 2)
     diffusion[rows, columns] = problem.evaluator(sums)(state)
-    diffusion = diffusion.take(linear.free, 0).take(linear.free, 1)
+    if len(linear.free) < len(state):
+        diffusion = diffusion.take(linear.free, 0).take(linear.free, 1)
     if steady.needs_precision:
         spread, kept = _precise_spread(equations, steady)
+    elif linear.free.size:
+        spread = (linear.lyapunov or Lyapunov(linear.jacobian)).solve(-diffusion)
     else:
-        spread = Lyapunov(linear.jacobian).solve(-diffusion) if linear.free.size else diffusion
+        spread = diffusion
     readout = np.eye(len(state))
     if network.observables:
         readout = np.vstack([readout, observed_derivatives(problem, *moment)[0]])
@@ -94,10 +98,8 @@ def stationary_noise(network: Network, start: Gaussian) -> Stationary:
 
 def _precise_spread(equations: NoiseEquations, steady: SteadyState) -> tuple[Floats, Floats]:
     """The covariance of the free entries, and the map from a deviation to what lasts of it."""
-    resolvent, (free, link, *_, fastest) = (
-        JacobianResolvent(steady.problem, steady.state),
-        steady.linear,
-    )
+    resolvent = JacobianResolvent(steady.problem, steady.state)
+    free, link, fastest = steady.linear.free, steady.linear.link, steady.linear.fastest
     diffusion, everything = resolvent.matrix_of(equations.diffusion), np.eye(len(link))
 
     def filtered(horizon: float) -> tuple[Floats, Floats]:

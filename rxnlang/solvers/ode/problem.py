@@ -119,8 +119,9 @@ class OdeProblem:
         """A routine's results for each row of (state, t), and of the parameters that events set."""
         inputs, registers = np.arange(self.equations.size + 1, dtype=np.uint32), self.registers
         if parameters is not None:
-            inputs, registers = np.concatenate([inputs, self.assigned]), registers.copy()
-            moments = np.hstack([moments, parameters])
+            registers = registers.copy()
+            if self.assigned.size:
+                inputs, moments = np.append(inputs, self.assigned), np.hstack([moments, parameters])
         code, outputs = self.equations.code_of(block)
         results = np.empty((len(moments), len(outputs)))
         execute_for_each(code, registers, inputs, moments, outputs, results)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from rxnlang.equations.conservation import conservation
 from rxnlang.expr.nodes import ZERO
+from rxnlang.numerics.lyapunov import Lyapunov, if_clearly_stable
 from rxnlang.solvers.ode.problem import OdeProblem
 from rxnlang.solvers.ode.steady.resolvent import WIDEST_SEPARATION, JacobianResolvent
 from rxnlang.support.arrays import Floats, Positions
@@ -25,7 +26,7 @@ class Linearisation(NamedTuple):
     """Deviations of the `free` entries obey `jacobian`; `link` turns them into the whole state.
 
     `rows` are the free entries' rows of the whole Jacobian. `eigenvalues` are those found in
-    floats, and `fastest` is the rate that sets their rounding.
+    floats, and `fastest` is the rate that sets their rounding. `lyapunov` is there if it gave them.
     """
 
     free: Positions
@@ -34,16 +35,18 @@ class Linearisation(NamedTuple):
     rows: Floats
     eigenvalues: NDArray[np.complex128]
     fastest: float
-
-    @property
-    def is_stiff(self) -> bool:
-        return bool(np.abs(self.eigenvalues).min(initial=np.inf) < _STIFF * self.fastest)
+    is_stiff: bool
+    lyapunov: Lyapunov | None
 
 
 class FixedPointEquations:
-    """Each conservation law replaces one species' rate. So does a `var` that has none."""
+    """Each conservation law replaces one species' rate. So does a `var` that has none.
 
-    def __init__(self, problem: OdeProblem) -> None:
+    `for_noise` says that a Lyapunov equation will follow, whose solver has the eigenvalues too.
+    """
+
+    def __init__(self, problem: OdeProblem, for_noise: bool = False) -> None:
+        self._for_noise = for_noise
         self.problem, network = problem, problem.equations.network
         laws = {
             dependent: {member: float(weight) for member, weight in law.items()}
@@ -78,9 +81,9 @@ class FixedPointEquations:
     def _fastest_rate(self, state: Floats) -> float:
         """The greatest share of any entry that goes in or out in unit time."""
         diagonal = self.problem.jacobian_values(state)[self.problem.equations.compressed_rows[2]]
-        counts = state[: len(self.problem.equations.network.species)]
-        turnover = np.abs(self.gross(state))[: len(counts)][counts > 0] / counts[counts > 0]
-        return float(max(np.abs(diagonal).max(initial=0.0), turnover.max(initial=0.0)))
+        (held,) = (state[: len(self.problem.equations.network.species)] > 0).nonzero()
+        turnover = self.gross(state)[held] / state[held]
+        return float(max(np.abs(diagonal).max(initial=0.0), np.abs(turnover).max(initial=0.0)))
 
     def leading(self, state: Floats, linear: Linearisation) -> complex:
         """The eigenvalue with the greatest real part, which is 0 if only rounding is left of it."""
@@ -158,11 +161,16 @@ class FixedPointEquations:
         for row, member in fixed.items():
             link[member] = -laws[row]
         (free,) = is_free.nonzero()
-        rows, link = self.problem.jacobian(_off_zero(state)).take(free, 0), link.take(free, 1)
-        jacobian = rows @ link
-        eigenvalues = np.linalg.eigvals(jacobian).astype(complex)
-        fastest = max(self._fastest_rate(state), np.abs(eigenvalues).max(initial=0.0))
-        return Linearisation(free, link, jacobian, rows, eigenvalues, fastest)
+        jacobian = rows = self.problem.jacobian(_off_zero(state))
+        if len(free) < len(state):
+            rows, link = rows.take(free, 0), link.take(free, 1)
+            jacobian = rows @ link
+        solver = if_clearly_stable(jacobian) if self._for_noise else None
+        eigenvalues = solver.eigenvalues if solver else np.linalg.eigvals(jacobian).astype(complex)
+        rates = np.abs(eigenvalues).tolist()
+        fastest = max([self._fastest_rate(state), *rates])
+        is_stiff = min(rates, default=np.inf) < _STIFF * fastest
+        return Linearisation(free, link, jacobian, rows, eigenvalues, fastest, is_stiff, solver)
 
 
 def _off_zero(state: Floats) -> Floats:

@@ -82,11 +82,12 @@ def relax_to_steady_state(
     rtol: float = _RTOL,
     atol: float | None = None,
     allow_negative: bool = False,
+    for_noise: bool = False,
 ) -> SteadyState:
     counts = 0 if allow_negative else len(equations.network.species)
 
     def relax(problem: OdeProblem) -> SteadyState:
-        balance = FixedPointEquations(problem)
+        balance = FixedPointEquations(problem, for_noise)
         if problem.equations.is_linear:
             # The one stable point of linear equations is reached from anywhere.
             steady = _stable_root(balance, problem.start)
