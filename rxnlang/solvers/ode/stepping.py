@@ -15,6 +15,11 @@ from rxnlang.solvers.ode.right_side import to_logarithms
 
 # Double-doubles take over once rounding in a step could reach this share of the tolerance.
 _ROUNDING_SHARE = 0.3
+# Near rest, less rounding can keep the steps short, and adds up over thousands of them. There the
+# first share of it is allowed. Near rest, no step moves an entry by so many tolerances.
+_SHARE_NEAR_REST, _NEAR_REST = 1e-2, 1e4
+# Steps at rest should keep up with the time, and are held back if it is this many of them.
+_HELD_BACK = 30
 # A tolerance below this is within the rounding of any long sum, cancelled or not.
 _TIGHTEST = 1e-11
 # The estimate of noise has room for this much cancellation, and an entry may rest on that estimate.
@@ -149,6 +154,12 @@ def _factorise(system: System, stepper: Stepper) -> bool:
     allowed = _ROUNDING_SHARE * max(now.rtol, _TIGHTEST) / EPSILON
     if progress.noisy and not progress.is_shifted_outside:
         allowed = _MOST_BESIDE_NOISE
+    is_cycle = cancellation > _MOST_BESIDE_NOISE and not progress.is_shifted_outside
+    if is_cycle and _is_near_rest(stepper.entries):
+        # A total that cancels in stages, over several pivots, loses more than any one shows.
+        cancellation = max(cancellation, now.shift * _fastest_return(side))
+        if was_precise or now.time > _HELD_BACK * now.step:
+            cancellation /= _SHARE_NEAR_REST
     progress.is_precise = cancellation > allowed
     if progress.is_precise and not was_precise:
         return False
@@ -156,6 +167,14 @@ def _factorise(system: System, stepper: Stepper) -> bool:
         given = system.factors, side.values, system.scratch.value_lows, now.shift
         call_at(at.factorise_precisely, given)
     return True
+
+
+@inlined
+def _is_near_rest(entries: Records) -> bool:
+    moving = 0
+    for i in range(entries.size):
+        moving += abs(entries[i].guess[1]) > _NEAR_REST * entries[i].scale
+    return moving == 0
 
 
 @inlined

@@ -243,3 +243,15 @@ def test_an_amount_that_is_cut_down_by_an_event_regrows_accurately():
 def test_a_clamp_on_an_amount_below_the_range_of_floats_never_fires():
     model = parse("var a = 1, b = 0, n = 0; a' = -a; b' = a - 3*b; n' = 0; when b < 0: n = 1")
     assert model.ode([3000])["n"].item() == 0
+
+
+@pytest.mark.parametrize("exchange", [1e-6, 1e-3, 0.16])
+def test_a_total_holds_long_after_rest(exchange):
+    model = parse(f"""
+        species a = 213, b = 44, c = 56000
+        c <-> 2 b @ mass_action(3.8e-7), mass_action(1e-10)
+        c <-> a + b @ mass_action(2.2e-10), mass_action(3.8e-13)
+        a <-> b @ mass_action({exchange}), mass_action({exchange}/6.5)
+    """)
+    late = model.ode([1e12, 1e16, 1e20])
+    assert (late["a"] + late["b"] + 2 * late["c"]).values == pytest.approx(112257, rel=1e-9)
