@@ -132,3 +132,16 @@ def test_a_line_of_fixed_points_is_listed_once():
 def test_labels_give_way_to_the_models_names():
     found = parse("stable -> stable+1 @ 3; stable -> stable-1 @ stable").steady_states()
     assert (found.stable.item(), found.stable_.item()) == (3, True)
+
+
+def test_a_line_on_the_boundary_is_listed_once():
+    model = parse("""
+        species a = 14, b = 3810, c = 14600, d = 274000, e = 628
+        c + d <-> d + e @ mass_action(4e-12), mass_action(3.6e-12)
+        c <-> a + d @ mass_action(0.9), mass_action(2e-7)
+        a + c <-> 2 d @ mass_action(6.5e-7), mass_action(3.6e-8)
+        a + e <-> b + d @ mass_action(3.6e-6), mass_action(2.2e-5)
+    """)
+    found = model.steady_states()
+    assert found["isolated"].values.tolist() == (found["d"] > 1).values.tolist()
+    assert found.sizes["state"] == 2

@@ -42,6 +42,8 @@ _CANCELLED, _CONSERVED = 1e-10, 1e-9
 # A direction has no restoring force if its singular value is below this share of the largest.
 # Its entries below the second size are rounding, and it is probed by the third share of the state.
 _SINGULAR, _LEAST_ENTRY, _PROBE = 1e-11, 1e-9, 1e-3
+# A species below this share of the largest amount is absent. So many of them are tried on a line.
+_ABSENT, _MOST_BROUGHT_IN = 1e-14, 30
 # Guesses are followed together, as many as have this many entries in their Jacobians.
 _BATCH_FLOATS = 2**17
 # Rounds of guesses between known roots go on until so many in a row have found nothing.
@@ -236,11 +238,32 @@ class _Search:
                 self._newton(np.where(self._is_count & (moved < 0), 0.0, moved))
             )
             are_on[rows] |= np.isfinite(others).all(1) & ~self._are_same(states[rows], others)
+        for row in rows[~are_on[rows]]:
+            are_on[row] = self._is_on_boundary_line(states[row])
         return are_on
 
-    def _free_step(self, state: Floats) -> Floats:
-        """A short step in such a direction, or 0."""
-        linear = self.balance.linearised(state)
+    def _is_on_boundary_line(self, state: Floats) -> bool:
+        """Where absent species stop the reactions, Newton's method strays from the line.
+
+        It may keep to the species that are there, or at its end bring in one more.
+        """
+        present = ~self._is_count | (state > _ABSENT * np.abs(state).max())
+        absent = np.flatnonzero(~present)[:_MOST_BROUGHT_IN]
+        faces = [present | (np.arange(state.size) == k) for k in absent]
+        for face in [present, *faces] if faces else ():
+            step = self._free_step(state * present, face)
+            moved = state * present + np.array([step, -step])
+            moved = moved[~(self._is_count & (moved < 0)).any(1) & step.any()]
+            if (
+                len(moved)
+                and (self._are_roots(moved) & ~self._problem.derivative(moved).any(1)).any()
+            ):
+                return True
+        return False
+
+    def _free_step(self, state: Floats, present: NDArray[np.bool_] | None = None) -> Floats:
+        """A short step in a direction with no restoring force, among those `present`, or 0."""
+        linear = self.balance.linearised(state, present)
         _, strengths, directions = np.linalg.svd(linear.jacobian)
         if not linear.free.size or strengths[-1] > _SINGULAR * strengths[0]:
             return np.zeros(len(state))
