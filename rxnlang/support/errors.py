@@ -91,7 +91,7 @@ class InvalidStateError(SimulationError):
 
 
 class DivergenceError(SimulationError):
-    """The rate equations grow without bound."""
+    """The rate equations overflow, blow up, or grow for as far as they can be followed."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

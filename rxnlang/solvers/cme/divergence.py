@@ -97,7 +97,10 @@ def refuse_if_transient(space: StateSpace, limit: Floats) -> None:
 
 
 def rate_equations_diverge(chain: MarkovChain, counts: Floats, duration: float | None) -> bool:
-    """Whether from these counts they blow up within a duration, or with None never stop growing."""
+    """Whether from these counts they overflow or blow up within a duration.
+
+    With None, it also counts if they are still growing when the search ends, which is no proof.
+    """
     try:
         ode(chain.held_at(counts), None if duration is None else [duration])
     except RxnError as error:
@@ -125,8 +128,8 @@ class ExplosionCheck:
         if rate_equations_diverge(chain, farthest * 1.0, left):
             key = chain.columns[column]
             raise SimulationError(
-                f"'{key}' explodes: paths can reach {key} = {farthest[column]:,}, and from there "
-                "the rate equations overflow or blow up in the time asked for",
+                f"'{key}' may explode: paths can reach {key} = {farthest[column]:,}, and from "
+                "there the rate equations overflow or blow up in the time asked for",
                 "Stop earlier, add what limits it, or give bounds to see how much is lost.",
                 chain.network.quantities[key].span,
             )
@@ -197,7 +200,10 @@ def _never_returns(
 def _rises_on_average(
     space: StateSpace, limit: Floats, group: list[str], motion: Motion, top: int
 ) -> bool:
-    """Whether one count is driven up by others that take no notice of it."""
+    """Whether one count is driven up by others that take no notice of it.
+
+    Where only the rate equations suggest that the others last, it refuses in those words.
+    """
     chain, key = space.chain, group[0]
     reactions = list(zip(chain.propensities, chain.steps, strict=True))
     if len(group) > 1 or any(
@@ -227,10 +233,15 @@ def _rises_on_average(
     doubt = (_MARGIN + unseen) * float(falls.max())
     # The edge may be all that keeps the others from running out, as a pool that is converted.
     rise, held = float(weights[likeliest] @ least), limit[sources[pressed & moved[:, column]]].sum()
-    return rise > doubt and (
-        rise > doubt + 2 * held * least.max()
-        or rate_equations_diverge(chain, weights @ others, None)
-    )
+    is_shown = bool(rise > doubt + 2 * held * max(least.max(), 0.0))
+    if rise > doubt and not is_shown and rate_equations_diverge(chain, weights @ others, None):
+        raise SimulationError(
+            f"no steady state was found: '{key}' rises on average in the states that were tried, "
+            "and the rate equations kept growing for as far as they could be followed",
+            _NO_STEADY_STATE,
+            chain.network.quantities[key].span,
+        )
+    return is_shown
 
 
 def _cells(first: int) -> Floats:

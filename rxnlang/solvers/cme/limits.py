@@ -12,6 +12,8 @@ DEFAULT_MEMORY, DEFAULT_WORK = 2e9, 1e13
 INSTEAD = "Use simulate(), statistics(), lna() or moments()"
 # The share of the machine's free memory that a solve may take.
 _MACHINE_SHARE = 0.9
+# Past this many bytes, more memory is no remedy.
+_BEYOND_ANY_MACHINE = 1e14
 
 
 class TooLarge(UnsupportedError):
@@ -53,6 +55,8 @@ class Limits:
         limit, more = "a limit of", "raise max_memory"
         if self.is_machine_full:
             limit, more = "this machine's free", "use a machine with more memory"
+        if size > _BEYOND_ANY_MACHINE:
+            more = "solve for smaller counts, such as those at an earlier time"
         return TooLarge(
             f"the master equation needs {what}: {(self.held + size) / 1e9:.3g} GB or more, "
             f"against {limit} {self.memory / 1e9:.3g} GB",

@@ -23,12 +23,16 @@ from rxnlang.solvers.cme import costs
         "0 <-> x @ 5, x*(x < 90)",
         "0 <-> y @ 5, y; 0 -> x @ (y >= 60)",
         "0 -> x @ 1; x <-> y @ x, y",
-        "0 -> m @ 1; m -> x @ m",
     ],
 )
 def test_growth_without_bound_is_proved(text):
     with pytest.raises(rxnlang.SimulationError, match=r"has no steady state: 'x( \+ y)?' can grow"):
         rxnlang.parse(text).cme()
+
+
+def test_growth_that_rests_on_the_rate_equations_is_not_called_proved():
+    with pytest.raises(rxnlang.SimulationError, match=r"no steady state was found: 'x' rises"):
+        rxnlang.parse("0 -> m @ 1; m -> x @ m").cme()
 
 
 def test_a_way_out_with_no_proof_is_told_as_it_was_found():

@@ -222,7 +222,7 @@ def test_start_from_a_distribution_or_the_steady_state():
         ("x -> x+1 @ 2.5 - x", rxnlang.SimulationError, r"is -0.5 with x = 3"),
         ("x -> x+1 @ 1 - t", rxnlang.SimulationError, "at t = "),
         ("species x = 800; x -> x+1 @ exp(x)", rxnlang.SimulationError, "is inf"),
-        ("species x = 1; x -> x+1 @ x^2", rxnlang.SimulationError, "explodes"),
+        ("species x = 1; x -> x+1 @ x^2", rxnlang.SimulationError, "may explode"),
         ("species x = 3; at 1: x = x/2", rxnlang.SimulationError, "1.5 at t = 1"),
         ("species x = 3; x -> x + x/2 @ 1", rxnlang.SimulationError, "by 1.5"),
         ("species x = 3; at 1: x = binomial(x, x)", rxnlang.SimulationError, "cannot be drawn"),

@@ -165,4 +165,5 @@ class TransformSolution:
         grid = math.prod(grid_for(widths))
         when = f" at each of {len(widths):,} times" * (len(widths) > 1)
         size = 8 * cells.sum() + _WORKING_BYTES * grid
-        self.limits.need(size, f"a table of up to {cells.max():,.0f} counts{when}")
+        most = f"{cells.max():,.0f}" if cells.max() < 1e12 else f"{cells.max():.2g}"
+        self.limits.need(size, f"a table of up to {most} counts{when}")
