@@ -70,6 +70,7 @@ class ShiftedSolver:
 
     def __init__(self, pattern: Pattern) -> None:
         self._elimination = incomplete_elimination(pattern)
+        self._first = np.searchsorted(pattern.rows, np.arange(pattern.size + 1)).astype(np.uint32)
         self._columns = pattern.columns.astype(np.uint32)
         # They are called directly, since numba's look at the types of a record is slow.
         factors, vector = typeof(blank_factors(self._elimination)), float64[::1]
@@ -77,7 +78,7 @@ class ShiftedSolver:
         self._substitute = compiled_for(substitute, (factors, vector))
 
     def __call__(self, values: Floats, shift: float) -> Solve:
-        first, columns = self._elimination.first, self._columns
+        first, columns = self._first, self._columns
         factors = blank_factors(self._elimination)
         self._factorise(factors, values, shift)
 

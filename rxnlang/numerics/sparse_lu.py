@@ -31,12 +31,16 @@ class Pattern(NamedTuple):
 
 
 class Elimination(NamedTuple):
-    """Compressed rows, each sorted by the `order` of elimination. Value `sources[k]` goes to the
-    entry `places[k]`."""
+    """Row i is the entries `first[i]:end[i]`. Value `sources[k]` goes to the entry `places[k]`.
+
+    The rows, and the entries of each, lie in the `order` of elimination, so that a solution reads
+    its memory in sequence.
+    """
 
     order: Unsigned
     first: Unsigned
     diagonal: Unsigned
+    end: Unsigned
     columns: Unsigned
     places: Unsigned
     sources: Unsigned
@@ -94,13 +98,14 @@ def _elimination(
     pattern: Pattern, order: Positions, rows: Positions, columns: Positions
 ) -> Elimination:
     size, rank = pattern.size, np.argsort(order)
-    keys = np.sort(rows * size + rank[columns])
+    keys = np.sort(rank[rows] * size + rank[columns])
     parts = (
         order,
-        np.searchsorted(keys, np.arange(size + 1) * size),
-        np.searchsorted(keys, np.arange(size) * size + rank),
+        np.searchsorted(keys, rank * size),
+        np.searchsorted(keys, rank * size + rank),
+        np.searchsorted(keys, (rank + 1) * size),
         order[keys % max(size, 1)],
-        np.searchsorted(keys, pattern.rows * size + rank[pattern.columns]),
+        np.searchsorted(keys, rank[pattern.rows] * size + rank[pattern.columns]),
         pattern.sources,
     )
     return Elimination(*(part.astype(np.uint32) for part in parts))
@@ -112,25 +117,25 @@ def factorise(factors: Factors, values: Floats, shift: float) -> float:
 
     It gives the most by which a pivot has cancelled, which is what rounding errors grow by.
     """
-    order, first, diagonal, columns, places, sources = factors.elimination
+    order, first, diagonal, end, columns, places, sources = factors.elimination
     entries, spread, cancellation = factors.entries[0], factors.row[0], 1.0
     for k in range(entries.size):
         entries[k] = 0.0
     for k in range(places.size):
         entries[places[k]] -= shift * values[sources[k]]
     for row in order:
-        for k in range(first[row], first[row + 1]):
+        for k in range(first[row], end[row]):
             spread[columns[k]] = entries[k]
         spread[row] += 1.0
         for k in range(first[row], diagonal[row]):
             pivot = columns[k]
             share = spread[pivot] = spread[pivot] * entries[diagonal[pivot]]
-            for above in range(diagonal[pivot] + 1, first[pivot + 1]):
+            for above in range(diagonal[pivot] + 1, end[pivot]):
                 spread[columns[np.uint64(above)]] -= share * entries[np.uint64(above)]
         spread[row] = 1.0 / spread[row]
         # A pivot under 1 comes of growth, and is no sign of rounding.
         cancellation = max(cancellation, abs(entries[diagonal[row]]) * min(abs(spread[row]), 1.0))
-        for k in range(first[row], first[row + 1]):
+        for k in range(first[row], end[row]):
             entries[k] = spread[columns[k]]
     return cancellation
 
@@ -138,7 +143,7 @@ def factorise(factors: Factors, values: Floats, shift: float) -> float:
 @kernel
 def substitute(factors: Factors, x: Floats) -> int:
     """Replace a right side by its solution."""
-    order, first, diagonal, columns, _, _ = factors.elimination
+    order, first, diagonal, end, columns, _, _ = factors.elimination
     entries = factors.entries[0]
     for row in order:
         total = x[row]
@@ -148,7 +153,7 @@ def substitute(factors: Factors, x: Floats) -> int:
     for turn in range(order.size - 1, -1, -1):
         row = order[turn]
         total = x[row]
-        for k in range(diagonal[row] + 1, first[row + 1]):
+        for k in range(diagonal[row] + 1, end[row]):
             total -= entries[np.uint64(k)] * x[columns[np.uint64(k)]]
         x[row] = total * entries[diagonal[row]]
     return order.size
@@ -157,7 +162,7 @@ def substitute(factors: Factors, x: Floats) -> int:
 @kernel
 def factorise_precisely(factors: Factors, values: Floats, lows: Floats, shift: float) -> int:
     """`factorise` in double-doubles, of which `lows` has the low parts."""
-    order, first, diagonal, columns, places, sources = factors.elimination
+    order, first, diagonal, end, columns, places, sources = factors.elimination
     entries, spread = factors.entries, factors.row
     for k in range(columns.size):
         entries[0, k] = entries[1, k] = 0.0
@@ -166,19 +171,19 @@ def factorise_precisely(factors: Factors, values: Floats, lows: Floats, shift: f
         held = entries[0, at], entries[1, at]
         entries[0, at], entries[1, at] = subtract_product(held, (shift, 0.0), value)
     for row in order:
-        for k in range(first[row], first[row + 1]):
+        for k in range(first[row], end[row]):
             spread[0, columns[k]], spread[1, columns[k]] = entries[0, k], entries[1, k]
         for k in range(first[row], diagonal[row]):
             pivot, at = columns[k], diagonal[columns[k]]
             share = multiply((spread[0, pivot], spread[1, pivot]), (entries[0, at], entries[1, at]))
             spread[0, pivot], spread[1, pivot] = share
-            for above in range(at + 1, first[pivot + 1]):
+            for above in range(at + 1, end[pivot]):
                 j, value = columns[above], (entries[0, above], entries[1, above])
                 held = spread[0, j], spread[1, j]
                 spread[0, j], spread[1, j] = subtract_product(held, share, value)
         held = add((spread[0, row], spread[1, row]), (1.0, 0.0))
         spread[0, row], spread[1, row] = divide((1.0, 0.0), held)
-        for k in range(first[row], first[row + 1]):
+        for k in range(first[row], end[row]):
             entries[0, k], entries[1, k] = spread[0, columns[k]], spread[1, columns[k]]
     return order.size
 
@@ -186,7 +191,7 @@ def factorise_precisely(factors: Factors, values: Floats, lows: Floats, shift: f
 @kernel
 def substitute_precisely(factors: Factors, x: Floats, lows: Floats) -> int:
     """`substitute` in double-doubles."""
-    order, first, diagonal, columns, _, _ = factors.elimination
+    order, first, diagonal, end, columns, _, _ = factors.elimination
     entries = factors.entries
     for row in order:
         total = x[row], lows[row]
@@ -197,7 +202,7 @@ def substitute_precisely(factors: Factors, x: Floats, lows: Floats) -> int:
     for turn in range(order.size - 1, -1, -1):
         row = order[turn]
         total, at = (x[row], lows[row]), diagonal[row]
-        for k in range(at + 1, first[row + 1]):
+        for k in range(at + 1, end[row]):
             known = x[columns[k]], lows[columns[k]]
             total = subtract_product(total, (entries[0, k], entries[1, k]), known)
         x[row], lows[row] = multiply(total, (entries[0, at], entries[1, at]))

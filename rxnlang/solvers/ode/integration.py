@@ -36,7 +36,7 @@ _BATCH_FLOATS = 2**17
 _MOST_REUSES = 2
 # GCR weighs each entry by its tolerance, but by no less than this share of its absolute one.
 _LEAST_WEIGHT = 1e-100
-_NO_ELIMINATION = Elimination(*[np.empty(0, np.uint32)] * 6)
+_NO_ELIMINATION = Elimination(*[np.empty(0, np.uint32)] * len(Elimination._fields))
 
 
 class Integration:
@@ -69,11 +69,12 @@ class Integration:
         self._actions = equations.actions._replace(results=equations.actions.results.copy())
         self._guards = [kind(problem, tolerance) for kind in GUARDS if kind.is_needed(equations)]
         self._progress: Progress = progress[0]
-        self._progress.most_room, self._progress.event = rows, -1
-        self._progress.fired_at = self._progress.cautious_until = -1.0
-        self._progress.has_jump_map = problem.has_jump_map
-        self._progress.is_shifted_outside = elimination is None
-        self._progress.is_always_observed = any(guard.sees_every_step for guard in self._guards)
+        # A record's fields are far quicker to set through its array.
+        progress["most_room"], progress["event"] = rows, -1
+        progress["fired_at"] = progress["cautious_until"] = -1.0
+        progress["has_jump_map"] = problem.has_jump_map
+        progress["is_shifted_outside"] = elimination is None
+        progress["is_always_observed"] = any(guard.sees_every_step for guard in self._guards)
         self._crossing_times = np.zeros(loop.CHATTER_COUNT)
         self._kernels = [*linking.ALWAYS, *(linking.COMPLETE_LU if elimination else ())]
         self._kernels += ["couple"] * bool(problem.places.size)
@@ -82,7 +83,7 @@ class Integration:
         tables = (*side.rates, *side.jacobian, *factors.elimination)
         work = sum([part.size for part in tables]) + layout.CELLS * self._system.roots.code.size
         work += WIDTH * size + _WORK_OF_ANY_STEP
-        self._turn = self._progress.allowance = int(_TURN // work) + 1
+        self._turn = progress["allowance"] = int(_TURN // work) + 1
         self._budget, self._counted = Budget(MOST_EVALUATIONS, _TRIAL / work), 0
         self._reuses, self._logarithms = _MOST_REUSES, 0
         self._least_weights = _LEAST_WEIGHT * tolerance.absolute
