@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Complexes = NDArray[np.complex128]
+Flags = NDArray[np.bool_]
 Integers = NDArray[np.int64]
 # Positions are what NumPy indexes by; indices take half the room, for long tables.
 Positions = NDArray[np.intp]
