@@ -2,13 +2,14 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from xarray.indexes import PandasIndex
 
 from rxnlang.expr.nodes import Expr, name, names_in
 from rxnlang.expr.operations import CONDITIONS, evaluate
@@ -249,23 +250,36 @@ class Distribution(Summary):
         """At each time, these names' values in each state, and the states' probabilities."""
         exprs = self._expressions(names)
         used = names_in(*exprs)
+        others = used.difference(self.species)
         seen: tuple[Any, ...] = ()
-        for states, probabilities, values, *_ in self.snapshots:
-            given: dict[str, Any] = {key: values[key] for key in used.difference(self.species)}
+        for snapshot in self.snapshots:
+            states = snapshot.states
+            given: dict[str, Any] = {key: snapshot.values[key] for key in others}
             if seen != (id(states), given):
                 seen = id(states), dict(given)
                 for column, key in enumerate(self.species):
                     if key in used:
                         given[key] = states[:, column].astype(np.float64)
                 columns = [np.broadcast_to(evaluate(expr, given), len(states)) for expr in exprs]
-            yield columns, probabilities
+            yield columns, snapshot.probabilities
 
     def _over_time(
         self, rows: Any, label: str, coords: Mapping[str, Any] = MappingProxyType({})
     ) -> xr.DataArray:
         if self.times is None:
-            return xr.DataArray(rows[0], dict(coords), tuple(coords), label)
-        return xr.DataArray(rows, {"time": self.times, **coords}, ("time", *coords), label)
+            return _labelled(rows[0], list(coords.items()), label)
+        return _labelled(rows, [("time", self.times), *coords.items()], label)
+
+
+def _labelled(values: ArrayLike, axes: list[tuple[str, ArrayLike]], label: str) -> xr.DataArray:
+    """The indexes are made here, since xarray's checks take a tenth as long as a small solve."""
+    indexes: dict[Hashable, xr.Index] = {}
+    coords: dict[Hashable, xr.Variable] = {}
+    for dim, labels in axes:
+        indexes[dim] = PandasIndex(np.array(labels), dim)
+        coords |= indexes[dim].create_variables()
+    variable = xr.Variable(tuple(indexes), np.asarray(values))
+    return xr.DataArray(variable, coords, name=label, indexes=indexes, fastpath=True)
 
 
 def _average(values: NDArray[np.float64], probabilities: NDArray[np.float64]) -> float:

@@ -95,7 +95,9 @@ def krylov_step(
 
 
 def _changes(weights: Floats, earlier: Floats) -> Floats:
-    return np.abs(weights - np.pad(earlier, ((0, 0), (0, weights.shape[1] - earlier.shape[1]))))
+    changes = weights.copy()
+    changes[:, : earlier.shape[1]] -= earlier
+    return np.abs(changes)
 
 
 def _combine(
@@ -142,12 +144,12 @@ def _cut_noise(
 
 def _orthogonalise(new: Floats, basis: Floats, overlaps: Floats) -> float:
     """Take the basis out of `new`, and give the length of the rest."""
-    length = float(np.linalg.norm(new))
+    length = math.sqrt(new.dot(new))
     for _ in range(2):
         more = basis @ new
         overlaps += more
         new -= more @ basis
-        before, length = length, float(np.linalg.norm(new))
+        before, length = length, math.sqrt(new.dot(new))
         if length > _CANCELLED * before:
             break
     return length
@@ -169,4 +171,5 @@ def _weights(hessenberg: Floats, steps: Floats) -> Floats:
             if not math.isclose(gap, last_gap, rel_tol=1e-12):
                 last_gap, exponential = gap, expm(gap * generator)
             current = weights[row] = exponential @ current
-    return np.nan_to_num(weights, nan=_HUGE).clip(-_HUGE, _HUGE)
+    # fmin also puts the limit in place of NaN.
+    return np.maximum(np.fmin(weights, _HUGE), -_HUGE)
