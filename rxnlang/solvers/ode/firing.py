@@ -92,6 +92,7 @@ def _assign(side: RightSide, stepper: Stepper, target: int, value: float, raised
         return False
     value = max(value, 0.0) if amount.is_count else value
     amount.least_power, entry.is_emerging = 0.0, False
+    amount.is_lost = amount.is_lost and 0 < abs(value) < layout.LOST
     is_fading = amount.may_fade and abs(value) < _STILL_TINY
     if raised and 0 < abs(value) < _STILL_TINY:
         if entry.sign and before == LEAST and abs(value) < 1e40 * LEAST:

@@ -15,6 +15,8 @@ DEPTH = 1e-6
 CELLS = 12
 # A count this many tolerances below 0 has not merely overshot.
 OVERSHOOT = 10
+# Below this, an amount that is not a logarithm loses its relative accuracy.
+LOST = 1e-283
 
 # How a batch of steps ends. After RESTART, the method must begin again from its last step.
 BATCH_FULL, ARRIVED, CROSSED, RESTART, STALLED = range(5)
@@ -38,6 +40,8 @@ class Amount:
     # Whether it may be carried as a logarithm: ever, and as the rates now stand.
     may_fade: bool
     is_fading: bool
+    # Whether it has been below LOST other than as a logarithm, since an event last set it.
+    is_lost: bool
     # Whether it must not be negative, and whether some rate could make it so.
     is_count: bool
     may_run_out: bool

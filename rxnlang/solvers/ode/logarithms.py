@@ -10,7 +10,7 @@ from rxnlang.kernels.compiling import helper, inlined
 from rxnlang.kernels.records import Records
 from rxnlang.numerics.bdf import STALE, Control, Entry, shortest_onset
 from rxnlang.numerics.nordsieck import TERMS, take_exponential, take_logarithm
-from rxnlang.solvers.ode.layout import DEPTH, Amount, Progress, RightSide
+from rxnlang.solvers.ode.layout import DEPTH, LOST, Amount, Progress, RightSide
 from rxnlang.support.arrays import Floats
 
 # Below this a product of three amounts may underflow, so the rates need extended arithmetic.
@@ -112,6 +112,8 @@ def review(
         if not sign:
             rate = delta[i] / state[i]
             amount.is_fading = amount.may_fade and rate - diagonal > -0.1 * abs(rate)
+            if 0 < abs(last) < LOST and amount.peak > _SMALL and not amount.is_count:
+                amount.is_lost = progress.is_always_observed = True
             if last == 0 and amount.may_fade and is_out_of_range:
                 new, sign = supplied, amount.derivative_sign
         else:
@@ -123,6 +125,8 @@ def review(
                 new = supplied if supplied > last + 1 else last
             elif is_swamped or is_drained or entry.noise > 1e-3 or last < _BOTTOM:
                 new, sign = sign * math.exp(last), 0.0
+                if is_drained and abs(new) < LOST and not amount.is_count:
+                    amount.is_lost = progress.is_always_observed = True
         if new != last or sign != entry.sign:
             has_changed, entry.sign, entry.noise, amount.is_fading = True, sign, 0.0, False
         amount.coordinate, amount.log_derivative = new, math.inf

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from rxnlang import parse
+from rxnlang import SimulationError, parse
 
 
 @pytest.mark.parametrize("wait", [60, 95, 110, 113, 115, 125, 150])
@@ -28,3 +28,21 @@ def test_a_rare_mutant_takes_over_on_time(decades):
 def test_a_culture_that_is_diluted_by_400_decades_grows_back():
     model = parse("species x = 1; param d = 1e-4; x -> 2 x @ x; every 1: x = x*d; at 100.5: d = 1")
     assert model.ode([400 * math.log(10)])["x"].item() == pytest.approx(1, rel=1e-3)
+
+
+SPIRAL = "var x = 1, y = 0; x' = (t - {0})*x - y; y' = (t - {0})*y + x"
+
+
+def test_a_swinging_var_returns_from_within_range():
+    assert parse(SPIRAL.format(30)).ode([60])["x"].item() == pytest.approx(math.cos(60), rel=1e-4)
+
+
+@pytest.mark.parametrize("turn", [37, 40, 100])
+def test_a_swinging_var_that_would_return_from_out_of_range_is_refused(turn):
+    with pytest.raises(SimulationError, match="too far to follow"):
+        parse(SPIRAL.format(turn)).ode([2 * turn])
+
+
+def test_a_swinging_var_may_fade_for_good():
+    model = parse("var x = 1, y = 0; x' = x - 4*y; y' = 4*x - 3*y")
+    assert abs(model.ode([2000])["x"].item()) < 1e-280
