@@ -73,5 +73,7 @@ def values_at(history: Floats, shares: Floats, entries: list[int] | slice) -> Fl
 
 def values_of(coordinates: Floats, signs: Floats) -> Floats:
     """`value_of` for arrays."""
+    if not np.count_nonzero(signs):
+        return coordinates.copy()
     with np.errstate(over="ignore", invalid="ignore"):
         return np.where(signs, signs * np.maximum(np.exp(coordinates), LEAST), coordinates)

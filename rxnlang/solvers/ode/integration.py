@@ -240,15 +240,16 @@ class Integration:
     def _steps(self, status: int) -> Steps:
         progress, now, (_, entries, _, _, history) = self._progress, self._now, self._stepper
         switches, is_batch = self._system.roots.switches, status == layout.OBSERVE
-        state, time = self.state, progress.time
         if is_batch and now.order:
             state = values_of(entries["past"][:, 0], entries["sign"])
             has_crossed = progress.outcome == layout.CROSSED
             time = now.origin + (self._system.roots.cells[0, 1] if has_crossed else now.time)
+        else:
+            state, time = self.state, progress.time
         is_stalled = is_batch and progress.outcome == layout.STALLED
-        flips = switches["flipped_at"] >= (
-            self._crossing_times.min() if status == layout.CHATTER else math.inf
-        )
+        flips = []
+        if status == layout.CHATTER:
+            flips = np.flatnonzero(switches["flipped_at"] >= self._crossing_times.min()).tolist()
         return Steps(
             history=history[: now.taken if is_batch else 0],
             origin=float(now.origin),
@@ -262,5 +263,5 @@ class Integration:
             is_stalled=is_stalled,
             is_long=progress.allowance <= 0,
             is_at_instant=status == layout.AT_THRESHOLD,
-            chattering=tuple(self.problem.equations.switches[k] for k in np.flatnonzero(flips)),
+            chattering=tuple(self.problem.equations.switches[k] for k in flips),
         )
