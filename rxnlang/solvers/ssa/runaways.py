@@ -6,6 +6,7 @@ for that: one that looks hopeless there is tried again alone.
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 from rxnlang.solvers.ssa.driver.layout import CLOCK, OVERHEAD, RUN, STEPS
@@ -23,6 +24,8 @@ _TRIAL, _SHARED_TRIAL = 5e9, 3e9
 _FIRST_LOOK = 1 / 40
 # What a step may cost besides, where lanes thin candidates or draw amounts without the driver.
 _SPECIAL_FIRING_COST = 15.0
+# Before this many steps no run is near that, and a large model's step is dear to cost.
+_FEWEST_STEPS = 2e5
 # A condition or an event may end a rush, so then a run is held only to this multiple of its time.
 _LOOK_AHEAD = 16.0
 # An event, unlike a halt, seldom ends a run for good, so it is held to this share of the rest too.
@@ -43,14 +46,17 @@ class RunawayCheck:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._step_cost = request.stepper.step_cost(model_size(request.network))
-        if request.compiled.plan.plain < request.compiled.plan.channels.size:
-            self._step_cost += _SPECIAL_FIRING_COST
         self._budgets: dict[float, Budget] = {}
         # Runs side by side are not suspected of taking as many steps as one has been cleared of.
         self.cleared_steps = 0.0
         # The steps of the last run to look hopeless, when it did.
         self.last_doubt = 0.0
+
+    @cached_property
+    def _step_cost(self) -> float:
+        request, plan = self._request, self._request.compiled.plan
+        special = _SPECIAL_FIRING_COST * (plan.plain < plan.channels.size)
+        return request.stepper.step_cost(model_size(request.network)) + special
 
     def check(self, state: Floats, side_by_side: int) -> Suspect | None:
         """`state` has some or all of the runs under way. A user's `max_steps` replaces all this."""
@@ -60,6 +66,8 @@ class RunawayCheck:
         suspect, sharing = None, min(side_by_side, _MOST_SHARING)
         runs = state[[RUN, STEPS, OVERHEAD, CLOCK]].T.tolist()
         for lane, (run, steps, overhead, clock) in enumerate(runs):
+            if steps * sharing < _FEWEST_STEPS and overhead < _FIRST_LOOK * _SHARED_TRIAL:
+                continue
             work = steps * self._step_cost + overhead
             if run < 0 or (sharing > 1 and work * sharing < _FIRST_LOOK * _SHARED_TRIAL):
                 continue
