@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from rxnlang.analysis.cells import simulated_cells
 from rxnlang.analysis.consistency import p_value
+from rxnlang.kernels.ahead import compiling_ahead
 from rxnlang.network.network import Network
-from rxnlang.results.comparison import Comparison
+from rxnlang.results.comparison import VIEWS, Comparison
 from rxnlang.results.distribution import Distribution
 from rxnlang.results.moments import Moments
 from rxnlang.solvers.cme import cme
@@ -22,6 +23,7 @@ T = TypeVar("T")
 # Some seconds' worth of the master equation, and of linear noise.
 DEFAULT_WORK = 1e10
 _MOST_SPECIES_FOR_NOISE = 100
+_USE_ODE_KERNELS = "import rxnlang; rxnlang.parse('x -> x+1 @ 1 - x').lna([1])"
 
 
 def compare(
@@ -40,7 +42,6 @@ def compare(
         raise ValueError("compare needs at least 2 runs, to have a variance")
     if options.get("stop") is not None:
         raise TypeError("compare takes no stop: the other views would not halt")
-    sampled = simulate(network, grid, runs, start=start, **options)
     omitted: dict[str, str] = {}
 
     def attempt(view: str, solve: Callable[[], T]) -> T | None:
@@ -62,7 +63,10 @@ def compare(
         exact = cme(network, grid, start=start, max_work=max_work, sampler=simulated_cells)
         return exact, p_value(sampled, exact)
 
+    with compiling_ahead(_USE_ODE_KERNELS):
+        sampled = simulate(network, grid, runs, start=start, **options)
+        exact, verdict = attempt("cme", tested_cme) or (None, None)
     curve = attempt("ode", lambda: ode(network, grid, start=start))
     noise = attempt("lna", quick_lna)
-    exact, verdict = attempt("cme", tested_cme) or (None, None)
+    omitted = {view: omitted[view] for view in VIEWS if view in omitted}
     return Comparison(sampled, curve, noise, exact, omitted, verdict)

@@ -22,6 +22,8 @@ from rxnlang.support.files import whole_file
 from rxnlang.support.notices import announce_compile
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+# Each is called when one of the package's own kernels is about to be compiled.
+miss_listeners: list[Callable[[], None]] = [announce_compile]
 
 
 def cache_folder() -> Path:
@@ -46,7 +48,8 @@ class DiskStore:
                 return code
         # A model's own generated kernel is brief, and comes in the midst of other work.
         if self._function.__module__.startswith("rxnlang."):
-            announce_compile()
+            for listener in tuple(miss_listeners):
+                listener()
         return None
 
     def save(self, signature: Signature, processor: object, code: bytes) -> None:

@@ -19,6 +19,7 @@ from numbers import Real
 from typing import Any, TypeVar
 
 from rxnlang.support.errors import RxnError, UnsupportedError
+from rxnlang.support.processors import start_python
 
 T = TypeVar("T")
 
@@ -67,13 +68,7 @@ def _take_worker() -> subprocess.Popen:
         while (worker := _idle[os.getpid()].pop()).poll() is not None:
             _stop(worker)
         return worker
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-    )
+    return start_python("-m", __name__, pipes=True)
 
 
 def _stop(worker: subprocess.Popen) -> None:

@@ -14,7 +14,7 @@ import numba
 import pytest
 from numba.core.caching import NullCache
 
-from rxnlang.kernels import numba_compat
+from rxnlang.kernels import ahead, numba_compat
 from rxnlang.kernels.compiling import kernel
 
 ROOT = Path(__file__).parents[2]
@@ -103,6 +103,14 @@ def test_a_watcher_is_told_once_of_compiling_and_never_of_loading(run, monkeypat
     run(shift=2)
     run(shift=3)
     assert capsys.readouterr().err.count("Compiling") == 1
+
+
+def test_another_process_compiles_ahead_only_if_this_one_must(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(ahead, "usable_processors", lambda: 2)
+    for name, has_to_compile in ("cold", True), ("warm", False):
+        with ahead.compiling_ahead(f"open({str(tmp_path / name)!r}, 'w').close(); 1/0"):
+            assert run() == (21, not has_to_compile)
+        assert (tmp_path / name).exists() == has_to_compile
 
 
 def test_ctrl_c_is_not_lost_in_the_compiler():
