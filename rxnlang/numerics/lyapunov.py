@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.lapack import dgebal, dgees, dtrsyl
+
+# Its `linalg` is slow to load, and loads only when it is used.
+import scipy
 
 from rxnlang.support.arrays import Floats
 
@@ -19,7 +21,7 @@ _MOST_IMBALANCE, _CLEAR_DECAY = 1e4, 1e-7
 class Lyapunov:
     def __init__(self, matrix: Floats) -> None:
         # SciPy's `schur` takes several times as long as LAPACK does on a small matrix.
-        found = dgees(lambda *_: 0, matrix, lwork=64 * len(matrix))
+        found = scipy.linalg.lapack.dgees(lambda *_: 0, matrix, lwork=64 * len(matrix))
         self._triangle, self._basis, status = found[0], found[4], found[-1]
         self.eigenvalues = found[2] + 1j * found[3]
         if status:
@@ -38,7 +40,7 @@ def if_clearly_stable(matrix: Floats) -> Lyapunov | None:
     size = np.abs(matrix).max(initial=0.0)
     if not 0 < size < np.inf:
         return None
-    scales = dgebal(matrix, scale=1)[3].tolist()
+    scales = scipy.linalg.lapack.dgebal(matrix, scale=1)[3].tolist()
     if max(scales) > _MOST_IMBALANCE * min(scales):
         return None
     solver = Lyapunov(matrix)
@@ -92,7 +94,7 @@ def _solve_block(a: Floats, b: Floats, x: Floats) -> None:
     if len(a) < len(b):
         _solve_block(b, a, x.T)
     elif len(a) <= _BLOCK:
-        solution, scale, _ = dtrsyl(a, b, x, tranb="T")
+        solution, scale, _ = scipy.linalg.lapack.dtrsyl(a, b, x, tranb="T")
         x[:] = solution / scale
     else:
         k = _middle(a)
