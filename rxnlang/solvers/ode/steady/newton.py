@@ -47,6 +47,8 @@ class FixedPointEquations:
 
     def __init__(self, problem: OdeProblem, for_noise: bool = False) -> None:
         self._for_noise = for_noise
+        # Linear equations have one Newton matrix for all states.
+        self._constant: tuple[Floats, Floats] | None = None
         self.problem, network = problem, problem.equations.network
         laws = {
             dependent: {member: float(weight) for member, weight in law.items()}
@@ -111,11 +113,10 @@ class FixedPointEquations:
             rows = state.reshape(-1, size), residual.reshape(-1, size)
             horizons = np.broadcast_to(horizon, (len(rows[0]), 1))
             return np.array(list(map(self._sparse_step, *rows, horizons))).reshape(state.shape)
-        matrix = self.problem.jacobian(state)
-        matrix.reshape(*state.shape[:-1], size * size)[..., :: size + 1] -= 1 / horizon
-        if self.dependent.size:
-            matrix[..., self.dependent, :] = self.laws
-        sizes = (np.abs(matrix) @ np.ones(size) + 1e-300)[..., None]
+        if self.problem.equations.is_linear and state.ndim == 1 and horizon == np.inf:
+            matrix, sizes = self._constant = self._constant or self._newton_matrix(state, horizon)
+        else:
+            matrix, sizes = self._newton_matrix(state, horizon)
         matrix, residual = matrix / sizes, residual[..., None] / sizes
         try:
             steps = np.linalg.solve(matrix, residual)
@@ -124,6 +125,14 @@ class FixedPointEquations:
             matrix[is_singular], residual[is_singular] = np.eye(size), np.nan
             steps = np.linalg.solve(matrix, residual)
         return np.asarray(steps[..., 0], np.float64)
+
+    def _newton_matrix(self, state: Floats, horizon: float | Floats) -> tuple[Floats, Floats]:
+        """With the size of each of its rows."""
+        size, matrix = state.shape[-1], self.problem.jacobian(state)
+        matrix.reshape(*state.shape[:-1], size * size)[..., :: size + 1] -= 1 / horizon
+        if self.dependent.size:
+            matrix[..., self.dependent, :] = self.laws
+        return matrix, (np.abs(matrix) @ np.ones(size) + 1e-300)[..., None]
 
     def _sparse_step(self, state: Floats, residual: Floats, horizon: Floats) -> Floats:
         from scipy.sparse import csc_array
