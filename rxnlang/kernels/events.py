@@ -32,9 +32,8 @@ MAX_CASCADE = 1000
 SPENT = 2.0
 
 # `trigger` is the register of the time, the period or the condition, and `first` that of the first
-# time, or the start of a condition's PACE_REGISTERS. `memory` holds a timed event's firings so far,
-# or a condition's last value. The action is rows start..stop-1 of the code, which leave in
-# `is_valid` whether all that they assigned is fit.
+# time. `memory` holds a timed event's firings so far, or a condition's last value. The action is
+# rows start..stop-1 of the code, which leave in `is_valid` whether all that they assigned is fit.
 EVENT_ROW = np.dtype(
     [
         (field, np.uint32)
@@ -45,15 +44,6 @@ EVENT_ROW = np.dtype(
 # The queue's registers: its length, the firings at this instant, the last event to fire, and then
 # a (key, event) pair for each pending action. The next is last, so that taking it moves nothing.
 _LENGTH, _FIRINGS, _LAST, _ENTRIES = range(4)
-
-# For each condition: when it last fired, the interval before that, its ratio to the one before, and
-# the number and total length of the intervals that have shrunk by a steady ratio.
-PACE_REGISTERS = 5
-_FIRED_AT, _INTERVAL, _RATIO, _STREAK, _ELAPSED = range(PACE_REGISTERS)
-# Random intervals all but never keep so many ratios in a row within this share of each other.
-_LEAST_STREAK, _STEADY = 3, 0.02
-# The series is ended with this share of its sum left, while a solver can still tell its terms.
-_LEFT = 1e-6
 
 
 class EventTable(NamedTuple):
@@ -89,8 +79,6 @@ def start_events(table: EventTable, r: Floats) -> bool:
                 r[table.queue + _LAST] = event
                 return False
             _push(table, r, r[row["first"]], event)
-        else:
-            r[row["first"] + _FIRED_AT] = r[row["first"] + _INTERVAL] = math.nan
     return True
 
 
@@ -133,29 +121,6 @@ def next_event(code: Code, table: EventTable, r: Floats, time: float) -> int:
         # Multiplying keeps the rounding error from growing, as it would in a running sum.
         _push(table, r, r[row["first"]] + r[row["memory"]] * r[row["trigger"]], event)
     return event
-
-
-@inlined
-def is_accumulating(table: EventTable, r: Floats, event: int, time: float) -> bool:
-    """Note a firing. True if the intervals are a geometric series that has all but converged.
-
-    Past its limit the model says nothing, and a solver would miss a crossing and carry on.
-    """
-    if table.rows[event]["kind"] != WHEN:
-        return False
-    at = int(table.rows[event]["first"])
-    interval, previous = time - r[at + _FIRED_AT], r[at + _INTERVAL]
-    if interval == 0.0:
-        return False
-    ratio = interval / previous
-    if ratio < 1.0 and abs(ratio - r[at + _RATIO]) <= _STEADY * ratio:
-        r[at + _STREAK] += 1.0
-        r[at + _ELAPSED] += interval
-    else:
-        r[at + _STREAK], r[at + _ELAPSED] = 1.0, previous + interval
-    r[at + _FIRED_AT], r[at + _INTERVAL], r[at + _RATIO] = time, interval, ratio
-    is_near = interval * ratio < _LEFT * (1.0 - ratio) * r[at + _ELAPSED]
-    return bool(r[at + _STREAK] >= _LEAST_STREAK and is_near)
 
 
 @inlined

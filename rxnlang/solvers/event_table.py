@@ -66,7 +66,7 @@ def build_event_table(
             times = (event.trigger, event.first or event.trigger)
             trigger, first = assembler.block(network.inline(t, derived=True) for t in times).outputs
         else:
-            trigger, first = trigger_of[position], assembler.reserve(kernel.PACE_REGISTERS)
+            trigger = first = trigger_of[position]
         memory = assembler.slots.get(memory_name(position)) or assembler.reserve(1)
         is_valid = action.outputs[-1] if action.outputs else always
         rows.append((_KINDS[event.kind], trigger, first, memory, *action[:2], is_valid))
@@ -183,15 +183,6 @@ def impossible_time(event: Event, first: float, period: float) -> ModelError:
         )
     remedy = "The model starts at t = 0: give 0 or more."
     return ModelError(f"the time of this event is {first:g}", remedy, event.span)
-
-
-def accumulation(event: Event, time: float) -> SimulationError:
-    """The error for an event that `is_accumulating`."""
-    return SimulationError(
-        f"this event comes ever faster, and its times converge near t = {time:.6g}",
-        "Stop before then, or have the event end the motion once it is small.",
-        event.span,
-    )
 
 
 def endless_cascade(event: Event, time: float) -> SimulationError:

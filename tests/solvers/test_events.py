@@ -1,7 +1,6 @@
 """One suite of event cases, through every solver that takes each."""
 
 import math
-import re
 
 import numpy as np
 import pandas as pd
@@ -167,31 +166,6 @@ def test_a_period_that_is_set_to_zero_is_refused(solver):
 def test_events_that_the_ode_cannot_carry_out(text, message):
     with pytest.raises(SimulationError, match=message):
         parse(text).ode(20)
-
-
-@pytest.mark.parametrize("solver", ["ode", "direct"])
-@pytest.mark.parametrize("floor", [0, 2])
-@pytest.mark.parametrize("kept", [0.1, 0.5, 0.9])
-def test_bounces_that_accumulate_are_refused(solver, floor, kept):
-    model = parse(
-        f"param floor = {floor}, kept = {kept}; var x = floor + 5, v = 0; x' = v; v' = -10\n"
-        "when x < floor: v = -kept*v"
-    )
-    limit = 1 + 2 * kept / (1 - kept)
-    assert mean_of_x(solver, model, [1 + kept]) == pytest.approx([floor + 5 * kept**2], rel=1e-5)
-    with pytest.raises(SimulationError, match=r"ever faster|comes to rest") as error:
-        mean_of_x(solver, model, [limit + 1])
-    time = float(re.search(r"near t = ([\d.]+)", str(error.value))[1])
-    assert time == pytest.approx(limit, rel=1e-3)
-
-
-@pytest.mark.parametrize("solver", ["ode", "direct"])
-def test_bounces_may_be_ended_by_their_event(solver):
-    model = parse(
-        "param g = 10; var x = 5, v = 0; x' = v; v' = -g\n"
-        "when x < 0: g = if(v < -1e-3, g, 0), v = if(v < -1e-3, -v/2, 0)"
-    )
-    assert mean_of_x(solver, model, [10]) == pytest.approx([0], abs=1e-9)
 
 
 @pytest.mark.parametrize("solver", WATCHING)

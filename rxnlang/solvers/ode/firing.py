@@ -31,8 +31,6 @@ def fire_events(
             progress.event = events.next_event(actions.code, table, registers, time)
             if progress.event < 0:
                 return layout.ENDLESS_EVENTS if progress.event == events.ENDLESS else layout.GOING
-            if events.is_accumulating(table, registers, progress.event, time):
-                return layout.ACCUMULATING
             if progress.has_jump_map:
                 return layout.MAP_EVENT
         event, progress.event, progress.fired_at = progress.event, -1, progress.time

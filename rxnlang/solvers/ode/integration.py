@@ -10,7 +10,7 @@ from rxnlang.numerics import bdf
 from rxnlang.numerics.bdf import Control
 from rxnlang.numerics.nordsieck import END, LENGTH, WIDTH, values_at, values_of
 from rxnlang.numerics.sparse_lu import Elimination, blank_factors
-from rxnlang.solvers.event_table import accumulation, endless_cascade, impossible_time
+from rxnlang.solvers.event_table import endless_cascade, impossible_time
 from rxnlang.solvers.ode import diagnostics, layout, linking, loop
 from rxnlang.solvers.ode.guards import GUARDS
 from rxnlang.solvers.ode.guards.observer import Steps
@@ -181,8 +181,6 @@ class Integration:
             row = problem.equations.events.rows[position]
             if status == layout.BAD_SCHEDULE:
                 raise impossible_time(event, *problem.registers[[row["first"], row["trigger"]]])
-            if status == layout.ACCUMULATING:
-                raise accumulation(event, time)
             if status == layout.ENDLESS_EVENTS:
                 raise endless_cascade(event, time)
             raise diagnostics.bad_assignment(problem, event, int(progress.spoilt), time)

@@ -124,9 +124,7 @@ def _settles(roots: RootFinder, now: Control, entries: Records) -> bool:
         switch.excursion = max(switch.excursion, abs(before))
         is_closing = has_passed or abs(after) < abs(before)
         is_slow = max(headway, abs(after)) < 1e-3 * switch.farthest
-        # The last of some dwindling rebounds, after which error could hide the next.
-        is_rebound = has_passed and now.last_time > 0 and switch.excursion < 1e-3 * switch.farthest
-        if switch.decides and not switch.doubt and ((is_closing and is_slow) or is_rebound):
+        if switch.decides and not switch.doubt and is_closing and is_slow:
             doubt = 0.0
             for i in used:
                 exact = registers[i]
@@ -134,8 +132,7 @@ def _settles(roots: RootFinder, now: Control, entries: Records) -> bool:
                 execute(code, 0, code.shape[0], registers)
                 registers[i], doubt = exact, doubt + abs(registers[margin] - after)
             is_back = abs(after) < doubt < switch.excursion / LEAST_HEADWAY
-            is_resting = is_slow and headway < LEAST_HEADWAY * doubt and (has_passed or is_back)
-            if is_resting or (is_rebound and doubt < switch.excursion < LEAST_HEADWAY * doubt):
+            if headway < LEAST_HEADWAY * doubt and (has_passed or is_back):
                 switch.doubt, has_settled = doubt, True
         if has_passed and not switch.doubt:
             switch.excursion = 0.0

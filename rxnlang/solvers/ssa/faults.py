@@ -12,7 +12,7 @@ from rxnlang.network.features import features_of
 from rxnlang.network.kinetics import propensity
 from rxnlang.network.statements import Event, Reaction
 from rxnlang.solvers.capabilities import HONOURED
-from rxnlang.solvers.event_table import accumulation, endless_cascade, impossible_time
+from rxnlang.solvers.event_table import endless_cascade, impossible_time
 from rxnlang.solvers.ssa.driver import layout
 from rxnlang.solvers.ssa.driver.variables import TINY
 from rxnlang.solvers.ssa.request import Request
@@ -141,10 +141,6 @@ def _endless_events(moment: _Moment) -> RxnError:
     return endless_cascade(moment.last_event(), moment.time)
 
 
-def _accumulating(moment: _Moment) -> RxnError:
-    return accumulation(moment.last_event(), moment.time)
-
-
 def _bad_variable(moment: _Moment) -> RxnError:
     network = moment.network
     for variable in network.variables:
@@ -234,7 +230,6 @@ _EXPLAINERS = {
     layout.BAD_EVENT: _bad_event,
     layout.BAD_SCHEDULE: _bad_schedule,
     layout.ENDLESS_EVENTS: _endless_events,
-    layout.ACCUMULATING: _accumulating,
     layout.BAD_VARIABLE: _bad_variable,
     layout.UNDERFLOWED: _underflowed,
     layout.UNBOUNDED: _unbounded,

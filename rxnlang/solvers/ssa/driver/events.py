@@ -2,9 +2,8 @@
 
 from rxnlang.kernels.compiling import inlined
 from rxnlang.kernels.draws import execute_with_draws
-from rxnlang.kernels.events import ENDLESS, is_accumulating, next_event, next_time
+from rxnlang.kernels.events import ENDLESS, next_event, next_time
 from rxnlang.solvers.ssa.driver.layout import (
-    ACCUMULATING,
     BAD_EVENT,
     CONSTANTS,
     DERIVED,
@@ -22,11 +21,8 @@ from rxnlang.support.arrays import Floats
 
 
 @inlined
-def fire_events(plan: Plan, job: Job, r: Floats, time: float, has_crossed: bool) -> int:
-    """Fire all that is due, and note the time of the next timed event.
-
-    If it `has_crossed`, a condition has turned by itself, and not by a reaction.
-    """
+def fire_events(plan: Plan, job: Job, r: Floats, time: float) -> int:
+    """Fire all that is due, and note the time of the next timed event."""
     while True:
         event = next_event(plan.code, plan.events, r, time)
         if event < 0:
@@ -34,8 +30,6 @@ def fire_events(plan: Plan, job: Job, r: Floats, time: float, has_crossed: bool)
             return ENDLESS_EVENTS if event == ENDLESS else RUNNING
         if event == 0 and plan.halts:
             return HALTED
-        if has_crossed and is_accumulating(plan.events, r, event, time):
-            return ACCUMULATING
         row = plan.events.rows[event]
         execute_with_draws(plan.code, row["start"], row["stop"], r)
         if not r[row["is_valid"]]:

@@ -155,9 +155,9 @@ def _fire_special(plan: Plan, job: Job, r: Floats, time: float) -> int:
 @inlined
 def _resume(plan: Plan, job: Job, r: Floats, time: float) -> int:
     """Fire the events that are due, and find the next pause. CLOCK may gain an instant."""
-    for skipped in range(_MAX_SKIPPED_INSTANTS):
+    for _ in range(_MAX_SKIPPED_INSTANTS):
         r[CLOCK] = time
-        status = fire_events(plan, job, r, time, skipped > 0) if plan.events.rows.size else RUNNING
+        status = fire_events(plan, job, r, time) if plan.events.rows.size else RUNNING
         r[PAUSE] = r[EVENT]
         if status != RUNNING or not plan.has_windows:
             return status
