@@ -31,7 +31,7 @@ _ROUNDING = 4e-16
 def _tableau(stages: int) -> Floats:
     """D, then a row of the weights of the quadrature, then one of the times of the stages."""
     series = np.append(np.zeros(stages - 1), [-1.0, 1.0])
-    nodes = np.concatenate(([0.0], (legendre.legroots(series)[:-1] + 1) / 2, [1.0]))
+    nodes = np.concatenate(([0.0], (legendre.legroots(series).real[:-1] + 1) / 2, [1.0]))
     gaps = nodes[:, None] - nodes + np.eye(stages + 1)
     products = gaps.prod(axis=1)
     derivative = products[:, None] / products / gaps
