@@ -98,7 +98,7 @@ def test_robertsons_stiff_reactions():
 
     times = np.logspace(-4, 8, 7)
     exact = solve_ivp(change, (0, 1e8), [1, 0, 0], "LSODA", times, rtol=1e-10, atol=1e-22).y
-    np.testing.assert_allclose(model.simulate(times, **FEW_STEPS).to_array()[:, 0], exact, 1e-6)
+    np.testing.assert_allclose(model.simulate(times, **FEW_STEPS).to_dataarray()[:, 0], exact, 1e-6)
 
 
 @pytest.mark.parametrize(
